@@ -1,0 +1,36 @@
+"""What happens to an accumulator on its way to memory, as data that every back end reads."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .rounding import Rounding
+from .sums import Sum
+
+
+@dataclass(frozen=True, eq=False)
+class Epilogue:
+    """The stages run in the order of the fields. Integer ones wrap in 32 bits."""
+
+    dtype: np.dtype  # of the value after the clamp
+    bias: np.ndarray | None = None
+    rounding: Rounding | None = None
+    zero_point: int | np.ndarray = 0
+    clamp: tuple[float, float] | None = None
+    residual: Sum | None = None  # adds the step's last input
+    table: np.ndarray | None = None  # indexed by the value's byte; it may change the dtype
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return self.clamp or dtype_range(self.dtype)
+
+
+def dtype_range(dtype: np.dtype) -> tuple[float, float]:
+    if dtype.kind == "f":
+        return -np.inf, np.inf
+    return np.iinfo(dtype).min, np.iinfo(dtype).max
+
+
+def values_by_byte(dtype: np.dtype) -> np.ndarray:
+    """The 256 values of an 8-bit dtype, in the order in which tables are indexed."""
+    return np.arange(256, dtype=np.uint8).view(dtype).astype(np.int64)

@@ -1,0 +1,182 @@
+"""An epilogue as GPU kernels read it: a form, which is fixed at compile time, and one buffer of int32 words."""
+
+from dataclasses import astuple, dataclass
+from enum import IntEnum
+
+import numpy as np
+
+from .epilogue import Epilogue, dtype_range
+from .rounding import FixedPoint, Float32Product, Float64Product, Quotient, Unrounded
+from .sums import FloatSum, LinearSum, StagedSum, Sum
+
+
+class Word(IntEnum):
+    """Where things are in the buffer. Floats are stored as their bits."""
+
+    LOW = 0
+    HIGH = 1
+    PADDING = 2  # the input value that stands outside the image
+    WEIGHT_OFFSET = 3  # what was taken off every weight to make it fit int8
+    SUM_LOW = 4
+    SUM_HIGH = 5
+    SUM_FIRST = 6
+    SUM_SECOND = 7
+    SUM_OFFSET = 8
+    SUM_SHIFT = 9
+    SUM_ROWS = 16  # the rounding of a staged sum: rows of one channel
+    TABLE = 32
+    FIRST_TABLE = 288
+    SECOND_TABLE = 544
+    ROWS = 800
+
+
+class Row(IntEnum):
+    """Each row has one word for every channel. A 64-bit value takes the two WIDE rows."""
+
+    BIAS = 0
+    ZERO_POINT = 1
+    MULTIPLIER = 2
+    WIDE_LOW = 3
+    WIDE_HIGH = 4
+    SHIFT = 5
+    LEFT = 6
+    AWAY = 7
+
+
+class Scaling(IntEnum):
+    NONE = 0
+    HIGH_WORD = 1  # the high word of a * multiplier + wide, then a shift: two instructions
+    FIXED_POINT = 2
+    FLOAT32 = 3
+    FLOAT64 = 4
+    QUOTIENT = 5
+    UNROUNDED = 6
+
+
+class Addition(IntEnum):
+    NONE = 0
+    FLOAT = 1
+    LINEAR = 2
+    STAGED = 3
+
+
+_FLOAT_SCALINGS = {Float32Product: Scaling.FLOAT32, Quotient: Scaling.QUOTIENT, Unrounded: Scaling.UNROUNDED}
+_ADDITIONS = {FloatSum: Addition.FLOAT, LinearSum: Addition.LINEAR, StagedSum: Addition.STAGED}
+
+
+@dataclass(frozen=True)
+class Form:
+    scaling: int
+    addition: int
+    row_length: int
+    adds_bias: bool
+    rounds_negatives: bool  # HIGH_WORD takes 2**31 off negative products, whose ties go the other way
+    clamps: bool  # more narrowly than the dtype does
+    looks_up: bool
+    is_float: bool  # the value after scaling
+
+
+@dataclass(frozen=True, eq=False)
+class PackedEpilogue:
+    form: Form
+    words: np.ndarray
+
+
+def pack_epilogue(epilogue: Epilogue, row_length: int = 1, reach: np.ndarray | int = 2**31) -> PackedEpilogue:
+    """`reach` bounds the magnitude of each channel's accumulator before the bias. Rows repeat to `row_length`."""
+    rounding, bias = epilogue.rounding, epilogue.bias
+    rows: dict[Row, np.ndarray] = {Row.ZERO_POINT: np.asarray(epilogue.zero_point)}
+    if bias is not None and bias.any():
+        rows[Row.BIAS] = bias
+    scaling, rounds_negatives = Scaling.NONE, False
+    if isinstance(rounding, FixedPoint):
+        if shortened := _high_word(epilogue, rounding, reach):
+            scaling, (rows, rounds_negatives) = Scaling.HIGH_WORD, shortened
+        else:
+            scaling, rows = Scaling.FIXED_POINT, rows | _fixed_point_rows(rounding)
+    elif isinstance(rounding, Float64Product):
+        scaling, rows = Scaling.FLOAT64, rows | _wide_rows(rounding.scale.astype(np.float64).view(np.int64))
+    elif rounding:
+        scaling, rows[Row.MULTIPLIER] = _FLOAT_SCALINGS[type(rounding)], rounding.scale.astype(np.float32)
+
+    is_float = epilogue.dtype.kind == "f"
+    words = np.zeros(Word.ROWS + len(Row) * row_length, np.int32)
+    _put(words, Word.LOW, np.array(epilogue.bounds, np.float32 if is_float else np.int32))
+    _put_rows(words, Word.ROWS, rows, row_length)
+    if epilogue.residual:
+        _put_sum(words, epilogue.residual)
+    if epilogue.table is not None:
+        _put(words, Word.TABLE, epilogue.table)
+    form = Form(
+        scaling=int(scaling),
+        addition=int(_ADDITIONS[type(epilogue.residual)] if epilogue.residual else Addition.NONE),
+        row_length=row_length,
+        adds_bias=Row.BIAS in rows,
+        rounds_negatives=rounds_negatives,
+        clamps=epilogue.bounds != dtype_range(epilogue.dtype),
+        looks_up=epilogue.table is not None,
+        is_float=is_float,
+    )
+    return PackedEpilogue(form, words)
+
+
+def _high_word(
+    epilogue: Epilogue, rounding: FixedPoint, reach: np.ndarray | int
+) -> tuple[dict[Row, np.ndarray], bool] | None:
+    """The rows of the short form, and whether it must treat negatives apart. None if some channel does not fit it.
+
+    The zero point always moves into the 64-bit addend. So does the bias, where its sum neither wraps nor is tested.
+    """
+    bias = np.zeros(1, np.int64) if epilogue.bias is None else epilogue.bias.astype(np.int64)
+    bias, zero_point, left, multiplier, addend, away, shift = np.broadcast_arrays(
+        bias, np.asarray(epilogue.zero_point, np.int64), *astuple(rounding)
+    )
+    low, high = epilogue.bounds
+    least, most = (np.clip(rounding(bias + sign * reach) + zero_point, low, high) for sign in (-1, 1))
+    cannot_wrap = np.abs(bias) + reach < 2**31
+    # Channels that training left dead have scales too small for this form, but they only ever give one value.
+    dead = (cannot_wrap & (left == 0) & (least == most)) | ((multiplier == 0) & (left == 0))
+    live = ~dead
+    fits = (left == 0) & (shift >= 32) & ((np.abs(zero_point) + 1) * 2.0**shift <= 2**62)
+    rounds_negatives = bool((live & (away == 1) & (low < zero_point)).any())
+    if not fits[live].all() or (rounds_negatives and not away[live].all()):
+        return None
+    shift, multiplier = np.where(dead, 32, shift), multiplier * live
+    addend = np.where(dead, (least.astype(np.int64) << 32) + 2**31, addend + (zero_point << shift))
+    rows = {Row.MULTIPLIER: multiplier, Row.SHIFT: shift - 32}
+    if not rounds_negatives and cannot_wrap[live].all():
+        addend = addend + bias * multiplier
+    elif bias.any():
+        rows[Row.BIAS] = bias
+    return rows | _wide_rows(addend), rounds_negatives
+
+
+def _wide_rows(values: np.ndarray) -> dict[Row, np.ndarray]:
+    return {Row.WIDE_LOW: values, Row.WIDE_HIGH: values >> 32}
+
+
+def _fixed_point_rows(rounding: FixedPoint) -> dict[Row, np.ndarray]:
+    rows = {Row.MULTIPLIER: rounding.multiplier, Row.SHIFT: rounding.shift, Row.LEFT: rounding.left}
+    return rows | {Row.AWAY: rounding.away} | _wide_rows(rounding.addend)
+
+
+def _put_sum(words: np.ndarray, total: Sum) -> None:
+    _put(words, Word.SUM_LOW, np.array(total.clamp, np.float32 if isinstance(total, FloatSum) else np.int32))
+    if isinstance(total, LinearSum):
+        _put(words, Word.SUM_FIRST, np.array([total.first, total.second, total.offset, total.shift]))
+    elif isinstance(total, StagedSum):
+        _put(words, Word.FIRST_TABLE, total.first)
+        _put(words, Word.SECOND_TABLE, total.second)
+        rows = _fixed_point_rows(total.rounding) | {Row.ZERO_POINT: np.asarray(total.zero_point)}
+        _put_rows(words, Word.SUM_ROWS, rows, 1)
+
+
+def _put_rows(words: np.ndarray, start: int, rows: dict[Row, np.ndarray], length: int) -> None:
+    for row, values in rows.items():
+        _put(words, start + row * length, np.tile(values, -(-length // values.size))[:length])
+
+
+def _put(words: np.ndarray, start: int, values: np.ndarray) -> None:
+    words[start : start + values.size] = (
+        values.view(np.int32) if values.dtype == np.float32 else values.astype(np.int32)
+    )

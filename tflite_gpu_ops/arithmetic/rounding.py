@@ -1,0 +1,91 @@
+"""The ways to scale an accumulator. Each array has one entry for every channel, or one for all."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+
+@dataclass(frozen=True, eq=False)
+class FixedPoint:
+    """((a << left) * multiplier + addend - (a < 0) * away * 2**31) >> shift.
+
+    The left shift wraps in 32 bits and the rest is exact. Every integer rounding of TFLite has this form.
+    """
+
+    left: np.ndarray
+    multiplier: np.ndarray
+    addend: np.ndarray
+    away: np.ndarray
+    shift: np.ndarray
+
+    def __call__(self, a: np.ndarray) -> np.ndarray:
+        a = (a.astype(np.int64) << self.left).astype(np.int32).astype(np.int64)
+        return (a * self.multiplier + self.addend - ((a < 0) * self.away << 31)) >> self.shift
+
+
+@dataclass(frozen=True, eq=False)
+class Float32Product:
+    """float32(a) * scale in float32, ties to even, saturating: XNNPACK's rounding."""
+
+    scale: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Float64Product:
+    """a * scale in float64, ties away from zero. A result outside int32 is -2**31, as on x86."""
+
+    scale: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Quotient:
+    """a / scale in float32, ties away from zero. NaN and results outside int32 are -2**31, as on x86."""
+
+    scale: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Unrounded:
+    """float32(a) * scale, which stays a float."""
+
+    scale: np.ndarray
+
+
+Rounding = FixedPoint | Float32Product | Float64Product | Quotient | Unrounded
+
+
+def quantize_multiplier(real: float) -> tuple[int, int]:
+    """Split `real` into (multiplier, shift), with real ≈ multiplier * 2**(shift - 31)."""
+    if not 0 <= real < math.inf:
+        raise ValueError(f"a multiplier must be finite and not negative, got {real}")
+    multiplier, exponent = split(real)
+    return int(multiplier[0]), int(exponent[0])
+
+
+def split(real: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    fraction, exponent = np.frexp(np.array(real, np.float64, ndmin=1))
+    multiplier = np.floor(fraction * 2**31 + 0.5).astype(np.int64)
+    carry = multiplier >> 31
+    multiplier, exponent = multiplier >> carry, exponent + carry
+    vanishes = exponent < -31
+    return np.where(vanishes, 0, multiplier), np.where(vanishes, 0, exponent)
+
+
+def double_rounding(multiplier: np.ndarray, exponent: np.ndarray) -> FixedPoint:
+    """gemmlowp's pipeline: a high multiply with ties up, then a right shift with ties away from zero."""
+    right = np.maximum(-exponent, 0)
+    away = (right > 0).astype(np.int64)
+    left = np.maximum(exponent, 0) % 32  # x86 takes the count of a shift modulo 32
+    return FixedPoint(left, multiplier, 2**30 + (away << 30 + right), away, 31 + right)
+
+
+def rounded_division(divisor: int) -> FixedPoint:
+    """a / divisor with ties away from zero, exact while |a| < 2**29.
+
+    The multiplier is a hair too large, which moves exact ties outwards and nothing else across a boundary.
+    """
+    shift = 29 + divisor.bit_length()
+    fields = 0, 2**shift // divisor + 1, 2 ** (shift - 1), 0, shift
+    return FixedPoint(*(np.array([field], np.int64) for field in fields))

@@ -1,0 +1,32 @@
+"""What the runtime asks of a back end."""
+
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+import torch
+
+from .operations import Problem
+
+Launch = Callable[[], object]
+
+
+class Kernel(Protocol):
+    """One back end's answer to one problem. Making it is cheap and touches no device."""
+
+    backend: str
+    name: str
+    why: str
+
+    def compile(self) -> None:
+        """The slow host work. It runs once, in a worker thread, beside that of other kernels."""
+
+    def load(self, device: torch.device) -> None:
+        """Put code and packed constants on the device. It runs once, after `compile`."""
+
+    def bind(self, inputs: Sequence[torch.Tensor], output: torch.Tensor) -> Launch:
+        """A call that runs on the current stream. Tensors are contiguous and lead with the sample axis."""
+
+
+# Takes a problem and a typical batch size, which steers tiling only: the kernel must serve any batch.
+# Returns None where the back end has no kernel that fits.
+Selector = Callable[[Problem, int], Kernel | None]

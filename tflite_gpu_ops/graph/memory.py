@@ -1,0 +1,49 @@
+"""Places the run-time values of a graph in one arena, reusing the space of those that are dead."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..operations import View
+from .graph import Graph, Value
+
+ALIGNMENT = 128
+
+
+@dataclass(frozen=True)
+class MemoryPlan:
+    """In bytes for one sample. A batch of N multiplies every figure by N."""
+
+    offsets: dict[Value, int]
+    size: int
+
+
+def plan_memory(graph: Graph) -> MemoryPlan:
+    owners, births, deaths = _lifetimes(graph)
+    # Largest first, each in the lowest gap among those that are alive at the same time.
+    values = sorted(births, key=lambda value: -value.operand.nbytes)
+    born, dies = (np.array([times[value] for value in values], np.int64) for times in (births, deaths))
+    sizes = np.array([-(-value.operand.nbytes // ALIGNMENT) * ALIGNMENT for value in values], np.int64)
+    starts = np.zeros_like(sizes)
+    for index, size in enumerate(sizes):
+        alive = np.flatnonzero((born[:index] <= dies[index]) & (dies[:index] >= born[index]))
+        alive = alive[starts[alive].argsort()]
+        gaps = np.maximum.accumulate(np.append(0, starts[alive] + sizes[alive]))
+        starts[index] = gaps[np.append(gaps[:-1] + size <= starts[alive], True).argmax()]
+    offsets = dict(zip(values, starts.tolist(), strict=True))
+    return MemoryPlan({value: offsets[owner] for value, owner in owners.items()}, int((starts + sizes).max(initial=0)))
+
+
+def _lifetimes(graph: Graph) -> tuple[dict[Value, Value], dict[Value, int], dict[Value, int]]:
+    """Whose bytes each value uses, and the first and last node that need each of those owners."""
+    owners = {value: value for value in graph.inputs}
+    births = dict.fromkeys(graph.inputs, 0)
+    deaths = dict(births)
+    for time, node in enumerate(graph.nodes):
+        if isinstance(node.operation, View):
+            owners[node.output] = owners[node.inputs[0]]
+        else:
+            owners[node.output], births[node.output] = node.output, time
+        deaths.update((owners[value], time) for value in (*node.inputs, node.output) if value in owners)
+    deaths.update((owners[value], len(graph.nodes)) for value in graph.outputs if value in owners)
+    return owners, births, deaths

@@ -1,0 +1,35 @@
+"""TFLite's rules for padding and output size."""
+
+from tflite import Padding
+
+from ...operations import Shape, Window
+from ..builder import Builder, require
+
+
+def sliding_window(b: Builder, kernel: Shape, out_channels: int, dilation: Shape = (1, 1)) -> Window:
+    """The window of the current operator over its first input."""
+    x, stride, padding = b.input(0), (b.options["StrideH"], b.options["StrideW"]), b.options["Padding"]
+    require(min(*kernel, *stride, *dilation) > 0, "kernel sizes, strides and dilations must be positive")
+    require(padding in (Padding.SAME, Padding.VALID), f"padding {padding} is neither SAME nor VALID")
+    images, height, width, channels = x.shape
+    vertical = _axis(height, kernel[0], stride[0], dilation[0], padding)
+    horizontal = _axis(width, kernel[1], stride[1], dilation[1], padding)
+    sizes, strides, dilations, pads = zip(vertical, horizontal, strict=True)
+    window = Window(images, height, width, channels, *sizes, out_channels, *kernel, *strides, *dilations, *pads)
+    padded = images, window.pad_top + height + window.pad_bottom, window.pad_left + width + window.pad_right, channels
+    b.limits.check_tensor("the padded input", padded, x.dtype.itemsize)
+    return window
+
+
+def image_channels(b: Builder) -> int:
+    shape = b.input(0).shape
+    require(len(shape) == 4, f"the input must have rank 4, not the shape {list(shape)}")
+    return shape[3]
+
+
+def _axis(size: int, kernel: int, stride: int, dilation: int, padding: int) -> tuple[int, int, int, int]:
+    """Output size, stride, dilation and leading padding. A stride or dilation that is never applied becomes 1."""
+    extent = (kernel - 1) * dilation + 1
+    outputs = -(-size // stride) if padding == Padding.SAME else max((size - extent) // stride + 1, 0)
+    before = max((outputs - 1) * stride + extent - size, 0) // 2  # an odd cell goes at the end
+    return outputs, stride if outputs > 1 else 1, dilation if kernel > 1 else 1, before

@@ -1,0 +1,173 @@
+"""The few kinds of work that all of TFLite's operators lower to, and that back ends implement.
+
+An operation describes one sample. Its tensors are contiguous, and it views them in whatever shape it names.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from .arithmetic.epilogue import Epilogue
+
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Window:
+    """A window that slides over [images, height, width, channels] and gives `out_channels` at each place."""
+
+    images: int
+    height: int
+    width: int
+    channels: int
+    out_height: int
+    out_width: int
+    out_channels: int
+    kernel_height: int = 1
+    kernel_width: int = 1
+    stride_y: int = 1
+    stride_x: int = 1
+    dilation_y: int = 1
+    dilation_x: int = 1
+    pad_top: int = 0
+    pad_left: int = 0
+
+    @property
+    def input_shape(self) -> Shape:
+        return self.images, self.height, self.width, self.channels
+
+    @property
+    def output_shape(self) -> Shape:
+        return self.images, self.out_height, self.out_width, self.out_channels
+
+    @property
+    def places(self) -> int:
+        return self.images * self.out_height * self.out_width
+
+    @property
+    def taps(self) -> int:
+        return self.kernel_height * self.kernel_width
+
+    @property
+    def is_pointwise(self) -> bool:
+        return self.taps == self.stride_y == self.stride_x == 1 and self.input_shape[:3] == self.output_shape[:3]
+
+    @property
+    def pad_bottom(self) -> int:
+        last = (self.out_height - 1) * self.stride_y + (self.kernel_height - 1) * self.dilation_y
+        return max(last + 1 - self.pad_top - self.height, 0)
+
+    @property
+    def pad_right(self) -> int:
+        last = (self.out_width - 1) * self.stride_x + (self.kernel_width - 1) * self.dilation_x
+        return max(last + 1 - self.pad_left - self.width, 0)
+
+
+@dataclass(frozen=True, eq=False)
+class Convolution:
+    """Sum of (x - zero_point) * weights, where padding adds nothing. A matrix product is a 1x1 convolution.
+
+    Weights are [out_channels, kernel_height, kernel_width, channels / groups]: float32, or int16 with their zero
+    point taken off.
+    """
+
+    window: Window
+    weights: np.ndarray
+    zero_point: int
+    epilogue: Epilogue
+
+    @property
+    def groups(self) -> int:
+        return self.window.channels // self.weights.shape[3]
+
+    @property
+    def is_depthwise(self) -> bool:
+        return self.groups == self.window.channels > 1
+
+
+@dataclass(frozen=True, eq=False)
+class DynamicConvolution:
+    """A convolution whose weights and bias are its second and third inputs, and may differ by sample."""
+
+    window: Window
+    groups: int
+    weights_last: bool  # the weights are [1, kernel_height, kernel_width, out_channels]
+    zero_point: int
+    weight_zero_point: int
+    epilogue: Epilogue
+
+
+@dataclass(frozen=True, eq=False)
+class Pool:
+    """The maximum or the average of the cells that lie inside the image. Integer ties go away from zero."""
+
+    window: Window
+    average: bool
+    epilogue: Epilogue
+
+
+@dataclass(frozen=True, eq=False)
+class Reduce:
+    """The sum over `axes` of `shape`."""
+
+    shape: Shape
+    axes: tuple[int, ...]
+    epilogue: Epilogue
+
+    @property
+    def count(self) -> int:
+        return math.prod(self.shape[axis] for axis in self.axes)
+
+
+@dataclass(frozen=True, eq=False)
+class Softmax:
+    """Over rows of `width`. Integers take `exponentials` by their distance below the row's maximum."""
+
+    width: int
+    beta: float
+    exponentials: np.ndarray | None
+    epilogue: Epilogue
+
+
+@dataclass(frozen=True, eq=False)
+class Elementwise:
+    """Only an epilogue, with its channels along `channel_axis`. The input and the residual broadcast."""
+
+    epilogue: Epilogue
+    channel_axis: int | None = None
+
+
+@dataclass(frozen=True)
+class View:
+    """The same bytes under another shape."""
+
+
+Computation = Convolution | DynamicConvolution | Pool | Reduce | Softmax | Elementwise
+Operation = Computation | View
+
+
+@dataclass(frozen=True)
+class Operand:
+    """One sample of a tensor. A `shared` one exists once for the whole batch."""
+
+    shape: Shape
+    dtype: np.dtype
+    shared: bool = False
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """All that a back end learns about a step."""
+
+    operation: Computation
+    inputs: tuple[Operand, ...]
+    output: Operand

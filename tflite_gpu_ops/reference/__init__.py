@@ -1,0 +1,43 @@
+"""Every operation in plain torch: the default on a CPU, and the last resort on a GPU."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from ..backend import Launch
+from ..operations import Problem
+from ..tensors import torch_dtype, upload
+from .epilogue import Finisher
+from .operations import ACCUMULATORS
+
+
+class ReferenceKernel:
+    backend = "reference"
+
+    def __init__(self, problem: Problem, why: str) -> None:
+        self.problem, self.why = problem, why
+        self.name, self._make_accumulator = ACCUMULATORS[type(problem.operation)]
+
+    def compile(self) -> None:
+        """Plain torch has nothing to compile."""
+
+    def load(self, device: torch.device) -> None:
+        self._accumulate = self._make_accumulator(self.problem.operation, self.problem, device)
+        self._finish = Finisher(self.problem, device)
+
+    def bind(self, inputs: Sequence[torch.Tensor], output: torch.Tensor) -> Launch:
+        def launch() -> None:
+            result = self._finish(self._accumulate(*inputs), inputs[-1])
+            output.copy_(result.reshape(output.shape))
+
+        return launch
+
+
+def evaluate(problem: Problem, constants: Sequence[np.ndarray]) -> np.ndarray:
+    """One sample, on the CPU."""
+    cpu, kernel = torch.device("cpu"), ReferenceKernel(problem, "constant")
+    output = torch.empty((1, *problem.output.shape), dtype=torch_dtype(problem.output.dtype), device=cpu)
+    kernel.load(cpu)
+    kernel.bind([upload(constant[None], cpu) for constant in constants], output)()
+    return output[0].numpy()

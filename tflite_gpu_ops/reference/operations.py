@@ -1,0 +1,153 @@
+"""Each operation up to its epilogue. Accumulators are int32 or float32, and are never views of an input."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch.nn import functional
+
+from ..arithmetic.softmax import NEWTON_INTERCEPT, NEWTON_SLOPE
+from ..operations import Convolution, DynamicConvolution, Elementwise, Pool, Problem, Reduce, Softmax, Window
+from ..tensors import upload
+from .epilogue import with_rank
+
+Accumulate = Callable[..., torch.Tensor]
+
+
+def _widened(x: torch.Tensor) -> torch.Tensor:
+    return x.to(torch.float32 if x.is_floating_point() else torch.int32, copy=True)
+
+
+def _padded(x: torch.Tensor, window: Window, fill: float = 0) -> torch.Tensor:
+    pads = 0, 0, window.pad_left, window.pad_right, window.pad_top, window.pad_bottom
+    x = x.view(-1, *window.input_shape)
+    return functional.pad(x, pads, value=fill) if any(pads) else x
+
+
+def _taps(x: torch.Tensor, window: Window) -> Iterator[torch.Tensor]:
+    """For each cell of the kernel, what it sees at every place."""
+    x = _padded(x, window)
+    for row, column in itertools.product(range(window.kernel_height), range(window.kernel_width)):
+        seen = x[:, :, row * window.dilation_y :: window.stride_y, column * window.dilation_x :: window.stride_x]
+        yield seen[:, :, : window.out_height, : window.out_width]
+
+
+def _arranged(weights: torch.Tensor, window: Window, groups: int) -> torch.Tensor:
+    """[samples, out_channels, ...] as [taps, samples, groups, inputs of a group, outputs of a group]."""
+    weights = weights.reshape(len(weights), groups, window.out_channels // groups, window.taps, -1).permute(
+        3, 0, 1, 4, 2
+    )
+    # Matrix products are in float64, which is exact for integers and untouched by TF32 and autocast.
+    return (_widened(weights) if groups == window.channels else weights.double()).contiguous()
+
+
+def _convolve(x: torch.Tensor, zero_point: int, weights: torch.Tensor, window: Window) -> torch.Tensor:
+    _, weight_samples, groups, depth, width = weights.shape
+    centred, samples = x.to(weights.dtype, copy=True).sub_(zero_point), max(len(x), weight_samples)
+    if depth == 1:
+        total = centred.new_zeros(samples, *window.output_shape[:3], groups, width)
+        for seen, cell in zip(_taps(centred, window), weights, strict=True):
+            total.addcmul_(seen[..., None], cell.view(-1, 1, 1, 1, groups, width))
+        return total.flatten(-2)
+    centred = centred.expand(samples, *x.shape[1:])
+    products = (
+        seen.reshape(weight_samples, -1, groups, depth).transpose(1, 2) @ cell
+        for seen, cell in zip(_taps(centred, window), weights, strict=True)
+    )
+    total = next(products)
+    for product in products:
+        total += product
+    total = total.transpose(1, 2).reshape(samples, *window.output_shape)
+    return total.float() if x.is_floating_point() else total.long().int()
+
+
+def _convolution(op: Convolution, problem: Problem, device: torch.device) -> Accumulate:
+    weights = _arranged(upload(op.weights[None], device), op.window, op.groups)
+    return lambda x, *residual: _convolve(x, op.zero_point, weights, op.window)
+
+
+def _dynamic_convolution(op: DynamicConvolution, problem: Problem, device: torch.device) -> Accumulate:
+
+    def accumulate(x: torch.Tensor, weights: torch.Tensor, bias: torch.Tensor) -> torch.Tensor:
+        weights = _widened(weights.transpose(1, 4) if op.weights_last else weights) - op.weight_zero_point
+        total = _convolve(x, op.zero_point, _arranged(weights, op.window, op.groups), op.window)
+        return total + bias.view(len(bias), 1, 1, 1, -1)
+
+    return accumulate
+
+
+def _pool(op: Pool, problem: Problem, device: torch.device) -> Accumulate:
+    window = op.window
+    kernel, stride = (window.kernel_height, window.kernel_width), (window.stride_y, window.stride_x)
+
+    def pooled(x: torch.Tensor) -> torch.Tensor:
+        planes = _padded(x.double(), window, 0 if op.average else -torch.inf).flatten(0, 1).permute(0, 3, 1, 2)
+        if op.average:
+            planes = functional.avg_pool2d(planes, kernel, stride, divisor_override=1)
+        else:  # LiteRT's maximum passes over NaN
+            planes = functional.max_pool2d(planes.masked_fill(planes.isnan(), -torch.inf), kernel, stride)
+        return planes[:, :, : window.out_height, : window.out_width].permute(0, 2, 3, 1).unflatten(0, (len(x), -1))
+
+    counts = pooled(torch.ones(1, *window.input_shape, device=device))[..., :1].clone()
+
+    def accumulate(x: torch.Tensor) -> torch.Tensor:
+        result = pooled(x) / counts if op.average else pooled(x)
+        return result.float() if x.is_floating_point() else (result + 0.5 * result.sign()).int()
+
+    return accumulate
+
+
+def _reduce(op: Reduce, problem: Problem, device: torch.device) -> Accumulate:
+    # The extra last axis keeps the list from being empty, which torch reads as "all axes".
+    axes = [*(axis + 1 for axis in op.axes), -1]
+
+    def accumulate(x: torch.Tensor) -> torch.Tensor:
+        x = x.view(len(x), *op.shape, 1)
+        return x.sum(axes, dtype=torch.float64).float() if x.is_floating_point() else x.sum(axes).int()
+
+    return accumulate
+
+
+def _softmax(op: Softmax, problem: Problem, device: torch.device) -> Accumulate:
+    if op.exponentials is None:
+        return lambda x: ((x.double() - x.amax(-1, keepdim=True)) * op.beta).softmax(-1).float()
+    table, output_bits = upload(op.exponentials, device), 8 * op.epilogue.dtype.itemsize
+    powers = 1 << torch.arange(62, device=device)
+
+    def accumulate(x: torch.Tensor) -> torch.Tensor:
+        exponentials = table[x.amax(-1, keepdim=True).int() - x.int()]
+        total = ((exponentials + 2**11) >> 12).sum(-1, keepdim=True)
+        bits = (total >= powers).sum(-1, keepdim=True)
+        shift = bits + 11 - output_bits
+        scaled = _high(exponentials, _reciprocal(total << 62 - bits >> 31))
+        return ((scaled >> shift - 1) + 1 >> 1).int()
+
+    return accumulate
+
+
+def _high(a: torch.Tensor, b: torch.Tensor | int) -> torch.Tensor:
+    return (a * b + 2**30) >> 31
+
+
+def _reciprocal(half: torch.Tensor) -> torch.Tensor:
+    """1 / (2 * half) for half in [1/2, 1), both with 31 fraction bits."""
+    y = NEWTON_INTERCEPT + _high(half, NEWTON_SLOPE)
+    for _ in range(3):
+        y = y + 4 * _high(y, 2**29 - _high(half, y))
+    return (2 * y).clamp(max=2**31 - 1)
+
+
+def _elementwise(op: Elementwise, problem: Problem, device: torch.device) -> Accumulate:
+    shape = problem.output.shape
+    return lambda x, *residual: _widened(with_rank(x, len(shape)).expand(len(x), *shape))
+
+
+ACCUMULATORS: dict[type, tuple[str, Callable[[Any, Problem, torch.device], Accumulate]]] = {
+    Convolution: ("convolution", _convolution),
+    DynamicConvolution: ("dynamic_convolution", _dynamic_convolution),
+    Pool: ("pool", _pool),
+    Reduce: ("reduce", _reduce),
+    Softmax: ("softmax", _softmax),
+    Elementwise: ("elementwise", _elementwise),
+}
