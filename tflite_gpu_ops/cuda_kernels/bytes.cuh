@@ -1,0 +1,42 @@
+// Moves runs of bytes between memory and registers, where they lie four to a word.
+typedef unsigned char u8;
+
+template <int BYTES> struct Piece;
+template <> struct Piece<1> { typedef u8 type; };
+template <> struct Piece<2> { typedef unsigned short type; };
+template <> struct Piece<4> { typedef unsigned type; };
+template <> struct Piece<8> { typedef uint2 type; };
+template <> struct Piece<16> { typedef uint4 type; };
+
+// Loads piece number `index` of a run, or repeats `fill` if it is not `present`. Pieces must be loaded in order.
+template <int BYTES>
+DEVICE void load_piece(unsigned* words, int index, const u8* from, bool present, unsigned fill) {
+  typedef typename Piece<BYTES>::type Type;
+  unsigned* word = words + index * BYTES / 4;
+  if constexpr (BYTES == 16) {
+    uint4 piece = present ? *(const Type*)from : make_uint4(fill, fill, fill, fill);
+    word[0] = piece.x, word[1] = piece.y, word[2] = piece.z, word[3] = piece.w;
+  } else if constexpr (BYTES == 8) {
+    uint2 piece = present ? *(const Type*)from : make_uint2(fill, fill);
+    word[0] = piece.x, word[1] = piece.y;
+  } else {
+    unsigned piece = present ? *(const Type*)from : (Type)fill;
+    *word = index * BYTES % 4 ? *word | piece << index * BYTES % 4 * 8 : piece;
+  }
+}
+
+template <int BYTES>
+DEVICE void store_piece(const unsigned* words, int index, u8* to) {
+  typedef typename Piece<BYTES>::type Type;
+  const unsigned* word = words + index * BYTES / 4;
+  if constexpr (BYTES == 16) *(Type*)to = make_uint4(word[0], word[1], word[2], word[3]);
+  else if constexpr (BYTES == 8) *(Type*)to = make_uint2(word[0], word[1]);
+  else *(Type*)to = (Type)(*word >> index * BYTES % 4 * 8);
+}
+
+DEVICE unsigned repeat_byte(int value) { return (value & 255) * 0x01010101u; }
+
+template <bool SIGNED>
+DEVICE int byte_of(unsigned word, int index) {
+  return SIGNED ? (int)(signed char)(word >> 8 * index) : (int)(word >> 8 * index & 255);
+}

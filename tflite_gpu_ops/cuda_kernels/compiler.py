@@ -1,0 +1,52 @@
+"""A recipe becomes macros in front of its source, and NVRTC turns that into a cubin."""
+
+from dataclasses import asdict
+from pathlib import Path
+
+from ..arithmetic.packing import Addition, Row, Scaling, Word
+from ..errors import BackendError
+from ..kernel_cache import cached
+from ..nvidia.kernel import Binary, NvidiaKernel
+
+_FOLDER = Path(__file__).parent
+_OPTIONS = "--std=c++17", "--device-as-default-execution-space"
+
+
+class CudaKernel(NvidiaKernel):
+    backend = "cuda"
+
+    def source(self, intrinsics: Path = _FOLDER / "intrinsics.cuh") -> str:
+        """Only numbers come from the model."""
+        macros = {f"{kind.__name__}_{item.name}": item for kind in (Addition, Row, Scaling, Word) for item in kind}
+        macros |= asdict(self.recipe.epilogue.form) | self.recipe.constants
+        signs = {
+            "x_signed": self.problem.inputs[0].dtype,
+            "value_signed": self.problem.operation.epilogue.dtype,
+            "y_signed": self.problem.output.dtype,
+        }
+        numbers = macros | {name: dtype.kind == "i" for name, dtype in signs.items()} | {"threads": self.threads}
+        defines = "".join(f"#define {name.upper()} {int(value)}\n" for name, value in numbers.items())
+        files = intrinsics, _FOLDER / "bytes.cuh", _FOLDER / "epilogue.cuh", _FOLDER / f"{self.name}.cu"
+        return defines + "".join(file.read_text(encoding="utf-8") for file in files)
+
+    @property
+    def threads(self) -> int:
+        return 32 * self.recipe.warps
+
+    def build(self) -> Binary:
+        source, options = self.source(), (*_OPTIONS, f"--gpu-architecture=sm_{self.target.architecture}")
+        return Binary(cached(f"{options}\n{source}", lambda: _compile(source, options)), self.name, self.threads)
+
+
+def _compile(source: str, options: tuple[str, ...]) -> bytes:
+    from cupy.cuda import nvrtc
+
+    program = nvrtc.createProgram(source, "kernel.cu", [], [])
+    try:
+        nvrtc.compileProgram(program, options)
+        return nvrtc.getCUBIN(program)
+    except nvrtc.NVRTCError as error:
+        log = nvrtc.getProgramLog(program)
+        raise BackendError(f"NVRTC failed; a CuPy for a newer CUDA or backend='triton' may help:\n{log}") from error
+    finally:
+        nvrtc.destroyProgram(program)

@@ -1,0 +1,96 @@
+// An integer depthwise convolution. A thread takes 4 channels of ROWS x COLUMNS outputs. It transposes 4 pixels by
+// 4 channels, so that one dot4 covers four taps of a filter row, and neighbouring columns share the words.
+// A dilated axis has one output in a thread.
+#define QUADS (CHANNELS / 4)
+#define ACROSS ((OUT_WIDTH + COLUMNS - 1) / COLUMNS)
+#define DOWN ((OUT_HEIGHT + ROWS - 1) / ROWS)
+#define LINES ((ROWS - 1) * STRIDE_Y + KERNEL_HEIGHT)
+#define PIXELS (COLUMNS - 1 + KERNEL_WIDTH)
+#define SPANS ((PIXELS + 3) / 4)
+
+DEVICE void transpose(const unsigned (&pixels)[4], unsigned (&channels)[4]) {
+  unsigned a = __byte_perm(pixels[0], pixels[1], 0x5140), b = __byte_perm(pixels[0], pixels[1], 0x7362);
+  unsigned c = __byte_perm(pixels[2], pixels[3], 0x5140), d = __byte_perm(pixels[2], pixels[3], 0x7362);
+  channels[0] = __byte_perm(a, c, 0x5410), channels[1] = __byte_perm(a, c, 0x7632);
+  channels[2] = __byte_perm(b, d, 0x5410), channels[3] = __byte_perm(b, d, 0x7632);
+}
+
+// Which bytes of a span lie under the filter of an output column.
+DEVICE unsigned under_filter(int span, int column) {
+  unsigned mask = 0;
+#pragma unroll
+  for (int i = 0; i < 4; i++)
+    if (span * 4 + i >= column && span * 4 + i < column + KERNEL_WIDTH) mask |= 255u << 8 * i;
+  return mask;
+}
+
+// Whether a position along an axis is inside the image. Most lines and pixels of a thread need no test at run time.
+template <int SIZE, int PAD, int LAST_START>
+DEVICE bool is_inside(int start, int offset) {
+  return (offset >= PAD && LAST_START + offset < SIZE) || (unsigned)(start + offset) < SIZE;
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS) depthwise(
+    const unsigned* x, const unsigned* other, unsigned* y, const uint4* weights, const int* words, int samples) {
+  unsigned id = blockIdx.x * THREADS + threadIdx.x, image = id / (QUADS * ACROSS * DOWN);
+  if (image >= samples * IMAGES) return;
+  int quad = id % QUADS, column = id / QUADS % ACROSS * COLUMNS, row = id / (QUADS * ACROSS) % DOWN * ROWS;
+  int left = column * STRIDE_X - PAD_LEFT, top = row * STRIDE_Y - PAD_TOP;
+  unsigned padding = repeat_byte(words[WORD_PADDING]), weight_offset = repeat_byte(words[WORD_WEIGHT_OFFSET]);
+  unsigned filters[COLUMNS][KERNEL_HEIGHT][SPANS][4];
+#pragma unroll
+  for (int i = 0; i < KERNEL_HEIGHT * SPANS; i++) {
+    uint4 four = weights[i * QUADS + quad];
+    unsigned* filter = filters[0][i / SPANS][i % SPANS];
+    filter[0] = four.x, filter[1] = four.y, filter[2] = four.z, filter[3] = four.w;
+#pragma unroll
+    for (int c = 0; c < 4 * (COLUMNS - 1); c++)
+      filters[COLUMNS - 1][i / SPANS][i % SPANS][c] =
+          filter[c] << 8 | (i % SPANS ? filters[0][i / SPANS][i % SPANS - 1][c] >> 24 : 0);
+  }
+  const Epilogue<4> epilogue(words, 4 * quad);
+  x += (((long long)image * HEIGHT + top) * WIDTH + left) * QUADS + quad;
+  int out = ((image * OUT_HEIGHT + row) * OUT_WIDTH + column) * QUADS + quad;
+  wait_for_input();
+
+  unsigned taps[LINES][SPANS][4];
+#pragma unroll
+  for (int line = 0; line < LINES; line++)
+#pragma unroll
+    for (int span = 0; span < SPANS; span++) {
+      unsigned pixels[4];
+#pragma unroll
+      for (int i = 0; i < 4; i++) {
+        int down = line * DILATION_Y, right = (span * 4 + i) * DILATION_X;
+        bool inside = is_inside<HEIGHT, PAD_TOP, (DOWN - 1) * ROWS * STRIDE_Y - PAD_TOP>(top, down) &&
+                      is_inside<WIDTH, PAD_LEFT, (ACROSS - 1) * COLUMNS * STRIDE_X - PAD_LEFT>(left, right);
+        pixels[i] = span * 4 + i >= PIXELS ? 0 : inside ? x[(down * WIDTH + right) * QUADS] : padding;
+      }
+      transpose(pixels, taps[line][span]);
+    }
+
+#pragma unroll
+  for (int o = 0; o < COLUMNS; o++) {
+    int offsets[LINES][4] = {};  // the weights' offset times the line's sum, which several output rows share
+#pragma unroll
+    for (int i = 0; i < OFFSETS_WEIGHTS * LINES * SPANS * 4; i++) {
+      int line = i / (SPANS * 4), span = i / 4 % SPANS, c = i % 4;
+      offsets[line][c] = dot4(taps[line][span][c], weight_offset & under_filter(span, o), offsets[line][c]);
+    }
+#pragma unroll
+    for (int r = 0; r < ROWS; r++) {
+      int sums[4] = {};
+#pragma unroll
+      for (int i = 0; i < KERNEL_HEIGHT * 4; i++) sums[i % 4] += offsets[r * STRIDE_Y + i / 4][i % 4];
+#pragma unroll
+      for (int i = 0; i < KERNEL_HEIGHT * SPANS * 4; i++) {
+        int line = i / (SPANS * 4), span = i / 4 % SPANS, c = i % 4;
+        sums[c] = dot4(taps[r * STRIDE_Y + line][span][c], filters[o][line][span][c], sums[c]);
+      }
+      bool stored = (OUT_HEIGHT % ROWS == 0 || row + r < OUT_HEIGHT) && (OUT_WIDTH % COLUMNS == 0 || column + o < OUT_WIDTH);
+      int offset = (r * OUT_WIDTH + o) * QUADS;
+      unsigned bytes = epilogue.finish(sums, 0, ADDITION && stored ? (other + out)[offset] : 0);
+      if (stored) (y + out)[offset] = bytes;
+    }
+  }
+}

@@ -1,0 +1,82 @@
+// The packed epilogue of arithmetic/packing.py, for integer accumulators and 8-bit results.
+// Its form arrives as macros. VALUE_SIGNED is the type of the value, and of the residual, before any table.
+
+struct Channel {
+  int bias, zero_point, multiplier, shift, left, away;
+  long long wide;
+};
+
+DEVICE int wrapping_add(int a, int b) { return (int)((unsigned)a + (unsigned)b); }
+
+DEVICE int fixed_point(int a, const Channel& c) {
+  a = (int)((unsigned)a << c.left);
+  long long product = (long long)a * c.multiplier + c.wide - (a < 0 ? (long long)c.away << 31 : 0);
+  return wrapping_add((int)(product >> c.shift), c.zero_point);
+}
+
+DEVICE int scale(int a, const Channel& c) {
+  if (ADDS_BIAS) a = wrapping_add(a, c.bias);
+  if (SCALING == SCALING_HIGH_WORD)
+    return high_word(a, c.multiplier, c.wide - (ROUNDS_NEGATIVES ? a & 0x80000000u : 0)) >> c.shift;
+  if (SCALING == SCALING_FLOAT32) {
+    // Adding 1.5 * 2^23 rounds to even, at several times the rate of a conversion.
+    float product = fminf(fmaxf(__fmul_rn((float)a, __int_as_float(c.multiplier)), -1024.f), 1024.f);
+    return __float_as_int(__fadd_rn(product, 12582912.f)) + (c.zero_point - 0x4b400000);
+  }
+  if (SCALING == SCALING_FLOAT64) {
+    double rounded = round(__dmul_rn((double)a, __longlong_as_double(c.wide)));
+    return wrapping_add(fabs(rounded) < 2147483648.0 ? (int)rounded : (int)0x80000000u, c.zero_point);
+  }
+  return fixed_point(a, c);
+}
+
+// Finishes COUNT neighbouring channels, four at a time. The compiler drops the loads that the form does not need.
+template <int COUNT>
+struct Epilogue {
+  const int* words;
+  Channel channels[COUNT], sum;
+  int low, high, sum_low, sum_high, first, second, offset, shift;
+
+  DEVICE Epilogue(const int* words, int first_channel) : words(words) {
+#pragma unroll
+    for (int i = 0; i < COUNT; i += 4) {
+      int rows[ROW_AWAY + 1][4];
+#pragma unroll
+      for (int row = 0; row <= ROW_AWAY; row++) {
+        int4 four = *(const int4*)(words + WORD_ROWS + row * ROW_LENGTH + first_channel + i);
+        rows[row][0] = four.x, rows[row][1] = four.y, rows[row][2] = four.z, rows[row][3] = four.w;
+      }
+#pragma unroll
+      for (int j = 0; j < 4; j++) channels[i + j] = channel(&rows[0][j], 4);
+    }
+    sum = channel(words + WORD_SUM_ROWS, 1);
+    low = words[WORD_LOW], high = words[WORD_HIGH], sum_low = words[WORD_SUM_LOW], sum_high = words[WORD_SUM_HIGH];
+    first = words[WORD_SUM_FIRST], second = words[WORD_SUM_SECOND];
+    offset = words[WORD_SUM_OFFSET], shift = words[WORD_SUM_SHIFT];
+  }
+
+  static DEVICE Channel channel(const int* rows, int length) {
+    unsigned long long upper = (unsigned)rows[ROW_WIDE_HIGH * length], lower = (unsigned)rows[ROW_WIDE_LOW * length];
+    return {rows[ROW_BIAS * length],  rows[ROW_ZERO_POINT * length], rows[ROW_MULTIPLIER * length],
+            rows[ROW_SHIFT * length], rows[ROW_LEFT * length],       rows[ROW_AWAY * length],
+            (long long)(upper << 32 | lower)};
+  }
+
+  DEVICE int add(int a, int b) const {
+    if (ADDITION == ADDITION_LINEAR) return (a * first + b * second + offset) >> shift;
+    return fixed_point(words[WORD_FIRST_TABLE + (a & 255)] + words[WORD_SECOND_TABLE + (b & 255)], sum);
+  }
+
+  // The bytes of channels `start` to `start + 3`.
+  DEVICE unsigned finish(const int (&sums)[4], int start, unsigned residual) const {
+    int v[4];
+#pragma unroll
+    for (int i = 0; i < 4; i++) {
+      v[i] = scale(sums[i], channels[start + i]);
+      if (CLAMPS || ADDITION || LOOKS_UP) v[i] = min(max(v[i], low), high);  // otherwise packing saturates
+      if (ADDITION) v[i] = min(max(add(v[i], byte_of<VALUE_SIGNED>(residual, i)), sum_low), sum_high);
+      if (LOOKS_UP) v[i] = words[WORD_TABLE + (v[i] & 255)];
+    }
+    return saturate2<Y_SIGNED>(v[0], v[1], saturate2<Y_SIGNED>(v[2], v[3], 0));
+  }
+};

@@ -1,0 +1,46 @@
+// Every line of PTX that the kernels use. X_SIGNED says whether the input's bytes are int8 or uint8.
+#define DEVICE __device__ __forceinline__
+
+#if X_SIGNED
+#define X_TYPE "s"
+#else
+#define X_TYPE "u"
+#endif
+
+// sums += a 16x32 tile of input bytes times a 32x8 tile of int8 weights. It wraps, as LiteRT's accumulators do.
+DEVICE void multiply_tiles(int (&sums)[4], const unsigned* top, const unsigned* bottom, unsigned b0, unsigned b1) {
+  asm("mma.sync.aligned.m16n8k32.row.col.s32." X_TYPE "8.s8.s32 {%0,%1,%2,%3},{%4,%5,%6,%7},{%8,%9},{%0,%1,%2,%3};"
+      : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
+      : "r"(top[0]), "r"(bottom[0]), "r"(top[1]), "r"(bottom[1]), "r"(b0), "r"(b1));
+}
+
+// sum + four input bytes times four int8 weights.
+DEVICE int dot4(unsigned bytes, unsigned weights, int sum) {
+  asm("dp4a." X_TYPE "32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(bytes), "r"(weights));
+  return sum;
+}
+
+// (a * b + addend) >> 32. This carry chain becomes one IMAD.HI, where plain C costs three or four instructions.
+DEVICE int high_word(int a, int b, long long addend) {
+  int high;
+  asm("{.reg .s32 low; mad.lo.cc.s32 low, %1, %2, %3; madc.hi.s32 %0, %1, %2, %4;}"
+      : "=r"(high)
+      : "r"(a), "r"(b), "r"((int)addend), "r"((int)(addend >> 32)));
+  return high;
+}
+
+// Two saturated bytes, below the low half of `above`.
+template <bool SIGNED>
+DEVICE unsigned saturate2(int first, int second, unsigned above) {
+  if (SIGNED) asm("cvt.pack.sat.s8.s32.b32 %0, %1, %2, %0;" : "+r"(above) : "r"(second), "r"(first));
+  else asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, %0;" : "+r"(above) : "r"(second), "r"(first));
+  return above;
+}
+
+// On Hopper a kernel starts early and fetches its constants. It must call this before it touches any activation.
+DEVICE void wait_for_input() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}

@@ -1,0 +1,1 @@
+"""Binds steps to kernels, replays them, and wraps that in a torch module."""

@@ -1,0 +1,104 @@
+"""Checks a call's inputs against the file, and works out how they are batched."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from ..importer import Tensor
+from ..operations import Shape
+from ..tensors import torch_dtype
+
+
+@dataclass(frozen=True)
+class Batch:
+    inputs: list[torch.Tensor]  # each leads with `size` samples, or with one that all share
+    shapes: tuple[Shape, ...]  # of one sample
+    size: int
+    has_axis: bool  # the caller put an axis in front
+
+    def present(self, result: torch.Tensor) -> torch.Tensor:
+        """From [size, *shape] to the caller's form. Under the shorthand, N takes the place of a leading 1."""
+        if self.has_axis:
+            return result
+        if self.size == 1:
+            return result.squeeze(0)
+        return result.squeeze(1) if result.dim() > 1 else result
+
+
+class InputChecker:
+    def __init__(self, tensors: Sequence[Tensor], keywords: Mapping[str, int], output_shapes: Sequence[Shape]) -> None:
+        """`keywords` gives the position of each input that has a name."""
+        self.tensors, self.keywords = tensors, keywords
+        self.dtypes = [torch_dtype(tensor.dtype) for tensor in tensors]
+        has_list = any(len(tensor.shape) == 1 and tensor.dynamic_axes for tensor in tensors)
+        shapes = *(tensor.shape for tensor in tensors), *output_shapes
+        self.has_shorthand = not has_list and all(shape[:1] == (1,) for shape in shapes)
+
+    def __call__(self, positional: Sequence[Any], named: Mapping[str, Any]) -> Batch:
+        inputs = self._arranged(positional, named)
+        has_axis = any(x.dim() == len(tensor.shape) + 1 for x, tensor in zip(inputs, self.tensors, strict=True))
+        sizes: dict[int, Tensor] = {}
+        for position, (x, tensor) in enumerate(zip(inputs, self.tensors, strict=True)):
+            if x.dim() == len(tensor.shape) + 1:
+                sizes[x.shape[0]], batched = tensor, x
+            elif self.has_shorthand and not has_axis and x.dim() and x.shape[0] != 1:
+                sizes[x.shape[0]], batched = tensor, x.unsqueeze(1)
+            else:
+                batched = x.unsqueeze(0)
+            if batched.shape[1:] != tensor.shape and not _follows(batched.shape[1:], tensor):
+                raise ValueError(self._shape_message(position, x.shape, has_axis))
+            inputs[position] = batched.detach() if batched.requires_grad else batched
+        if len(sizes) > 1:
+            counts = " and ".join(f"{size} in {tensor.name!r}" for size, tensor in sizes.items())
+            raise ValueError(f"the inputs need one batch size, but have {counts}; a shared input has no batch axis")
+        return Batch(inputs, tuple(tuple(x.shape[1:]) for x in inputs), next(iter(sizes), 1), has_axis)
+
+    def _arranged(self, positional: Sequence[Any], named: Mapping[str, Any]) -> list[torch.Tensor]:
+        if len(positional) > len(self.tensors):
+            names = ", ".join(map(self._label, range(len(self.tensors))))
+            raise TypeError(f"the model takes {len(self.tensors)} input(s) ({names}), but got {len(positional)}")
+        given = dict(enumerate(positional))
+        for name, x in named.items():
+            if name not in self.keywords:
+                raise TypeError(f"the model has no input {name!r}; it takes {', '.join(map(repr, self.keywords))}")
+            if self.keywords[name] in given:
+                raise TypeError(f"input {name!r} was given twice")
+            given[self.keywords[name]] = x
+        for position, dtype in enumerate(self.dtypes):
+            x = given.get(position)
+            if not isinstance(x, torch.Tensor) or x.dtype != dtype:
+                raise TypeError(self._type_message(position, x))
+        return [given[position] for position in range(len(self.tensors))]
+
+    def _label(self, position: int) -> str:
+        name = self.tensors[position].name
+        keyword = next((keyword for keyword, at in self.keywords.items() if at == position), name)
+        return repr(name) if keyword == name else f"{keyword!r} (tensor {name!r})"
+
+    def _type_message(self, position: int, x: Any) -> str:
+        tensor = self.tensors[position]
+        needs = f"input {self._label(position)} needs a {self.dtypes[position]} tensor of shape {_pattern(tensor)}"
+        if not isinstance(x, torch.Tensor):
+            return f"{needs}, but {'is missing' if x is None else f'got a {type(x).__module__}.{type(x).__name__}'}"
+        is_real = x.is_floating_point() and tensor.quantization and tensor.dtype.kind != "f"
+        return f"{needs}, but got {x.dtype}" + f"; model.inputs[{position}].quantize(x) converts it" * bool(is_real)
+
+    def _shape_message(self, position: int, shape: Sequence[int], has_axis: bool) -> str:
+        tensor = self.tensors[position]
+        message = f"input {self._label(position)} needs the shape {_pattern(tensor)}, but got {list(shape)}"
+        if self.has_shorthand and not has_axis:
+            return f"{message}; for a batch, pass N in place of the leading 1"
+        return f"{message}; for a batch, put one more axis in front: {_pattern(tensor, 'N')}"
+
+
+def _follows(shape: Sequence[int], tensor: Tensor) -> bool:
+    if len(shape) != len(tensor.shape):
+        return False
+    return all(size == tensor.shape[axis] or axis in tensor.dynamic_axes for axis, size in enumerate(shape))
+
+
+def _pattern(tensor: Tensor, *leading: str) -> str:
+    sizes = ("any" if axis in tensor.dynamic_axes else str(size) for axis, size in enumerate(tensor.shape))
+    return f"[{', '.join((*leading, *sizes))}]"

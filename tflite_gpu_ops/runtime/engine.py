@@ -1,0 +1,124 @@
+"""Runs programs on one device: copy in, replay, copy out. They all share one arena."""
+
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+
+import torch
+
+from ..backend import Launch
+from ..graph.graph import Graph
+from ..tensors import torch_dtype
+from .placement import Placement
+from .program import Binding, Program, Step
+from .timeline import GpuTimeline, Timeline
+
+_MAX_PROGRAMS = 8
+_MAX_PLANS = 32
+
+
+@dataclass
+class _Plan:
+    binding: Binding
+    is_recorded: bool = False
+    replay: Launch | None = None
+
+    def launch(self) -> None:
+        for launch in [self.replay] if self.replay else self.binding.launches:
+            launch()
+
+
+class Engine:
+    """A program is named by a key, and `make_graph(key)` is called when the engine does not hold it."""
+
+    def __init__(self, placement: Placement, make_graph: Callable[..., Graph]) -> None:
+        self.placement, self._make_graph = placement, make_graph
+        device = placement.device
+        self._timeline = GpuTimeline(device, bool(placement.selectors)) if device.type == "cuda" else Timeline()
+        self._lock = threading.RLock()
+        self._programs: dict[Hashable, Program] = {}
+        self._plans: dict[tuple[Program, int], _Plan] = {}
+        # Nothing tells when a graph that the caller captured dies, so its weights live as long as the engine.
+        self._captured: set[Program] = set()
+        self._arena: torch.Tensor | None = None
+
+    def steps(self, key: Hashable, batch: int) -> list[Step]:
+        with self._lock:
+            return self.program(key).steps(batch)
+
+    def run(self, key: Hashable, inputs: Sequence[torch.Tensor], batch: int, home: torch.device) -> list[torch.Tensor]:
+        """Inputs lead with `batch` samples, or with one that all share. The results are new tensors on `home`."""
+        with self._lock, self._timeline.on_device():
+            program = self.program(key)
+            results = [
+                torch.empty((batch, *value.shape), dtype=torch_dtype(value.dtype), device=home)
+                for value in program.graph.outputs
+            ]
+            if batch and self._timeline.is_captured():
+                _run_slices(self._private_plan(program, program.slice_size(batch)), inputs, results)
+            elif batch:
+                plan = self._plan(program, program.slice_size(batch))
+                with self._timeline.turn():
+                    _run_slices(plan, inputs, results)
+            return results
+
+    def program(self, key: Hashable) -> Program:
+        program = self._programs.pop(key, None)
+        if program is None:
+            program = Program(self._make_graph(key), self.placement)
+            if len(self._programs) >= _MAX_PROGRAMS:
+                with self._timeline.setting_up():
+                    oldest = self._programs.pop(next(iter(self._programs)))
+                    self._plans = {at: plan for at, plan in self._plans.items() if at[0] is not oldest}
+        self._programs[key] = program
+        return program
+
+    def _plan(self, program: Program, samples: int) -> _Plan:
+        """A plan launches its kernels one by one the first time, and is recorded when it is needed again."""
+        plan = self._plans.pop((program, samples), None)
+        if plan is None:
+            with self._timeline.setting_up():
+                program.load(samples)
+                plan = _Plan(program.bind(self._arena_of(program.memory.size * samples), samples))
+                if len(self._plans) >= _MAX_PLANS:
+                    del self._plans[next(iter(self._plans))]
+        elif not plan.is_recorded:
+            with self._timeline.setting_up():
+                plan.replay, plan.is_recorded = self._timeline.record(plan.binding.launches), True
+        self._plans[program, samples] = plan
+        return plan
+
+    def _private_plan(self, program: Program, samples: int) -> _Plan:
+        """The caller replays its graph when it likes, so that graph gets an arena from its own pool."""
+        with self._timeline.setting_up():
+            program.load(samples)
+        self._captured.add(program)
+        return _Plan(program.bind(self._allocate(program.memory.size * samples), samples))
+
+    def _arena_of(self, size: int) -> torch.Tensor:
+        if self._arena is None or len(self._arena) < size:
+            # Growing by a margin keeps slowly rising batch sizes from dropping every plan each time.
+            size = max(size, 0 if self._arena is None else len(self._arena) // 4 * 5)
+            self._plans.clear()
+            self._arena = None
+            self._arena = self._allocate(size)
+        return self._arena
+
+    def _allocate(self, size: int) -> torch.Tensor:
+        return torch.empty(size, dtype=torch.uint8, device=self.placement.device)
+
+
+def _run_slices(plan: _Plan, inputs: Sequence[torch.Tensor], results: Sequence[torch.Tensor]) -> None:
+    binding, batch = plan.binding, len(results[0])
+    size = len(binding.outputs[0])
+    for start in range(0, batch, size):
+        count = min(size, batch - start)
+        for x, slot in zip(inputs, binding.inputs, strict=True):
+            _part(slot, 0, count).copy_(x if len(x) == 1 else _part(x, start, count))
+        plan.launch()
+        for result, slot in zip(results, binding.outputs, strict=True):
+            _part(result, start, count).copy_(_part(slot, 0, count))
+
+
+def _part(x: torch.Tensor, start: int, count: int) -> torch.Tensor:
+    return x if count == x.shape[0] else x[start : start + count]

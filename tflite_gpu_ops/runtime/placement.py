@@ -1,0 +1,113 @@
+"""From the user's `backend` and `device` to a device and the back ends that get a say there, best first."""
+
+import functools
+import os
+import warnings
+from dataclasses import dataclass
+from importlib.util import find_spec
+
+import torch
+
+from .. import cuda_kernels, triton_kernels
+from ..backend import Kernel, Selector
+from ..errors import BackendError
+from ..operations import Problem
+from ..recipe import Target
+from ..reference import ReferenceKernel
+
+BACKENDS = "auto", "reference", "triton", "cuda", "opencl"
+_SELECTS = {"cuda": cuda_kernels.select, "triton": triton_kernels.select}
+_OLDEST_NVIDIA = 80
+
+
+@dataclass(frozen=True)
+class Placement:
+    device: torch.device
+    selectors: dict[str, Selector]
+
+    def select(self, problem: Problem, batch: int) -> Kernel:
+        for selector in self.selectors.values():
+            if kernel := selector(problem, batch):
+                return kernel
+        if not self.selectors:
+            return ReferenceKernel(problem, "plain torch")
+        return ReferenceKernel(problem, f"no {' or '.join(self.selectors)} kernel fits, so plain torch runs it")
+
+
+def place(backend: str, device: torch.device | None) -> Placement:
+    if backend == "opencl":
+        raise BackendError("this version has no OpenCL back end; use backend='auto', 'cuda', 'triton' or 'reference'")
+    device = _checked(device or default_device(backend))
+    target = Target("interpreter") if _interprets(backend) else _target(device)
+    names = _automatic(target) if backend == "auto" else _named(backend, target, device)
+    return Placement(device, {name: functools.partial(_SELECTS[name], target) for name in names if target})
+
+
+def default_device(backend: str) -> torch.device:
+    if backend == "reference" or _interprets(backend) or not torch.cuda.is_available():
+        return torch.device("cpu")
+    return torch.device("cuda", torch.cuda.current_device())
+
+
+def _interprets(backend: str) -> bool:
+    return backend == "triton" and os.environ.get("TRITON_INTERPRET") == "1"
+
+
+def _checked(device: torch.device) -> torch.device:
+    if device.type == "cpu":
+        return torch.device("cpu")
+    if device.type != "cuda":
+        raise BackendError(f"the device '{device}' is not supported; use 'cpu' or 'cuda'")
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    if (device.index or 0) >= count:
+        raise BackendError(f"the device '{device}' is not available: {_gpu_count(count)}")
+    return torch.device("cuda", torch.cuda.current_device() if device.index is None else device.index)
+
+
+def _gpu_count(count: int) -> str:
+    return f"torch sees {count} GPUs" if count else "torch sees no GPU; it needs a driver and a CUDA or ROCm build"
+
+
+def _target(device: torch.device) -> Target | None:
+    if device.type != "cuda":
+        return None
+    gpu = torch.cuda.get_device_properties(device)
+    if torch.version.hip:
+        return Target("amd", gpu.gcnArchName.split(":")[0], gpu.multi_processor_count)
+    architecture = 10 * gpu.major + gpu.minor
+    return Target("nvidia", str(architecture), gpu.multi_processor_count) if architecture >= _OLDEST_NVIDIA else None
+
+
+def _automatic(target: Target | None) -> list[str]:
+    if target is None:
+        return []
+    names = ["triton"] if find_spec("triton") else []
+    if target.vendor != "nvidia":
+        return names
+    if find_spec("cupy"):
+        return ["cuda", *names]
+    _warn_once(f"8-bit models run about twice as fast on this GPU with CuPy: {_install_cupy()}")
+    return names
+
+
+def _named(backend: str, target: Target | None, device: torch.device) -> list[str]:
+    if backend == "reference":
+        return []
+    gpus = "an NVIDIA GPU (Ampere or later)" + (" or an AMD one" if backend == "triton" else "")
+    package, install = ("triton", "pip install triton") if backend == "triton" else ("cupy", _install_cupy())
+    if target is None or (backend == "cuda" and target.vendor != "nvidia"):
+        found = f"the device is '{device}'" if torch.cuda.is_available() else _gpu_count(0)
+        also = "" if find_spec(package) else f". It also needs: {install}"
+        raise BackendError(f"backend={backend!r} needs {gpus}, but {found}{also}")
+    if not find_spec(package):
+        raise BackendError(f"backend={backend!r} needs {package}: {install}")
+    return ["triton"] if backend == "triton" else _automatic(target)
+
+
+def _install_cupy() -> str:
+    return f"pip install cupy-cuda{(torch.version.cuda or '13').split('.')[0]}x"
+
+
+@functools.cache
+def _warn_once(message: str) -> None:
+    warnings.warn(message, stacklevel=2)

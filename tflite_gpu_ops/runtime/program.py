@@ -1,0 +1,105 @@
+"""A graph with its kernels chosen and its memory planned, for any batch size."""
+
+import functools
+import os
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import torch
+
+from ..backend import Kernel, Launch
+from ..graph.graph import Graph, Node, Value
+from ..graph.memory import plan_memory
+from ..recipe import MAX_TENSOR_BYTES, ceil_div
+from ..tensors import torch_dtype, upload
+from .placement import Placement
+
+# Kernels are tiled for the nearest of these, so that a new batch size seldom compiles anything.
+_TYPICAL_BATCHES = 1, 16, 256, 4096
+# Plain torch makes temporaries many times the size of its tensors. On a CPU they should also stay in cache.
+_TORCH_ARENA_BYTES = {"cpu": 2**20, "cuda": 2**26}
+
+
+@dataclass(frozen=True)
+class Step:
+    """One launch: the file's operators that it stands for, and the kernel that runs them."""
+
+    operators: tuple[str, ...]
+    backend: str
+    kernel: str
+    why: str
+
+
+@dataclass(frozen=True)
+class Binding:
+    """A program laid over an arena, for one batch size."""
+
+    inputs: list[torch.Tensor]
+    launches: list[Launch]
+    outputs: list[torch.Tensor]
+
+
+class Program:
+    def __init__(self, graph: Graph, placement: Placement) -> None:
+        self.graph, self.placement, self.memory = graph, placement, plan_memory(graph)
+        self._kernels: dict[int, dict[Node, Kernel]] = {}
+        self._loaded: set[int] = set()
+        self._constants: dict[Value, torch.Tensor] = {}
+
+    def slice_size(self, batch: int) -> int:
+        """A large batch runs in slices of nearly equal size."""
+        return ceil_div(batch, ceil_div(batch, self._most_samples))
+
+    def kernels(self, samples: int) -> dict[Node, Kernel]:
+        batch = _typical(samples)
+        if batch not in self._kernels:
+            problems = {node: node.problem for node in self.graph.nodes}
+            self._kernels[batch] = {node: self.placement.select(p, batch) for node, p in problems.items() if p}
+        return self._kernels[batch]
+
+    def steps(self, batch: int) -> list[Step]:
+        kernels, backend = self.kernels(self.slice_size(batch)), next(iter(self.placement.selectors), "reference")
+        return [
+            Step(node.operators, kernel.backend, kernel.name, kernel.why)
+            if (kernel := kernels.get(node))
+            else Step(node.operators, backend, "view", "no bytes move, so nothing is launched")
+            for node in self.graph.nodes
+        ]
+
+    def bind(self, arena: torch.Tensor, samples: int) -> Binding:
+        """`load` must have run for this number of samples."""
+
+        def tensor(value: Value) -> torch.Tensor:
+            if value.constant is not None:
+                return self._constants[value]
+            raw = arena.narrow(0, self.memory.offsets[value] * samples, value.operand.nbytes * samples)
+            return raw.view(torch_dtype(value.dtype)).view(samples, *value.shape)
+
+        kernels = self.kernels(samples).items()
+        launches = [kernel.bind(list(map(tensor, node.inputs)), tensor(node.output)) for node, kernel in kernels]
+        outputs = [tensor(value).expand(samples, *value.shape) for value in self.graph.outputs]
+        return Binding(list(map(tensor, self.graph.inputs)), launches, outputs)
+
+    def load(self, samples: int) -> None:
+        """Compile side by side, then put code and constants on the device."""
+        if _typical(samples) in self._loaded:
+            return
+        kernels, device = self.kernels(samples), self.placement.device
+        with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
+            list(pool.map(lambda kernel: kernel.compile(), kernels.values()))
+        for kernel in kernels.values():
+            kernel.load(device)
+        for value in (*(value for node in kernels for value in node.inputs), *self.graph.outputs):
+            if value.constant is not None and value not in self._constants:
+                self._constants[value] = upload(value.constant[None], device)
+        self._loaded.add(_typical(samples))
+
+    @functools.cached_property
+    def _most_samples(self) -> int:
+        uses_torch = any(kernel.backend == "reference" for kernel in self.kernels(1).values())
+        budget = _TORCH_ARENA_BYTES[self.placement.device.type] if uses_torch else MAX_TENSOR_BYTES
+        return max(budget // max(self.memory.size, 1), 1)
+
+
+def _typical(samples: int) -> int:
+    return next((batch for batch in _TYPICAL_BATCHES if samples < 4 * batch), _TYPICAL_BATCHES[-1])

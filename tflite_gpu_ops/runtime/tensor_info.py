@@ -1,0 +1,56 @@
+"""What a caller needs to know about an input or an output."""
+
+from dataclasses import dataclass, field
+from typing import Self
+
+import torch
+
+from ..importer import Tensor
+from ..importer.file import Quantization
+from ..operations import Shape
+from ..tensors import torch_dtype, upload
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    """real = scale * (q - zero_point). As in LiteRT, both are 0 for a tensor that is not quantized.
+
+    With a scale for each channel they are tuples.
+    """
+
+    name: str
+    shape: Shape
+    dtype: torch.dtype
+    scale: float | tuple[float, ...]
+    zero_point: int | tuple[int, ...]
+    _quantization: Quantization | None = field(repr=False, compare=False)
+
+    @classmethod
+    def of(cls, tensor: Tensor, shape: Shape) -> Self:
+        dtype, parameters = torch_dtype(tensor.dtype), tensor.quantization
+        if parameters is None or dtype.is_floating_point or not parameters.scales.any():
+            return cls(tensor.name, shape, dtype, 0.0, 0, None)
+        scales, zero_points = tuple(parameters.scales.tolist()), tuple(parameters.zero_points.tolist())
+        if len(scales) == 1:
+            return cls(tensor.name, shape, dtype, scales[0], zero_points[0], parameters)
+        return cls(tensor.name, shape, dtype, scales, zero_points, parameters)
+
+    def quantize(self, x: torch.Tensor) -> torch.Tensor:
+        """Real values in this tensor's dtype, rounded as by the QUANTIZE operator and saturated."""
+        x = torch.as_tensor(x)
+        if self._quantization is None:
+            return x.to(self.dtype)
+        scale, zero_point = self._broadcastable(self._quantization, x.device)
+        steps, limits = (x.float() / scale).double().nan_to_num(), torch.iinfo(self.dtype)
+        return ((steps + 0.5 * steps.sign()).trunc() + zero_point).clamp(limits.min, limits.max).to(self.dtype)
+
+    def dequantize(self, q: torch.Tensor) -> torch.Tensor:
+        q = torch.as_tensor(q)
+        if self._quantization is None:
+            return q.float()
+        scale, zero_point = self._broadcastable(self._quantization, q.device)
+        return (q.double() - zero_point).float() * scale
+
+    def _broadcastable(self, parameters: Quantization, device: torch.device) -> tuple[torch.Tensor, torch.Tensor]:
+        shape = (-1, *(1,) * (len(self.shape) - 1 - parameters.axis)) if parameters.scales.size > 1 else ()
+        return upload(parameters.scales.reshape(shape), device), upload(parameters.zero_points.reshape(shape), device)

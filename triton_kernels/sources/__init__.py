@@ -1,0 +1,1 @@
+"""The kernels themselves, each a function `kernel`. Only these modules import Triton."""

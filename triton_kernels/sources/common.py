@@ -1,0 +1,50 @@
+"""What all kernels use."""
+
+from typing import Any
+
+import triton
+import triton.language as tl
+
+
+class Constants:
+    """A kernel's compile-time values as one argument. Triton takes it by its repr, and each attribute as a constexpr."""
+
+    def __init__(self, values: dict[str, Any]) -> None:
+        self._text = repr(sorted(values.items()))
+        vars(self).update({name: _constant(value) for name, value in values.items()})
+
+    def __repr__(self) -> str:
+        return self._text
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Constants) and self._text == other._text
+
+    def __hash__(self) -> int:
+        return hash(self._text)
+
+
+def _constant(value: Any) -> Any:
+    return tl.tuple([_constant(item) for item in value]) if isinstance(value, tuple) else tl.constexpr(value)
+
+
+@triton.jit
+def wait_for_input(C: tl.constexpr) -> None:
+    """On Hopper a kernel starts early and fetches its constants. It must call this before it touches an activation."""
+    if C.overlaps_launches:
+        code: tl.constexpr = "griddepcontrol.launch_dependents; griddepcontrol.wait; mov.b32 $0, 0;"
+        tl.inline_asm_elementwise(code, "=r,~{memory}", [], dtype=tl.int32, is_pure=False, pack=1)
+
+
+@triton.jit
+def widened(x: tl.tensor) -> tl.tensor:
+    return x.to(tl.float32 if x.dtype.is_floating() else tl.int32)
+
+
+@triton.jit
+def strided(index: tl.tensor, axes: tl.constexpr) -> tl.tensor:
+    """The offset of a flat index into `axes`: pairs of size and stride, innermost first. The last one has no end."""
+    offset = index * 0
+    for axis in tl.static_range(len(axes) - 1):
+        offset += index % axes[axis][0] * axes[axis][1]
+        index //= axes[axis][0]
+    return offset + index * axes[len(axes) - 1][1]

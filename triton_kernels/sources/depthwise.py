@@ -1,0 +1,47 @@
+"""A depthwise convolution. A program takes a run of (column, channel) pairs down several rows, which share lines."""
+
+import triton
+import triton.language as tl
+
+from .common import wait_for_input, widened
+from .epilogue import WORD, finish, load_epilogue
+
+
+@triton.jit(do_not_specialize=["samples"])
+def kernel(
+    x: tl.tensor,
+    other: tl.tensor,
+    y: tl.tensor,
+    weights: tl.tensor,
+    words: tl.tensor,
+    samples: tl.int32,
+    C: tl.constexpr,
+) -> None:
+    """Weights are [taps, channels], in 32 bits. With a dilated height there is one row."""
+    run: tl.constexpr = C.out_width * C.out_channels
+    index = tl.program_id(0) % C.runs * C.block + tl.arange(0, C.block)
+    row, image = tl.program_id(0) // C.runs % C.strips * C.rows, tl.program_id(0) // (C.runs * C.strips)
+    channel, left = index % C.out_channels, index // C.out_channels * C.stride_x - C.pad_left
+    top = row * C.stride_y - C.pad_top
+    constants = load_epilogue(words, channel, C)
+    padding = tl.load(words + WORD.PADDING).to(x.dtype.element_ty)
+    filters = ()
+    for tap in tl.static_range(C.kernel_height * C.kernel_width):
+        filters += (tl.load(weights + tap * C.out_channels + channel),)
+    x += ((image * C.height + top) * C.width + left) * C.channels + channel // (C.out_channels // C.channels)
+    wait_for_input(C)
+
+    seen = ()
+    for line in tl.static_range((C.rows - 1) * C.stride_y + C.kernel_height):
+        is_line = (top + line * C.dilation_y).to(tl.uint32) < C.height
+        for pixel in tl.static_range(C.kernel_width):
+            inside = is_line & ((left + pixel * C.dilation_x).to(tl.uint32) < C.width)
+            seen += (tl.load(x + (line * C.dilation_y * C.width + pixel * C.dilation_x) * C.channels, inside, padding),)
+
+    offset = (image * C.out_height + row) * run + index
+    for r in tl.static_range(C.rows):
+        total = tl.zeros_like(filters[0])
+        for tap in tl.static_range(C.kernel_height * C.kernel_width):
+            total += widened(seen[r * C.stride_y * C.kernel_width + tap]) * filters[tap]
+        stored = (index < run) & (row + r < C.out_height)
+        tl.store(y + offset + r * run, finish(total, constants, words, other + offset + r * run, stored, C), stored)

@@ -1,0 +1,25 @@
+"""An epilogue alone, over operands that may broadcast."""
+
+import triton
+import triton.language as tl
+
+from .common import strided, wait_for_input, widened
+from .epilogue import finish, load_epilogue
+
+
+@triton.jit(do_not_specialize=["samples"])
+def kernel(
+    x: tl.tensor,
+    other: tl.tensor,
+    y: tl.tensor,
+    weights: tl.tensor,
+    words: tl.tensor,
+    samples: tl.int32,
+    C: tl.constexpr,
+) -> None:
+    index = tl.program_id(0) * C.block + tl.arange(0, C.block)
+    stored = index < samples * C.outputs
+    constants = load_epilogue(words, index // C.channel_stride % C.row_length, C)
+    wait_for_input(C)
+    value = widened(tl.load(x + strided(index, C.x_axes), stored, 0))
+    tl.store(y + index, finish(value, constants, words, other + strided(index, C.other_axes), stored, C), stored)

@@ -1,0 +1,32 @@
+"""The sum over any axes."""
+
+import triton
+import triton.language as tl
+
+from .common import strided, wait_for_input, widened
+from .epilogue import finish, load_epilogue
+
+
+@triton.jit(do_not_specialize=["samples"])
+def kernel(
+    x: tl.tensor,
+    other: tl.tensor,
+    y: tl.tensor,
+    weights: tl.tensor,
+    words: tl.tensor,
+    samples: tl.int32,
+    C: tl.constexpr,
+) -> None:
+    index = tl.program_id(0) * C.block + tl.arange(0, C.block)
+    stored = index < samples * C.outputs
+    x += strided(index, C.kept_axes)[None, :]
+    constants = load_epilogue(words, 0, C)
+    wait_for_input(C)
+
+    total = tl.zeros((C.block_terms, C.block), tl.float32 if C.is_float else tl.int32)
+    for start in range(0, C.terms, C.block_terms):
+        term = start + tl.arange(0, C.block_terms)
+        total += widened(
+            tl.load(x + strided(term, C.summed_axes)[:, None], (term < C.terms)[:, None] & stored[None, :], 0)
+        )
+    tl.store(y + index, finish(tl.sum(total, 0), constants, words, other + index, stored, C), stored)
