@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from tflite_gpu_ops.arithmetic import packing, softmax
+from tflite_gpu_ops.arithmetic import softmax
+from tflite_gpu_ops.arithmetic.packing import LAYOUT
 from tflite_gpu_ops.backend import Launch
 from tflite_gpu_ops.kernel_cache import cached, fingerprint
 from tflite_gpu_ops.nvidia.kernel import Binary, NvidiaKernel
@@ -21,7 +22,7 @@ from tflite_gpu_ops.tensors import torch_dtype, upload
 
 _SOURCES = (
     *sorted(Path(__file__).with_name("sources").glob("*.py")),
-    *map(Path, (__file__, packing.__file__, softmax.__file__)),
+    *map(Path, (__file__, softmax.__file__)),
 )
 _POINTERS = "x", "other", "y", "weights", "words"
 
@@ -33,7 +34,7 @@ class Specialization:
         self.name, self.target = recipe.name, target
         operands = problem.inputs[0], problem.inputs[-1], problem.output, recipe.weights, recipe.epilogue.words
         self.dtypes: list[np.dtype] = [operand.dtype for operand in operands]
-        self.constants = asdict(recipe.epilogue.form) | recipe.constants
+        self.constants = LAYOUT | asdict(recipe.epilogue.form) | recipe.constants
         self.constants |= {"is_nvidia": target.vendor == "nvidia", "overlaps_launches": target.overlaps_launches}
         # Contracting a product and a sum into one instruction would change float bits.
         self.options = {"num_warps": recipe.warps, "enable_fp_fusion": False}

@@ -60,6 +60,9 @@ class Addition(IntEnum):
     STAGED = 3
 
 
+# Kernels get these as compile-time constants, such as WORD_LOW and ROW_BIAS.
+LAYOUT = {f"{kind.__name__.upper()}_{x.name}": x.value for kind in (Word, Row, Scaling, Addition) for x in kind}
+
 _FLOAT_SCALINGS = {Float32Product: Scaling.FLOAT32, Quotient: Scaling.QUOTIENT, Unrounded: Scaling.UNROUNDED}
 _ADDITIONS = {FloatSum: Addition.FLOAT, LinearSum: Addition.LINEAR, StagedSum: Addition.STAGED}
 

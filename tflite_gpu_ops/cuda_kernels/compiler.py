@@ -3,7 +3,7 @@
 from dataclasses import asdict
 from pathlib import Path
 
-from ..arithmetic.packing import Addition, Row, Scaling, Word
+from ..arithmetic.packing import LAYOUT
 from ..errors import BackendError
 from ..kernel_cache import cached
 from ..nvidia.kernel import Binary, NvidiaKernel
@@ -17,8 +17,7 @@ class CudaKernel(NvidiaKernel):
 
     def source(self, intrinsics: Path = _FOLDER / "intrinsics.cuh") -> str:
         """Only numbers come from the model."""
-        macros = {f"{kind.__name__}_{item.name}": item for kind in (Addition, Row, Scaling, Word) for item in kind}
-        macros |= asdict(self.recipe.epilogue.form) | self.recipe.constants
+        macros = LAYOUT | asdict(self.recipe.epilogue.form) | self.recipe.constants
         signs = {
             "x_signed": self.problem.inputs[0].dtype,
             "value_signed": self.problem.operation.epilogue.dtype,
@@ -44,7 +43,7 @@ def _compile(source: str, options: tuple[str, ...]) -> bytes:
     program = nvrtc.createProgram(source, "kernel.cu", [], [])
     try:
         nvrtc.compileProgram(program, options)
-        return nvrtc.getCUBIN(program)
+        return nvrtc.getCUBIN(program) + b"\0"  # CuPy drops the last byte, as if it ended a string
     except nvrtc.NVRTCError as error:
         log = nvrtc.getProgramLog(program)
         raise BackendError(f"NVRTC failed; a CuPy for a newer CUDA or backend='triton' may help:\n{log}") from error

@@ -1,5 +1,6 @@
 """What all kernels use."""
 
+import hashlib
 from typing import Any
 
 import triton
@@ -10,7 +11,7 @@ class Constants:
     """A kernel's compile-time values as one argument. Triton takes it by its repr, and each attribute as a constexpr."""
 
     def __init__(self, values: dict[str, Any]) -> None:
-        self._text = repr(sorted(values.items()))
+        self._text = hashlib.sha256(repr(sorted(values.items())).encode()).hexdigest()
         vars(self).update({name: _constant(value) for name, value in values.items()})
 
     def __repr__(self) -> str:

@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 
 from .common import wait_for_input
-from .epilogue import WORD, finish, load_epilogue
+from .epilogue import finish, load_epilogue
 
 
 @triton.jit(do_not_specialize=["samples"])
@@ -23,7 +23,7 @@ def kernel(
     column = chunk * C.block_columns + tl.arange(0, C.block_columns)[None, :]
     channel, is_row = group * C.group_columns + column, row < samples * C.places
     constants = load_epilogue(words, channel, C)
-    padding = tl.load(words + WORD.PADDING).to(x.dtype.element_ty)
+    padding = tl.load(words + C.WORD_PADDING).to(x.dtype.element_ty)
     weights += (group * (C.chunks * C.block_columns) + column) * C.padded_depth + tl.arange(0, C.block_depth)[:, None]
     wait_for_input(C)
 

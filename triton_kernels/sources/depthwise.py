@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 
 from .common import wait_for_input, widened
-from .epilogue import WORD, finish, load_epilogue
+from .epilogue import finish, load_epilogue
 
 
 @triton.jit(do_not_specialize=["samples"])
@@ -24,7 +24,7 @@ def kernel(
     channel, left = index % C.out_channels, index // C.out_channels * C.stride_x - C.pad_left
     top = row * C.stride_y - C.pad_top
     constants = load_epilogue(words, channel, C)
-    padding = tl.load(words + WORD.PADDING).to(x.dtype.element_ty)
+    padding = tl.load(words + C.WORD_PADDING).to(x.dtype.element_ty)
     filters = ()
     for tap in tl.static_range(C.kernel_height * C.kernel_width):
         filters += (tl.load(weights + tap * C.out_channels + channel),)
@@ -33,9 +33,9 @@ def kernel(
 
     seen = ()
     for line in tl.static_range((C.rows - 1) * C.stride_y + C.kernel_height):
-        is_line = (top + line * C.dilation_y).to(tl.uint32) < C.height
+        width = tl.where((top + line * C.dilation_y).to(tl.uint32) < C.height, C.width, 0).to(tl.uint32)
         for pixel in tl.static_range(C.kernel_width):
-            inside = is_line & ((left + pixel * C.dilation_x).to(tl.uint32) < C.width)
+            inside = (left + pixel * C.dilation_x).to(tl.uint32) < width
             seen += (tl.load(x + (line * C.dilation_y * C.width + pixel * C.dilation_x) * C.channels, inside, padding),)
 
     offset = (image * C.out_height + row) * run + index
@@ -43,5 +43,5 @@ def kernel(
         total = tl.zeros_like(filters[0])
         for tap in tl.static_range(C.kernel_height * C.kernel_width):
             total += widened(seen[r * C.stride_y * C.kernel_width + tap]) * filters[tap]
-        stored = (index < run) & (row + r < C.out_height)
+        stored = index < tl.where(row + r < C.out_height, run, 0)
         tl.store(y + offset + r * run, finish(total, constants, words, other + offset + r * run, stored, C), stored)

@@ -3,20 +3,13 @@
 import triton
 import triton.language as tl
 
-from tflite_gpu_ops.arithmetic.packing import Addition, Row, Scaling, Word
-
-from .common import Constants
-
-ADDITION, ROW, SCALING, WORD = (
-    tl.constexpr(Constants({item.name: item.value for item in kind})) for kind in (Addition, Row, Scaling, Word)
-)
 INT32_MIN = tl.constexpr(-(2**31))
 
 
 @triton.jit
-def _load_rows(first: tl.tensor, length: tl.constexpr) -> tl.tuple:
+def _load_rows(first: tl.tensor, length: tl.constexpr, C: tl.constexpr) -> tl.tuple:
     rows = ()
-    for row in tl.static_range(ROW.AWAY + 1):
+    for row in tl.static_range(C.ROW_AWAY + 1):
         rows += (tl.load(first + row * length),)
     return rows
 
@@ -25,10 +18,10 @@ def _load_rows(first: tl.tensor, length: tl.constexpr) -> tl.tuple:
 def load_epilogue(words: tl.tensor, channel: tl.tensor, C: tl.constexpr) -> tl.tuple:
     """The constants of `finish` for channels below `C.row_length`."""
     if C.row_length == 1:
-        rows = _load_rows(words + WORD.ROWS, 1)
+        rows = _load_rows(words + C.WORD_ROWS, 1, C)
     else:
-        rows = _load_rows(words + WORD.ROWS + channel, C.row_length)
-    return rows, _bounds(words + WORD.LOW, C)
+        rows = _load_rows(words + C.WORD_ROWS + channel, C.row_length, C)
+    return rows, _bounds(words + C.WORD_LOW, C)
 
 
 @triton.jit
@@ -38,12 +31,12 @@ def finish(
     """From int32 or float32 accumulators to what is stored. `other` points to the residuals."""
     rows, bounds = constants
     if C.adds_bias:
-        value += rows[ROW.BIAS].to(value.dtype, bitcast=True)
+        value += rows[C.ROW_BIAS].to(value.dtype, bitcast=True)
     value = _clamp(_scale(value, rows, C), bounds)
-    if C.addition != ADDITION.NONE:
-        value = _clamp(_add(value, tl.load(other, mask, 0), words, C), _bounds(words + WORD.SUM_LOW, C))
+    if C.addition != C.ADDITION_NONE:
+        value = _clamp(_add(value, tl.load(other, mask, 0), words, C), _bounds(words + C.WORD_SUM_LOW, C))
     if C.looks_up:
-        value = tl.load(words + WORD.TABLE + (value & 255))
+        value = tl.load(words + C.WORD_TABLE + (value & 255))
     return value
 
 
@@ -63,34 +56,34 @@ def _clamp(value: tl.tensor, bounds: tl.tuple) -> tl.tensor:
 
 @triton.jit
 def _scale(a: tl.tensor, rows: tl.tuple, C: tl.constexpr) -> tl.tensor:
-    factor = rows[ROW.MULTIPLIER].to(tl.float32, bitcast=True)
-    if C.scaling == SCALING.HIGH_WORD:
-        wide = _wide(rows)
+    factor = rows[C.ROW_MULTIPLIER].to(tl.float32, bitcast=True)
+    if C.scaling == C.SCALING_HIGH_WORD:
+        wide = _wide(rows, C)
         if C.rounds_negatives:
             wide += (a & INT32_MIN).to(tl.int64)
-        result = _high_word(a, rows[ROW.MULTIPLIER], wide, C) >> rows[ROW.SHIFT]
-    elif C.scaling == SCALING.FIXED_POINT:
-        result = _fixed_point(a, rows)
-    elif C.scaling == SCALING.FLOAT32:
+        result = _high_word(a, rows[C.ROW_MULTIPLIER], wide, C) >> rows[C.ROW_SHIFT]
+    elif C.scaling == C.SCALING_FIXED_POINT:
+        result = _fixed_point(a, rows, C)
+    elif C.scaling == C.SCALING_FLOAT32:
         # Adding 1.5 * 2**23 rounds to even, at several times the rate of a conversion.
         product = tl.minimum(tl.maximum(a.to(tl.float32) * factor, -131072.0), 131072.0)
-        result = (product + 12582912.0).to(tl.int32, bitcast=True) + (rows[ROW.ZERO_POINT] - 0x4B400000)
-    elif C.scaling == SCALING.FLOAT64:
-        result = _round_away(a.to(tl.float64) * _wide(rows).to(tl.float64, bitcast=True)) + rows[ROW.ZERO_POINT]
-    elif C.scaling == SCALING.QUOTIENT:
-        result = _round_away(tl.div_rn(a, tl.broadcast_to(factor, a.shape))) + rows[ROW.ZERO_POINT]
-    elif C.scaling == SCALING.UNROUNDED:
+        result = (product + 12582912.0).to(tl.int32, bitcast=True) + (rows[C.ROW_ZERO_POINT] - 0x4B400000)
+    elif C.scaling == C.SCALING_FLOAT64:
+        result = _round_away(a.to(tl.float64) * _wide(rows, C).to(tl.float64, bitcast=True)) + rows[C.ROW_ZERO_POINT]
+    elif C.scaling == C.SCALING_QUOTIENT:
+        result = _round_away(tl.div_rn(a, tl.broadcast_to(factor, a.shape))) + rows[C.ROW_ZERO_POINT]
+    elif C.scaling == C.SCALING_UNROUNDED:
         result = a.to(tl.float32) * factor
     elif C.is_float:
         result = a
     else:
-        result = a + rows[ROW.ZERO_POINT]
+        result = a + rows[C.ROW_ZERO_POINT]
     return result
 
 
 @triton.jit
-def _wide(rows: tl.tuple) -> tl.tensor:
-    return rows[ROW.WIDE_HIGH].to(tl.int64) << 32 | rows[ROW.WIDE_LOW].to(tl.uint32, bitcast=True).to(tl.int64)
+def _wide(rows: tl.tuple, C: tl.constexpr) -> tl.tensor:
+    return rows[C.ROW_WIDE_HIGH].to(tl.int64) << 32 | rows[C.ROW_WIDE_LOW].to(tl.uint32, bitcast=True).to(tl.int64)
 
 
 @triton.jit
@@ -104,10 +97,14 @@ def _high_word(a: tl.tensor, multiplier: tl.tensor, wide: tl.tensor, C: tl.const
 
 
 @triton.jit
-def _fixed_point(a: tl.tensor, rows: tl.tuple) -> tl.tensor:
-    a = a << rows[ROW.LEFT]
-    product = a.to(tl.int64) * rows[ROW.MULTIPLIER].to(tl.int64) + _wide(rows) + (a & rows[ROW.AWAY] << 31).to(tl.int64)
-    return (product >> rows[ROW.SHIFT].to(tl.int64)).to(tl.int32) + rows[ROW.ZERO_POINT]
+def _fixed_point(a: tl.tensor, rows: tl.tuple, C: tl.constexpr) -> tl.tensor:
+    a = a << rows[C.ROW_LEFT]
+    product = (
+        a.to(tl.int64) * rows[C.ROW_MULTIPLIER].to(tl.int64)
+        + _wide(rows, C)
+        + (a & rows[C.ROW_AWAY] << 31).to(tl.int64)
+    )
+    return (product >> rows[C.ROW_SHIFT].to(tl.int64)).to(tl.int32) + rows[C.ROW_ZERO_POINT]
 
 
 @triton.jit
@@ -121,14 +118,14 @@ def _round_away(x: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def _add(a: tl.tensor, b: tl.tensor, words: tl.tensor, C: tl.constexpr) -> tl.tensor:
-    if C.addition == ADDITION.FLOAT:
+    if C.addition == C.ADDITION_FLOAT:
         total = a + b
-    elif C.addition == ADDITION.LINEAR:
-        total = a * tl.load(words + WORD.SUM_FIRST) + b.to(tl.int32) * tl.load(words + WORD.SUM_SECOND)
-        total = (total + tl.load(words + WORD.SUM_OFFSET)) >> tl.load(words + WORD.SUM_SHIFT)
+    elif C.addition == C.ADDITION_LINEAR:
+        total = a * tl.load(words + C.WORD_SUM_FIRST) + b.to(tl.int32) * tl.load(words + C.WORD_SUM_SECOND)
+        total = (total + tl.load(words + C.WORD_SUM_OFFSET)) >> tl.load(words + C.WORD_SUM_SHIFT)
     else:
-        total = tl.load(words + WORD.FIRST_TABLE + (a & 255)) + tl.load(
-            words + WORD.SECOND_TABLE + (b.to(tl.int32) & 255)
+        total = tl.load(words + C.WORD_FIRST_TABLE + (a & 255)) + tl.load(
+            words + C.WORD_SECOND_TABLE + (b.to(tl.int32) & 255)
         )
-        total = _fixed_point(total, _load_rows(words + WORD.SUM_ROWS, 1))
+        total = _fixed_point(total, _load_rows(words + C.WORD_SUM_ROWS, 1, C), C)
     return total

@@ -1,0 +1,34 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"  # Triton reads this when it is imported
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+            item.add_marker(pytest.mark.skip(reason="needs a GPU"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_caches(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("caches")
+    os.environ.update(TFLITE_GPU_OPS_CACHE=str(folder / "kernels"), TRITON_CACHE_DIR=str(folder / "triton"))
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of real models and cases. If it is named, it must be there."""
+    if "TFLITE_GPU_OPS_DATA" not in os.environ:
+        pytest.skip("TFLITE_GPU_OPS_DATA is not set")
+    return Path(os.environ["TFLITE_GPU_OPS_DATA"]).resolve(strict=True)
+
+
+@pytest.fixture(params=["reference", "triton", "cuda"])
+def backend(request):
+    """Without a GPU, Triton's interpreter and an emulator of CUDA run the same kernels on the CPU."""
+    return request.param

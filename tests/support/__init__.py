@@ -1,0 +1,1 @@
+"""Oracles, model generators and the stand-ins for a GPU."""

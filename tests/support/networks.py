@@ -1,0 +1,40 @@
+"""Small whole networks for the tests of the runtime."""
+
+import numpy as np
+
+from .generators import Generator, added
+
+SAME = {"padding": "SAME", "strideH": 1, "strideW": 1, "fusedActivationFunction": "NONE"}
+
+
+def classifier(seed=1, dtype="int8", size=6, channels=8):
+    """[1, size, size, 3] -> [1, 10], with a residual block and a RESHAPE that names the batch of 1."""
+    g = Generator(seed, dtype)
+    x = g.activation((1, size, size, 3), 0.05)
+    stem = g.filtered("CONV_2D", x, (channels, 3, 3, 3), **SAME)
+    wide = g.filtered("DEPTHWISE_CONV_2D", stem, (1, 3, 3, channels), 3, depthMultiplier=1, **SAME)
+    block = added(g, stem, g.filtered("CONV_2D", wide, (channels, 1, 1, channels), **SAME))
+    flat = g.operator("RESHAPE", [block, g.constant(np.array([1, -1], np.int32))], g.like(block))
+    logits = g.filtered("FULLY_CONNECTED", flat, (10, size * size * channels), fusedActivationFunction="NONE")
+    g.signature("serving_default", {"image": x}, {"logits": logits})
+    return g.done([x], logits)
+
+
+def float_sum(first_shape, second_shape):
+    """(a + b, b + b), with the signature names `a` and `b`."""
+    g = Generator(0, "float32")
+    a, b = g.tensor(first_shape, "float32", name="first"), g.tensor(second_shape, "float32", name="second")
+    total, double = (g.operator("ADD", pair, g.tensor([], "float32")) for pair in ([a, b], [b, b]))
+    g.signature("serving_default", {"b": b, "a": a}, {"total": total, "double": double})
+    return g.done([a, b], total, double)
+
+
+def run_time_weights(dtype="int8"):
+    """A convolution that only plain torch runs, between two that have kernels."""
+    g = Generator(2, dtype)
+    x = g.activation((1, 5, 5, 8), 0.05)
+    weights = g.tensor((8, 3, 3, 8), dtype, *(() if g.is_float else (0.002, 120 * (dtype == "uint8"))))
+    first = g.filtered("CONV_2D", x, (8, 1, 1, 8), **SAME)
+    bias = g.constant(np.arange(8, dtype="float32" if g.is_float else "int32"), g.scale_of(first) * 0.002)
+    second = g.operator("CONV_2D", [first, weights, bias], g.activation([], g.scale_of(first) * 2), **SAME)
+    return g.done([x, weights], g.filtered("CONV_2D", second, (8, 1, 1, 8), **SAME))

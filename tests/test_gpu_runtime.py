@@ -1,0 +1,180 @@
+"""Streams, threads, graphs and moves between devices."""
+
+import copy
+import gc
+import io
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
+
+import numpy as np
+import pytest
+import torch
+
+import tflite_gpu_ops as tgo
+from tflite_gpu_ops.nvidia import driver
+
+from .support import networks
+from .support.litert import LiteRT, assert_same
+
+pytestmark = pytest.mark.gpu
+NETWORKS = {"kernels": networks.classifier, "mixed": networks.run_time_weights}
+
+
+@pytest.fixture(params=NETWORKS)
+def network(request):
+    """A file, 40 samples on the GPU, and LiteRT's results."""
+    content = NETWORKS[request.param]()
+    oracle = LiteRT(content)
+    inputs = oracle.random_inputs(np.random.default_rng(0), 40)
+    return content, [torch.from_numpy(x).cuda() for x in inputs], oracle.run(inputs)[0]
+
+
+def part(inputs, start, stop):
+    return [x[start:stop] for x in inputs]
+
+
+def keep_busy():
+    torch.cuda._sleep(20_000_000)
+
+
+def test_the_defaults_use_the_gpu_and_results_follow_the_inputs():
+    content = networks.classifier()
+    model, (x,) = tgo.load(content), LiteRT(content).random_inputs(np.random.default_rng(0), 2)
+    assert model.device.type == "cuda"
+    assert {step.backend for step in model.steps()} == {"cuda"}
+    for device in "cpu", "cuda":
+        result = model(torch.from_numpy(x).to(device))
+        assert result.device.type == device
+        assert_same(result, LiteRT(content).run([x])[0])
+
+
+def test_a_repeated_call_is_one_graph_launch():
+    model, x = tgo.load(networks.classifier()), torch.zeros(4, 6, 6, 3, dtype=torch.int8, device="cuda")
+    model(x), model(x)
+    with mock.patch.object(driver, "call", wraps=driver.call) as calls:
+        model(x)
+    assert [call.args[0] for call in calls.call_args_list] == ["cuGraphLaunch"]
+
+
+def test_replays_see_new_inputs_and_leave_old_results_alone(network, backend):
+    content, inputs, want = network
+    model = tgo.load(content, "cuda", backend)
+    results = [model(*part(inputs, start, start + 4)) for start in range(0, 40, 4)]
+    assert_same(torch.cat(results), want)
+
+
+def test_calls_on_different_streams_are_ordered(network):
+    content, inputs, want = network
+    model, streams, results = tgo.load(content), [torch.cuda.Stream() for _ in range(3)], []
+    torch.cuda.synchronize()
+    for start in range(0, 40, 2):
+        with torch.cuda.stream(streams[start % 3]):
+            late = [torch.zeros_like(x) for x in part(inputs, start, start + 2)]
+            if start % 4 == 0:
+                keep_busy()
+            results.append(
+                model(*(slot.copy_(x) for slot, x in zip(late, part(inputs, start, start + 2), strict=True)))
+            )
+    torch.cuda.synchronize()
+    assert_same(torch.cat(results), want)
+
+
+def test_threads_share_a_model_while_batch_sizes_change(network):
+    content, inputs, want = network
+    model = tgo.load(content)
+
+    def work(seed):
+        with torch.cuda.stream(torch.cuda.Stream()), torch.inference_mode(seed % 2 == 0):
+            for count in np.random.default_rng(seed).integers(1, 30, 25):
+                assert_same(model(*part(inputs, seed, seed + count)), want[seed : seed + count])
+
+    torch.cuda.synchronize()
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(work, range(6)))
+
+
+def test_another_thread_may_synchronize_the_device_while_plans_are_recorded():
+    content, stop = networks.classifier(), threading.Event()
+    (x,) = LiteRT(content).random_inputs(np.random.default_rng(0), 20)
+    model, (want,) = tgo.load(content), LiteRT(content).run([x])
+
+    def synchronize():
+        while not stop.is_set():
+            torch.cuda.synchronize()
+
+    with ThreadPoolExecutor(1) as pool:
+        other = pool.submit(synchronize)
+        try:
+            for count in np.repeat(range(20, 0, -1), 3):
+                assert_same(model(torch.from_numpy(x[:count])), want[:count])
+        finally:
+            stop.set()
+        other.result()
+
+
+@pytest.mark.parametrize("backend", ["auto", "triton"])
+@pytest.mark.parametrize("warmed", [False, True])
+def test_inside_the_callers_capture(network, backend, warmed):
+    content, inputs, want = network
+    model, static, graph = tgo.load(content, backend=backend), [x[:5].clone() for x in inputs], torch.cuda.CUDAGraph()
+    torch.ones(2, 2, device="cuda").double() @ torch.ones(2, 2, device="cuda").double()  # cuBLAS must start outside
+    for _ in range(3 * warmed):
+        model(*static)
+    with torch.cuda.graph(graph):
+        result = model(*static)
+    for start in 5, 10:
+        assert_same(model(*inputs), want)  # this outgrows the model's own arena
+        for slot, x in zip(static, part(inputs, start, start + 5), strict=True):
+            slot.copy_(x)
+        graph.replay()
+        assert_same(result, want[start : start + 5])
+
+
+def test_a_model_may_die_while_its_work_is_queued(network):
+    content, inputs, want = network
+    model = tgo.load(content)
+    model(*inputs), model(*inputs)
+    keep_busy()
+    result = model(*inputs)
+    del model
+    gc.collect()
+    tgo.load(networks.classifier(seed=5))(torch.zeros(40, 6, 6, 3, dtype=torch.int8))
+    assert_same(result, want)
+
+
+def test_it_moves_copies_and_reopens_on_another_device(network):
+    content, inputs, want = network
+    model = torch.nn.Sequential(tgo.load(content, device="cpu"))
+    for move, device in (model.cuda, "cuda"), (model.half, "cuda"), (model.cpu, "cpu"), (model.cuda, "cuda"):
+        assert move()[0].device.type == device
+        assert_same(model[0](*inputs), want)
+    assert copy.deepcopy(model)[0].device.type == "cuda"
+    file = io.BytesIO()
+    torch.save(model, file)
+    reopened = torch.load(io.BytesIO(file.getvalue()), map_location="cpu", weights_only=False)[0]
+    assert reopened.device.type == "cpu"
+    assert_same(reopened(*inputs), want)
+
+
+def test_memory_is_returned_when_a_model_leaves_the_gpu():
+    model, x = tgo.load(networks.classifier()), torch.zeros(5000, 6, 6, 3, dtype=torch.int8)
+    gc.collect()
+    before = torch.cuda.memory_allocated()
+    model(x), model(x)
+    assert torch.cuda.memory_allocated() > before
+    model.cpu()
+    assert torch.cuda.memory_allocated() == before
+
+
+def test_auto_warns_once_and_takes_triton_when_cupy_is_missing():
+    from tflite_gpu_ops.runtime import placement
+
+    placement._warn_once.cache_clear()
+    with mock.patch.object(placement, "find_spec", lambda name: name != "cupy"):
+        with pytest.warns(UserWarning, match="pip install cupy-cuda") as caught:
+            models = [tgo.load(networks.classifier()) for _ in range(2)]
+        with pytest.raises(tgo.BackendError, match="pip install cupy-cuda"):
+            tgo.load(networks.classifier(), backend="cuda")
+    assert len(caught) == 1
+    assert {step.backend for step in models[1].steps()} == {"triton"}

@@ -1,0 +1,60 @@
+"""Each operator against LiteRT, over seeded shapes, options and scales."""
+
+import pytest
+
+from .support import generators as make
+from .support.generators import DTYPES, Generator
+from .support.litert import check_against_litert
+
+KERNELS = {
+    make.convolution: "convolution",
+    make.grouped_convolution: "convolution",
+    make.depthwise: "depthwise",
+    make.aligned_depthwise: "depthwise",
+    make.fully_connected: "convolution",
+    make.add: "elementwise",
+    make.max_pool: "pool",
+    make.average_pool: "pool",
+    make.global_average_pool: "reduce",
+    make.mean: "reduce",
+    make.softmax: "softmax",
+    make.quantize: "elementwise",
+    make.dequantize: "elementwise",
+}
+ON_CUDA = make.convolution, make.aligned_depthwise, make.fully_connected
+
+
+def name_of(value):
+    return getattr(value, "__name__", None)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("generate", [*KERNELS, make.residual_block], ids=name_of)
+def test_reference(generate, dtype):
+    for seed in range(60):
+        (kernel,) = check_against_litert(generate(Generator(seed, dtype)), "reference")
+        assert kernel.startswith("reference.")
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("generate", KERNELS, ids=name_of)
+def test_triton(generate, dtype, seed):
+    kernels = check_against_litert(generate(Generator(seed, dtype)), "triton")
+    # A pool that happens to cover its image is a reduction, and groups of one channel are a depthwise convolution.
+    also = {make.average_pool: "reduce", make.grouped_convolution: "depthwise"}.get(generate)
+    assert kernels in ([f"triton.{KERNELS[generate]}"], [f"triton.{also}"])
+
+
+@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+@pytest.mark.parametrize("generate", ON_CUDA, ids=name_of)
+def test_cuda(generate, dtype, seed):
+    assert check_against_litert(generate(Generator(seed, dtype)), "cuda") == [f"cuda.{KERNELS[generate]}"]
+
+
+@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+def test_a_residual_add_runs_inside_its_convolution(dtype, seed, backend):
+    (kernel,) = check_against_litert(make.residual_block(Generator(seed, dtype)), backend)
+    assert kernel in (f"{backend}.convolution", f"{backend}.depthwise")

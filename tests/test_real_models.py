@@ -1,0 +1,97 @@
+"""Real files and regression cases, from the folder that TFLITE_GPU_OPS_DATA names."""
+
+import functools
+
+import numpy as np
+import pytest
+import torch
+
+from .support.backends import launched_kernels, load
+from .support.litert import LiteRT, as_tuple, assert_same
+
+SMALL = "resnet8_int8", "kws_int8", "ad01_int8"
+LARGE = "mobilenet_v2_uint8", "mobilenet_v2_int8", "vww_int8"
+CASES = (
+    "avg_pool_same_border_int8",
+    "batch_reshape_baked_in",
+    "conv_same_stride_dilation_int8",
+    "conv_stride_beyond_kernel",
+    "depthwise_multiplier_int8",
+    "fc_per_channel_keep_dims_int8",
+    "mean_odd_axes_int8",
+    "requantize_rounding_ties",
+    "softmax_large_logits",
+)
+
+
+def on_triton(name):
+    """Triton's interpreter would take many minutes over the large models."""
+    return pytest.param(name, "triton", marks=[] if name in SMALL else [pytest.mark.gpu])
+
+
+EVERYWHERE = [*((name, b) for name in SMALL + LARGE for b in ("reference", "cuda")), *map(on_triton, SMALL + LARGE)]
+
+
+@functools.cache
+def expected(path):
+    """Three inputs, and every tensor that LiteRT computes from them."""
+    oracle = LiteRT(path.read_bytes(), keeps_tensors=True)
+    (x,) = oracle.random_inputs(np.random.default_rng(0), 3)
+    x[1] = x[1] / 8  # loud noise alone would saturate the same way every time
+    written = [int(index) for operator in oracle.interpreter._get_ops_details() for index in operator["outputs"]]
+    indices = [oracle.inputs[0]["index"], *written]
+    tensors = dict(zip(indices, oracle.run([x], indices), strict=True))
+    return torch.from_numpy(x), tensors, tensors[oracle.output_indices[0]]
+
+
+@pytest.mark.parametrize(("name", "backend"), EVERYWHERE)
+def test_every_tensor_equals_litert_singly_and_batched(data, name, backend):
+    path = data / "models" / f"{name}.tflite"
+    x, tensors, output = expected(path)
+    model = load(path, backend)
+    with launched_kernels() as kernels:
+        single, batched = model.trace(x[0]), model.trace(x)
+        assert_same(model(x[0]), output[0])
+        assert_same(model(x[:, 0]), output[:, 0])
+    assert single.keys() == batched.keys() == tensors.keys()
+    for index, want in tensors.items():
+        assert_same(single[index], want[0])
+        assert_same(batched[index], want)
+    assert f"{backend}.convolution" in kernels
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("batch", [1, 21, 256, 2560])
+@pytest.mark.parametrize("backend", ["triton", "cuda"])
+@pytest.mark.parametrize("name", SMALL + LARGE)
+def test_each_tiling_equals_litert_when_launched_and_when_replayed(data, name, backend, batch):
+    path = data / "models" / f"{name}.tflite"
+    x, tensors, output = expected(path)
+    model, first = load(path, backend), np.random.default_rng(batch).integers(0, 3, batch)
+    assert {step.backend for step in model.steps(batch)} <= {backend, "triton"}
+    for shift in range(3):
+        order = (first + shift) % 3
+        assert_same(model(x.cuda()[order]), output[order])
+    if batch <= 256:
+        for index, got in model.trace(x.cuda()[order]).items():
+            assert torch.equal(got, torch.from_numpy(tensors[index]).cuda()[order]), f"tensor {index}"
+
+
+@pytest.mark.parametrize(("name", "backend"), [("vww_float32", "reference"), on_triton("vww_float32")])
+def test_a_float_model_is_within_its_tolerance(data, name, backend):
+    path = data / "models" / f"{name}.tflite"
+    x, _, output = expected(path)
+    with launched_kernels() as kernels:
+        result = load(path, backend)(x)
+    np.testing.assert_allclose(result, output, 0, 1e-4 * np.ptp(output))
+    assert {kernel.split(".")[0] for kernel in kernels} == {backend}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_regression_case(data, name, backend):
+    arrays, model = np.load(data / "cases" / f"{name}.npz"), load(data / "cases" / f"{name}.tflite", backend)
+    results = as_tuple(model(*(torch.from_numpy(arrays[f"in{i}"]) for i in range(len(model.inputs)))))
+    assert len(results) + len(model.inputs) == len(arrays)
+    for position, got in enumerate(results):
+        want = torch.from_numpy(arrays[f"want{position}"])
+        torch.testing.assert_close(got, want, **({"rtol": 1e-4, "atol": 1e-5} if got.is_floating_point() else {}))
