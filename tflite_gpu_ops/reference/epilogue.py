@@ -27,8 +27,9 @@ class Finisher:
             return upload(values.reshape(-1, *trailing), device)
 
         epilogue = self.epilogue
+        keeps_negatives = bool(np.any(epilogue.bounds[0] < np.asarray(epilogue.zero_point)))
         self.bias = None if epilogue.bias is None else by_channel(epilogue.bias)
-        self.round = epilogue.rounding and _rounder(epilogue.rounding, by_channel)
+        self.round = epilogue.rounding and _rounder(epilogue.rounding, by_channel, keeps_negatives)
         self.zero_point = by_channel(np.array(epilogue.zero_point, np.int32)) if np.any(epilogue.zero_point) else None
         self.add = epilogue.residual and _adder(epilogue.residual, lambda values: upload(values, device))
         self.table = None if epilogue.table is None else upload(epilogue.table, device)
@@ -52,9 +53,9 @@ def with_rank(x: torch.Tensor, rank: int) -> torch.Tensor:
     return x.reshape(len(x), *(1,) * (rank + 1 - x.dim()), *x.shape[1:])
 
 
-def _rounder(rounding: Rounding, constant: Constant) -> Stage:
+def _rounder(rounding: Rounding, constant: Constant, keeps_negatives: bool) -> Stage:
     if isinstance(rounding, FixedPoint):
-        return _fixed_point(rounding, constant)
+        return _fixed_point(rounding, constant, keeps_negatives)
     # A tensor, because CUDA divides by a Python number through its reciprocal.
     scale = constant(rounding.scale)
     match rounding:
@@ -68,7 +69,8 @@ def _rounder(rounding: Rounding, constant: Constant) -> Stage:
             return lambda a: a.float().mul_(scale)
 
 
-def _fixed_point(rounding: FixedPoint, constant: Constant) -> Stage:
+def _fixed_point(rounding: FixedPoint, constant: Constant, keeps_negatives: bool = True) -> Stage:
+    """Where a ReLU follows, it does not matter which way negative ties go."""
     left, multiplier, addend, away, shift = map(constant, astuple(rounding))
     left, negative_bias = left.int(), (away << 31).neg().int()
     shifts_left = rounding.left.any()
@@ -76,8 +78,10 @@ def _fixed_point(rounding: FixedPoint, constant: Constant) -> Stage:
     def apply(a: torch.Tensor) -> torch.Tensor:
         if shifts_left:
             a = a << left
-        product = a.long().mul_(multiplier).add_(addend).add_(a & negative_bias)
-        return product.bitwise_right_shift_(shift).int()
+        product = a.long().mul_(multiplier).add_(addend)
+        if keeps_negatives:
+            product += a & negative_bias
+        return a.copy_(product.bitwise_right_shift_(shift))
 
     return apply
 

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
 import torch
 from torch.nn import functional
 
@@ -33,13 +34,20 @@ def _taps(x: torch.Tensor, window: Window) -> Iterator[torch.Tensor]:
         yield seen[:, :, : window.out_height, : window.out_width]
 
 
-def _arranged(weights: torch.Tensor, window: Window, groups: int) -> torch.Tensor:
+def _arranged(weights: torch.Tensor, window: Window, groups: int, dtype: torch.dtype) -> torch.Tensor:
     """[samples, out_channels, ...] as [taps, samples, groups, inputs of a group, outputs of a group]."""
-    weights = weights.reshape(len(weights), groups, window.out_channels // groups, window.taps, -1).permute(
-        3, 0, 1, 4, 2
-    )
-    # Matrix products are in float64, which is exact for integers and untouched by TF32 and autocast.
-    return (_widened(weights) if groups == window.channels else weights.double()).contiguous()
+    weights = weights.reshape(len(weights), groups, window.out_channels // groups, window.taps, -1)
+    return weights.permute(3, 0, 1, 4, 2).to(dtype).contiguous()
+
+
+def _exact_dtype(op: Convolution) -> torch.dtype:
+    """float64 holds any sum of bytes, and TF32 does not touch it. float32 is faster, and holds sums below 2**24.
+
+    Factors of 8 bits also survive the TF32 or bfloat16 that torch may be told to multiply in.
+    """
+    if op.weights.dtype.kind == "f":
+        return torch.float32 if op.is_depthwise else torch.float64
+    return torch.float32 if 255 * np.abs(op.weights).sum((1, 2, 3)).max() < 2**24 else torch.float64
 
 
 def _convolve(x: torch.Tensor, zero_point: int, weights: torch.Tensor, window: Window) -> torch.Tensor:
@@ -49,29 +57,27 @@ def _convolve(x: torch.Tensor, zero_point: int, weights: torch.Tensor, window: W
         total = centred.new_zeros(samples, *window.output_shape[:3], groups, width)
         for seen, cell in zip(_taps(centred, window), weights, strict=True):
             total.addcmul_(seen[..., None], cell.view(-1, 1, 1, 1, groups, width))
-        return total.flatten(-2)
-    centred = centred.expand(samples, *x.shape[1:])
-    products = (
-        seen.reshape(weight_samples, -1, groups, depth).transpose(1, 2) @ cell
-        for seen, cell in zip(_taps(centred, window), weights, strict=True)
-    )
-    total = next(products)
-    for product in products:
-        total += product
-    total = total.transpose(1, 2).reshape(samples, *window.output_shape)
-    return total.float() if x.is_floating_point() else total.long().int()
+    else:
+        total = centred.new_empty(weight_samples * groups, samples // weight_samples * window.places, width)
+        for tap, seen in enumerate(_taps(centred.expand(samples, *x.shape[1:]), window)):
+            rows = seen.reshape(weight_samples, -1, groups, depth).transpose(1, 2).flatten(0, 1)
+            total.baddbmm_(rows, weights[tap].flatten(0, 1), beta=min(tap, 1))  # in place, which autocast leaves alone
+        total = total.unflatten(0, (-1, groups)).transpose(1, 2)
+    total = total.reshape(samples, *window.output_shape)
+    if x.is_floating_point():
+        return total.float()
+    return total.int() if total.dtype == torch.float32 else total.long().int()  # through int64, to wrap
 
 
 def _convolution(op: Convolution, problem: Problem, device: torch.device) -> Accumulate:
-    weights = _arranged(upload(op.weights[None], device), op.window, op.groups)
+    weights = _arranged(upload(op.weights[None], device), op.window, op.groups, _exact_dtype(op))
     return lambda x, *residual: _convolve(x, op.zero_point, weights, op.window)
 
 
 def _dynamic_convolution(op: DynamicConvolution, problem: Problem, device: torch.device) -> Accumulate:
-
     def accumulate(x: torch.Tensor, weights: torch.Tensor, bias: torch.Tensor) -> torch.Tensor:
         weights = _widened(weights.transpose(1, 4) if op.weights_last else weights) - op.weight_zero_point
-        total = _convolve(x, op.zero_point, _arranged(weights, op.window, op.groups), op.window)
+        total = _convolve(x, op.zero_point, _arranged(weights, op.window, op.groups, torch.float64), op.window)
         return total + bias.view(len(bias), 1, 1, 1, -1)
 
     return accumulate
