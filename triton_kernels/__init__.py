@@ -25,4 +25,4 @@ def select(target: Target, problem: Problem, batch: int) -> Kernel | None:
     if not recipe_for or not fits_32_bits(problem):
         return None
     recipe = recipe_for(problem.operation, problem, batch, target)
-    return recipe and (CubinKernel if target.vendor == "nvidia" else JitKernel)(problem, recipe, target)
+    return (CubinKernel if target.vendor == "nvidia" else JitKernel)(problem, recipe, target) if recipe else None

@@ -101,10 +101,15 @@ def _matrix_tiling(op: Convolution, batch: int, target: Target) -> MatrixTiling:
     rows, columns, depth = batch * op.window.places, op.window.out_channels // op.groups, op.weights[0].size
     widths = (64, 32, 16) if rows * columns > 64 * 64 * target.processors else (32, 16)
     width = min(widths, key=lambda width: round_up(columns, width) * (1 + 12 / width))
-    height = 128 if rows * ceil_div(columns, width) > 512 * target.processors else 64 if widths[0] == 64 else 16
+    rows_per_processor = rows * ceil_div(columns, width) / target.processors
+    height = 128 if rows_per_processor > 256 else 64 if widths[0] == 64 else 16
     if op.weights.dtype.kind == "f":
         return MatrixTiling(min(height, 64), width, 16)
-    return MatrixTiling(height, width, 32 if depth <= 96 or not op.window.is_pointwise else 64)
+    if depth <= 32 and width <= 32 and rows_per_processor > 4096:
+        return MatrixTiling(256, width, 32)
+    if (depth < 128 and depth % 64) or not op.window.is_pointwise:
+        return MatrixTiling(height, width, 32)
+    return MatrixTiling(height, width, 128 if depth >= 384 else 64)
 
 
 def _depthwise_tiling(window: Window, batch: int, target: Target) -> DepthwiseTiling:
@@ -112,6 +117,6 @@ def _depthwise_tiling(window: Window, batch: int, target: Target) -> DepthwiseTi
     block = min(max(power_of_two(run), 128), 512)
     most_lines = 48 // window.kernel_width
     most = (most_lines - window.kernel_height) // window.stride_y + 1 if window.dilation_y == 1 else 1
-    most = min(most, 8, batch * window.images * window.out_height * ceil_div(run, block) // (8 * target.processors))
+    most = min(most, 7, batch * window.images * window.out_height * ceil_div(run, block) // (8 * target.processors))
     rows = ceil_div(window.out_height, ceil_div(window.out_height, max(most, 1)))
     return DepthwiseTiling(block, rows, block // 128)

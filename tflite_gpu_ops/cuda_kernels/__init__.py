@@ -15,4 +15,4 @@ def select(target: Target, problem: Problem, batch: int) -> CudaKernel | None:
     if op.epilogue.dtype.itemsize != 1 or problem.output.dtype.itemsize != 1 or weight_offset(op) is None:
         return None
     recipe = convolution_recipe(op, batch, target) if op.groups == 1 else depthwise_recipe(op, batch, target)
-    return recipe and CudaKernel(problem, recipe, target)
+    return CudaKernel(problem, recipe, target) if recipe else None

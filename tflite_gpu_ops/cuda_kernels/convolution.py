@@ -62,9 +62,13 @@ def choose_tiling(op: Convolution, depth: int, gathers: bool, batch: int, target
     if tiles_per_processor < 16:  # latency decides: many small warps, which fetch their weights before they wait
         return Tiling(1, 2, run, holds=depth <= 1280 and not (gathers and depth > 320))
     column_tiles = 2 if columns <= 16 else 4
-    repeats = 1 if tiles_per_processor < 64 else 4
+    repeats = 2 if tiles_per_processor < 64 else 8
+    if depth <= 32 or (depth <= 96 and columns <= 32 and not gathers):
+        return Tiling(2, column_tiles, run, repeats, holds=True, reads_ahead=True)
     if depth <= 192 and not (gathers and depth > 64):
-        return Tiling(2, column_tiles, run, repeats, holds=True, reads_ahead=depth <= 64 and repeats > 1)
+        return Tiling(1, column_tiles, run, repeats, holds=True, reads_ahead=True)
+    if columns >= 256 and columns % 64 == 0:  # deep layers are bound by loads, which larger tiles share
+        return Tiling(2, 8, run)
     return Tiling(2, column_tiles, run)
 
 

@@ -45,7 +45,7 @@ def choose_tiling(window: Window, batch: int, target: Target) -> Tiling:
     columns = 2 if window.stride_x == window.dilation_x == 1 and window.kernel_width % 4 and window.out_width > 1 else 1
     most_lines = 18 // ceil_div(window.kernel_width, 4)
     most = (most_lines - window.kernel_height) // window.stride_y + 1 if window.dilation_y == 1 else 1
-    most = min(most, 8, batch * _threads(window, 1, columns) // (1024 * target.processors))
+    most = min(most, 7, batch * _threads(window, 1, columns) // (1024 * target.processors))
     return Tiling(ceil_div(window.out_height, ceil_div(window.out_height, max(most, 1))), columns)
 
 

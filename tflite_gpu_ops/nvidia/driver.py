@@ -56,6 +56,11 @@ def create(function: str, *arguments: Any) -> c_void_p:
     return handle
 
 
+def current_stream(device: torch.device) -> int:
+    """torch.cuda.current_stream builds an object, which takes longer than a launch. Triton asks this way too."""
+    return torch._C._cuda_getCurrentRawStream(device.index)
+
+
 @functools.cache
 def version() -> int:
     number = c_int()

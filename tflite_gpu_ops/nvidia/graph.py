@@ -4,8 +4,6 @@ import weakref
 from collections.abc import Sequence
 from ctypes import byref, c_size_t, c_ubyte, c_uint64, c_void_p
 
-import torch
-
 from . import driver
 from .kernel import KernelLaunch
 
@@ -26,7 +24,7 @@ class KernelGraph:
         weakref.finalize(self, driver.library().cuGraphExecDestroy, self._executable).atexit = False
 
     def __call__(self) -> None:
-        driver.call("cuGraphLaunch", self._executable, c_void_p(torch.cuda.current_stream().cuda_stream))
+        driver.call("cuGraphLaunch", self._executable, c_void_p(driver.current_stream(self._launches[0].device)))
 
 
 def _append(graph: c_void_p, previous: c_void_p | None, launch: KernelLaunch) -> c_void_p:

@@ -59,14 +59,14 @@ class NvidiaKernel:
 
 class KernelLaunch:
     def __init__(self, kernel: NvidiaKernel, tensors: Sequence[torch.Tensor], samples: int) -> None:
-        self.function, self.tensors = kernel.function, tensors
+        self.function, self.tensors, self.device = kernel.function, tensors, tensors[0].device
         self.sizes = (kernel.recipe.blocks(samples), 1, 1), (kernel.binary.threads, 1, 1), kernel.binary.shared_bytes
         self.overlaps = kernel.target.overlaps_launches and driver.version() >= 12030
         self._values = [c_uint64(value) for value in (*(t.data_ptr() for t in tensors), samples, *_SCRATCH_POINTERS)]
         self.arguments = (c_void_p * len(self._values))(*map(addressof, self._values))
 
     def __call__(self) -> None:
-        stream, attribute = torch.cuda.current_stream().cuda_stream, addressof(_PROGRAMMATIC_STREAM_SERIALIZATION)
+        stream, attribute = driver.current_stream(self.device), addressof(_PROGRAMMATIC_STREAM_SERIALIZATION)
         config = driver.LaunchConfig(*self.sizes, stream, attribute, self.overlaps)
         driver.call("cuLaunchKernelEx", byref(config), self.function, self.arguments, None)
 

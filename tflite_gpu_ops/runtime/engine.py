@@ -58,8 +58,11 @@ class Engine:
                 _run_slices(self._private_plan(program, program.slice_size(batch)), inputs, results)
             elif batch:
                 plan = self._plan(program, program.slice_size(batch))
-                with self._timeline.turn():
+                self._timeline.begin_turn()
+                try:
                     _run_slices(plan, inputs, results)
+                finally:
+                    self._timeline.end_turn()
             return results
 
     def program(self, key: Hashable) -> Program:
@@ -109,12 +112,12 @@ class Engine:
 
 
 def _run_slices(plan: _Plan, inputs: Sequence[torch.Tensor], results: Sequence[torch.Tensor]) -> None:
-    binding, batch = plan.binding, len(results[0])
-    size = len(binding.outputs[0])
+    binding, batch = plan.binding, results[0].shape[0]
+    size = binding.outputs[0].shape[0]
     for start in range(0, batch, size):
         count = min(size, batch - start)
         for x, slot in zip(inputs, binding.inputs, strict=True):
-            _part(slot, 0, count).copy_(x if len(x) == 1 else _part(x, start, count))
+            _part(slot, 0, count).copy_(x if x.shape[0] == 1 else _part(x, start, count))
         plan.launch()
         for result, slot in zip(results, binding.outputs, strict=True):
             _part(result, start, count).copy_(_part(slot, 0, count))

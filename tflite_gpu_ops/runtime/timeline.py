@@ -31,9 +31,11 @@ class Timeline:
         """Around whatever makes or frees what outlives a call."""
         return torch.inference_mode(False)
 
-    def turn(self) -> contextlib.AbstractContextManager:
-        """Around a call's use of the arena."""
-        return contextlib.nullcontext()
+    def begin_turn(self) -> None:
+        """Before a call uses the arena."""
+
+    def end_turn(self) -> None:
+        """After it has."""
 
     def record(self, launches: Sequence[Launch]) -> Launch | None:
         """One call that stands for all the launches, each of which has run before."""
@@ -47,7 +49,7 @@ class GpuTimeline(Timeline):
         self.device, self.records = device, records
         self._side = _side_stream(device, "setup")
         self._done = torch.cuda.Event()
-        self._last_stream: torch.cuda.Stream | None = None
+        self._last_stream, self._last_handle = self._side, -1
         weakref.finalize(self, self._side.wait_event, self._done).atexit = False
 
     def is_captured(self) -> bool:
@@ -66,16 +68,13 @@ class GpuTimeline(Timeline):
             finally:
                 self._side.synchronize()
 
-    @contextlib.contextmanager
-    def turn(self) -> Iterator[None]:
-        stream = torch.cuda.current_stream(self.device)
-        if stream != self._last_stream:
-            stream.wait_event(self._done)
-        try:
-            yield
-        finally:
-            self._done.record(stream)
-            self._last_stream = stream
+    def begin_turn(self) -> None:
+        if (handle := driver.current_stream(self.device)) != self._last_handle:
+            self._last_stream, self._last_handle = torch.cuda.current_stream(self.device), handle
+            self._last_stream.wait_event(self._done)
+
+    def end_turn(self) -> None:
+        self._done.record(self._last_stream)
 
     def record(self, launches: Sequence[Launch]) -> Launch | None:
         if not (self.records and launches):

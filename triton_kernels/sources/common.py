@@ -8,7 +8,7 @@ import triton.language as tl
 
 
 class Constants:
-    """A kernel's compile-time values as one argument. Triton takes it by its repr, and each attribute as a constexpr."""
+    """A kernel's compile-time values as one argument. Triton keys it by its repr; attributes are constexprs."""
 
     def __init__(self, values: dict[str, Any]) -> None:
         self._text = hashlib.sha256(repr(sorted(values.items())).encode()).hexdigest()
