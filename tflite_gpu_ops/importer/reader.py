@@ -56,8 +56,9 @@ def _vector(table: Any, field: str, dtype: type) -> np.ndarray:
 
 
 @functools.cache
-def _accessors(options: type) -> dict[str, Callable[[Any], Any]]:
-    return {name: f for name, f in vars(options).items() if hasattr(f, "__code__") and f.__code__.co_argcount == 1}
+def _accessors(options_type: str) -> dict[str, Callable[[Any], Any]]:
+    methods = vars(getattr(tflite, options_type))
+    return {name: f for name, f in methods.items() if hasattr(f, "__code__") and f.__code__.co_argcount == 1}
 
 
 class _Reader:
@@ -106,7 +107,7 @@ class _Reader:
         if options_type != "NONE" and (raw := table.BuiltinOptions()):
             typed = getattr(tflite, options_type)()
             typed.Init(raw.Bytes, raw.Pos)
-            options = {field: read(typed) for field, read in _accessors(type(typed)).items()}
+            options = {field: read(typed) for field, read in _accessors(options_type).items()}
             if options_type == "FullyConnectedOptions" and raw.Offset(_QUANT_SPEC_SLOT):
                 name += " with a quant_spec"
         inputs, outputs = (

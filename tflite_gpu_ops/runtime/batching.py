@@ -6,9 +6,8 @@ from typing import Any
 
 import torch
 
-from ..importer import Tensor
 from ..operations import Shape
-from ..tensors import torch_dtype
+from .tensor_info import TensorInfo
 
 
 @dataclass(frozen=True)
@@ -28,10 +27,8 @@ class Batch:
 
 
 class InputChecker:
-    def __init__(self, tensors: Sequence[Tensor], keywords: Mapping[str, int], output_shapes: Sequence[Shape]) -> None:
-        """`keywords` gives the position of each input that has a name."""
-        self.tensors, self.keywords = tensors, keywords
-        self.dtypes = [torch_dtype(tensor.dtype) for tensor in tensors]
+    def __init__(self, tensors: Sequence[TensorInfo], output_shapes: Sequence[Shape]) -> None:
+        self.tensors, self.keywords = tensors, {tensor.keyword: position for position, tensor in enumerate(tensors)}
         has_list = any(len(tensor.shape) == 1 and tensor.dynamic_axes for tensor in tensors)
         shapes = *(tensor.shape for tensor in tensors), *output_shapes
         self.has_shorthand = not has_list and all(shape[:1] == (1,) for shape in shapes)
@@ -39,7 +36,7 @@ class InputChecker:
     def __call__(self, positional: Sequence[Any], named: Mapping[str, Any]) -> Batch:
         inputs = self._arranged(positional, named)
         has_axis = any(x.dim() == len(tensor.shape) + 1 for x, tensor in zip(inputs, self.tensors, strict=True))
-        sizes: dict[int, Tensor] = {}
+        sizes: dict[int, TensorInfo] = {}
         for position, (x, tensor) in enumerate(zip(inputs, self.tensors, strict=True)):
             if x.dim() == len(tensor.shape) + 1:
                 sizes[x.shape[0]], batched = tensor, x
@@ -47,7 +44,7 @@ class InputChecker:
                 sizes[x.shape[0]], batched = tensor, x.unsqueeze(1)
             else:
                 batched = x.unsqueeze(0)
-            if batched.shape[1:] != tensor.shape and not _follows(batched.shape[1:], tensor):
+            if batched.shape[1:] != tensor.shape and not tensor.fits(batched.shape[1:]):
                 raise ValueError(self._shape_message(position, x.shape, has_axis))
             inputs[position] = batched.detach() if batched.requires_grad else batched
         if len(sizes) > 1:
@@ -66,23 +63,22 @@ class InputChecker:
             if self.keywords[name] in given:
                 raise TypeError(f"input {name!r} was given twice")
             given[self.keywords[name]] = x
-        for position, dtype in enumerate(self.dtypes):
+        for position, tensor in enumerate(self.tensors):
             x = given.get(position)
-            if not isinstance(x, torch.Tensor) or x.dtype != dtype:
+            if not isinstance(x, torch.Tensor) or x.dtype != tensor.dtype:
                 raise TypeError(self._type_message(position, x))
         return [given[position] for position in range(len(self.tensors))]
 
     def _label(self, position: int) -> str:
-        name = self.tensors[position].name
-        keyword = next((keyword for keyword, at in self.keywords.items() if at == position), name)
+        name, keyword = self.tensors[position].name, self.tensors[position].keyword
         return repr(name) if keyword == name else f"{keyword!r} (tensor {name!r})"
 
     def _type_message(self, position: int, x: Any) -> str:
         tensor = self.tensors[position]
-        needs = f"input {self._label(position)} needs a {self.dtypes[position]} tensor of shape {_pattern(tensor)}"
+        needs = f"input {self._label(position)} needs a {tensor.dtype} tensor of shape {_pattern(tensor)}"
         if not isinstance(x, torch.Tensor):
             return f"{needs}, but {'is missing' if x is None else f'got a {type(x).__module__}.{type(x).__name__}'}"
-        is_real = x.is_floating_point() and tensor.quantization and tensor.dtype.kind != "f"
+        is_real = x.is_floating_point() and tensor.scale
         return f"{needs}, but got {x.dtype}" + f"; model.inputs[{position}].quantize(x) converts it" * bool(is_real)
 
     def _shape_message(self, position: int, shape: Sequence[int], has_axis: bool) -> str:
@@ -93,12 +89,6 @@ class InputChecker:
         return f"{message}; for a batch, put one more axis in front: {_pattern(tensor, 'N')}"
 
 
-def _follows(shape: Sequence[int], tensor: Tensor) -> bool:
-    if len(shape) != len(tensor.shape):
-        return False
-    return all(size == tensor.shape[axis] or axis in tensor.dynamic_axes for axis, size in enumerate(shape))
-
-
-def _pattern(tensor: Tensor, *leading: str) -> str:
+def _pattern(tensor: TensorInfo, *leading: str) -> str:
     sizes = ("any" if axis in tensor.dynamic_axes else str(size) for axis, size in enumerate(tensor.shape))
     return f"[{', '.join((*leading, *sizes))}]"

@@ -56,11 +56,9 @@ class LoadedFile:
         output_shapes = {index: self._output_shapes(index) for index in entries}
         self.checkers: dict[str | None, InputChecker] = {}
         for name in None, *self.file.signatures:
-            subgraph = self.file.subgraphs[self.subgraph_index(name)]
-            tensors = [subgraph.tensors[index] for index in subgraph.inputs]
-            self.checkers[name] = InputChecker(tensors, self._keywords(name), output_shapes[self.subgraph_index(name)])
+            self.checkers[name] = InputChecker(self._input_infos(name), output_shapes[self.subgraph_index(name)])
         main = self.file.subgraphs[0]
-        self.inputs = tuple(TensorInfo.of(tensor, tensor.shape) for tensor in self.checkers[None].tensors)
+        self.inputs = self._input_infos(None)
         outputs = zip(main.outputs, output_shapes[0], strict=True)
         self.outputs = tuple(TensorInfo.of(main.tensors[index], shape) for index, shape in outputs)
 
@@ -100,10 +98,10 @@ class LoadedFile:
             return [subgraph.tensors[tensor].shape for tensor in subgraph.outputs]
         return [value.shape for value in self._declared[index].graph.outputs]
 
-    def _keywords(self, name: str | None) -> dict[str, int]:
-        """The names of the signature, or of the tensors in a file that has none."""
+    def _input_infos(self, name: str | None) -> tuple[TensorInfo, ...]:
         index, signatures = self.subgraph_index(name), self.file.signatures
         subgraph = self.file.subgraphs[index]
         fitting = [signatures[name]] if name is not None else [s for s in signatures.values() if s.subgraph == 0]
-        names = fitting[0].inputs if fitting else {subgraph.tensors[tensor].name: tensor for tensor in subgraph.inputs}
-        return {keyword: subgraph.inputs.index(tensor) for keyword, tensor in names.items()}
+        keywords = {index: keyword for signature in fitting[:1] for keyword, index in signature.inputs.items()}
+        tensors = {index: subgraph.tensors[index] for index in subgraph.inputs}
+        return tuple(TensorInfo.of(tensor, tensor.shape, keywords.get(index)) for index, tensor in tensors.items())

@@ -18,7 +18,7 @@ from ..limits import Limits
 from .batching import Batch
 from .engine import Engine
 from .loaded import GraphKey, LoadedFile, Options
-from .placement import default_device, place
+from .placement import default_device, parse_device, place
 from .program import Step
 from .tensor_info import TensorInfo
 
@@ -48,7 +48,7 @@ class Model(torch.nn.Module):
         if gpu_info is not None or opencl_device is not None:
             raise BackendError("this version has no vendor selectors or OpenCL back end for gpu_info or opencl_device")
         self._loaded = _load_file(source, Options(backend, arithmetic, precision, limits or Limits()))
-        self._device = None if device is None else torch.device(device)
+        self._device = None if device is None else parse_device(device)
         self._started: Engine | None = None
         self._engine()
 
@@ -154,7 +154,7 @@ class Model(torch.nn.Module):
         for key, content in ("content", self._loaded.content), ("options", options):
             destination[prefix + key] = torch.frombuffer(bytearray(content), dtype=torch.uint8)
 
-    def _load_from_state_dict(  # type: ignore[override]
+    def _load_from_state_dict(
         self,
         state_dict: Mapping[str, Any],
         prefix: str,

@@ -43,6 +43,13 @@ def place(backend: str, device: torch.device | None) -> Placement:
     return Placement(device, {name: functools.partial(_SELECTS[name], target) for name in names if target})
 
 
+def parse_device(device: torch.device | str | int) -> torch.device:
+    try:
+        return torch.device("cuda", device) if isinstance(device, int) else torch.device(device)
+    except RuntimeError:
+        raise BackendError(f"there is no device {device!r}; use 'cpu', 'cuda' or 'cuda:N'") from None
+
+
 def default_device(backend: str) -> torch.device:
     if backend == "reference" or _interprets(backend) or not torch.cuda.is_available():
         return torch.device("cpu")

@@ -1,5 +1,6 @@
 """What a caller needs to know about an input or an output."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -23,17 +24,26 @@ class TensorInfo:
     dtype: torch.dtype
     scale: float | tuple[float, ...]
     zero_point: int | tuple[int, ...]
+    keyword: str  # its name in the signature, if the file has one
+    dynamic_axes: frozenset[int]
     _quantization: Quantization | None = field(repr=False, compare=False)
 
     @classmethod
-    def of(cls, tensor: Tensor, shape: Shape) -> Self:
+    def of(cls, tensor: Tensor, shape: Shape, keyword: str | None = None) -> Self:
         dtype, parameters = torch_dtype(tensor.dtype), tensor.quantization
+        rest = keyword or tensor.name, tensor.dynamic_axes
         if parameters is None or dtype.is_floating_point or not parameters.scales.any():
-            return cls(tensor.name, shape, dtype, 0.0, 0, None)
+            return cls(tensor.name, shape, dtype, 0.0, 0, *rest, None)
         scales, zero_points = tuple(parameters.scales.tolist()), tuple(parameters.zero_points.tolist())
         if len(scales) == 1:
-            return cls(tensor.name, shape, dtype, scales[0], zero_points[0], parameters)
-        return cls(tensor.name, shape, dtype, scales, zero_points, parameters)
+            return cls(tensor.name, shape, dtype, scales[0], zero_points[0], *rest, parameters)
+        return cls(tensor.name, shape, dtype, scales, zero_points, *rest, parameters)
+
+    def fits(self, shape: Sequence[int]) -> bool:
+        """Whether one sample may have this shape."""
+        if len(shape) != len(self.shape):
+            return False
+        return all(size == self.shape[axis] or axis in self.dynamic_axes for axis, size in enumerate(shape))
 
     def quantize(self, x: torch.Tensor) -> torch.Tensor:
         """Real values in this tensor's dtype, rounded as by the QUANTIZE operator and saturated."""

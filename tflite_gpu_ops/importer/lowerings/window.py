@@ -15,7 +15,8 @@ def sliding_window(b: Builder, kernel: Shape, out_channels: int, dilation: Shape
     vertical = _axis(height, kernel[0], stride[0], dilation[0], padding)
     horizontal = _axis(width, kernel[1], stride[1], dilation[1], padding)
     sizes, strides, dilations, pads = zip(vertical, horizontal, strict=True)
-    window = Window(images, height, width, channels, *sizes, out_channels, *kernel, *strides, *dilations, *pads)
+    fields = *x.shape, *sizes, out_channels, *kernel, *strides, *dilations, *pads
+    window = Window(*fields)
     padded = images, window.pad_top + height + window.pad_bottom, window.pad_left + width + window.pad_right, channels
     b.limits.check_tensor("the padded input", padded, x.dtype.itemsize)
     return window
