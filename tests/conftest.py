@@ -8,6 +8,18 @@ if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # Triton reads this when it is imported
 
 
+def pytest_addoption(parser):
+    parser.addoption("--complete", action="store_true", help="fail any test that is skipped, unless it needs a GPU")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("--complete") and not item.get_closest_marker("gpu"):
+        report.outcome = "failed"
+    return report
+
+
 def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("gpu") and not torch.cuda.is_available():

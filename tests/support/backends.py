@@ -29,7 +29,7 @@ def load(source, backend, **options):
     if backend != "cuda" or HAS_GPU:
         return tgo.load(source, backend=backend, **options)
     with mock.patch.object(
-        model_module, "place", lambda *_: Placement(torch.device("cpu"), {"cuda": _select_emulated})
+        model_module, "place", return_value=Placement(torch.device("cpu"), {"cuda": _select_emulated})
     ):
         return tgo.load(source, backend=backend, **options)
 

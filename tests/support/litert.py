@@ -2,7 +2,9 @@
 
 import numpy as np
 import torch
+from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
+from tflite_writer import ModelWriter
 
 from .backends import launched_kernels, load
 
@@ -30,6 +32,17 @@ class LiteRT:
 
     def random_inputs(self, rng, samples):
         return [random_array(rng, (samples, *details["shape"]), details["dtype"]) for details in self.inputs]
+
+
+def with_shapes(content):
+    """Generated models leave shapes to be inferred. XNNPACK and tflite-micro need them declared."""
+    writer = ModelWriter()
+    writer.model = schema.ModelT.InitFromPackedBuf(content)
+    for tensor, details in zip(
+        writer.model.subgraphs[0].tensors, LiteRT(content).interpreter.get_tensor_details(), strict=False
+    ):
+        tensor.shape = details["shape"]
+    return writer.content()
 
 
 def random_array(rng, shape, dtype):

@@ -1,0 +1,34 @@
+"""Kernels compile for GPUs that are not here."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tflite_gpu_ops import cuda_kernels
+from tflite_gpu_ops.recipe import Target
+
+from .support.problems import sample_problems
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.mark.parametrize(("vendor", "architecture"), [("nvidia", "80"), ("nvidia", "90"), ("amd", "gfx942")])
+def test_triton(vendor, architecture):
+    environment = os.environ | {"TRITON_INTERPRET": "0", "PYTHONPATH": os.pathsep.join(sys.path)}
+    command = [sys.executable, "-m", "tests.support.compile_kernels", vendor, architecture]
+    compiled = subprocess.check_output(command, cwd=ROOT, env=environment, text=True).split()
+    assert set(compiled) == {"convolution", "depthwise", "elementwise", "pool", "reduce", "softmax"}
+
+
+@pytest.mark.parametrize("architecture", ["80", "90"])
+def test_cuda(architecture):
+    pytest.importorskip("cupy")
+    target, compiled = Target("nvidia", architecture, 100), set()
+    for kernel in filter(None, (cuda_kernels.select(target, problem, 4096) for problem in sample_problems())):
+        kernel.compile()
+        assert kernel.binary.cubin.startswith(b"\x7fELF")
+        compiled.add(kernel.name)
+    assert compiled == {"convolution", "depthwise"}

@@ -1,0 +1,123 @@
+"""Bad files, bad inputs and back ends that are not there."""
+
+import numpy as np
+import pytest
+import torch
+from tflite_writer import ModelWriter
+
+import tflite_gpu_ops as tgo
+
+from .support import networks
+from .support.backends import HAS_GPU
+
+IMAGE = torch.zeros(1, 6, 6, 3, dtype=torch.int8)
+
+
+def test_a_missing_file(tmp_path):
+    with pytest.raises(tgo.ModelError, match=r"absent\.tflite: no such file") as caught:
+        tgo.load(tmp_path / "absent.tflite")
+    assert isinstance(caught.value, FileNotFoundError)
+
+
+@pytest.mark.parametrize(("content", "cause"), [(b"", "empty"), (b"<!DOCTYPE html>", "DOCTYPE")])
+def test_another_kind_of_file(content, cause):
+    with pytest.raises(tgo.ModelError, match=cause):
+        tgo.load(content)
+
+
+def test_a_download_that_was_cut_short():
+    content = networks.classifier()
+    for length in range(8, len(content) - 40, 97):
+        with pytest.raises(tgo.ModelError, match="damaged"):
+            tgo.load(content[:length])
+
+
+def test_a_damaged_byte_gives_a_model_error_or_a_model_that_runs():
+    content, rng, refused = networks.classifier(size=2, channels=4), np.random.default_rng(0), 0
+    for _ in range(400):
+        damaged = bytearray(content)
+        damaged[rng.integers(len(content))] = rng.choice([0, 1, 3, 127, 128, 255])
+        try:
+            model = tgo.load(damaged, "cpu", limits=tgo.Limits(tensor_bytes=2**16))
+        except tgo.ModelError:
+            refused += 1
+        else:
+            model(*(torch.zeros(info.shape, dtype=info.dtype) for info in model.inputs))
+    assert refused > 50
+
+
+def test_one_message_lists_all_unsupported_operators():
+    w = ModelWriter()
+    x, y, z = (w.tensor([1], "float32") for _ in range(3))
+    w.operator("HASHTABLE_SIZE", [x], y)
+    w.operator("LSH_PROJECTION", [y], z)
+    w.operator("SOFTMAX", [w.tensor([1], "bool")], w.tensor([1], "bool"))
+    w.connect([x], [z])
+    with pytest.raises(tgo.ModelError, match=r"HASHTABLE_SIZE, LSH_PROJECTION, SOFTMAX \(bool -> bool\)"):
+        tgo.load(w.content())
+
+
+@pytest.mark.parametrize("limit", [{"tensor_bytes": 200}, {"rank": 3}, {"operators": 2}])
+def test_a_limit_is_named(limit):
+    with pytest.raises(tgo.ModelError, match=f"Limits\\({next(iter(limit))}="):
+        tgo.load(networks.classifier(), limits=tgo.Limits(**limit))
+
+
+def test_a_huge_result_is_refused_before_it_is_allocated():
+    with pytest.raises(tgo.ModelError, match="tensor_bytes"):
+        tgo.load(networks.float_sum([10**6, 1], [1, 10**6]))
+
+
+@pytest.mark.parametrize(
+    ("inputs", "named", "error", "message"),
+    [
+        ([IMAGE.float()], {}, TypeError, r"'image'.*torch\.int8.*got torch\.float32.*quantize"),
+        ([IMAGE.numpy()], {}, TypeError, r"'image'.*got a numpy\.ndarray"),
+        ([IMAGE.permute(0, 3, 1, 2)], {}, ValueError, r"'image'.*\[1, 6, 6, 3\], but got \[1, 3, 6, 6\]"),
+        ([IMAGE[0]], {}, ValueError, r"got \[6, 6, 3\]"),
+        ([], {}, TypeError, "'image'.*is missing"),
+        ([IMAGE, IMAGE], {}, TypeError, "takes 1 input"),
+        ([IMAGE], {"image": IMAGE}, TypeError, "twice"),
+        ([], {"picture": IMAGE}, TypeError, "no input 'picture'; it takes 'image'"),
+    ],
+)
+def test_a_wrong_input(inputs, named, error, message):
+    model = tgo.load(networks.classifier())
+    with pytest.raises(error, match=message):
+        model(*inputs, **named)
+    assert model(IMAGE).shape == (1, 10)
+
+
+def test_the_shorthand_is_refused_where_a_tensor_does_not_lead_with_1():
+    with pytest.raises(ValueError, match=r"one more axis in front: \[N, 1, 3\]"):
+        tgo.load(networks.float_sum([1, 3], [3]))(torch.zeros(4, 3), torch.zeros(3))
+
+
+def test_unequal_batches():
+    with pytest.raises(ValueError, match="4 in 'first' and 5 in 'second'"):
+        tgo.load(networks.float_sum([1, 3], [1, 3]))(torch.zeros(4, 3), torch.zeros(5, 3))
+
+
+@pytest.mark.parametrize("option", ["backend", "arithmetic", "precision"])
+def test_an_unknown_option_lists_the_known_ones(option):
+    with pytest.raises(ValueError, match=f"{option} is 'fast'; this version has '"):
+        tgo.load(networks.classifier(), **{option: "fast"})
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"backend": "cuda", "device": "cpu"},
+        {"backend": "triton", "device": "cpu"},
+        {"device": "cuda:99"},
+        {"device": "gpu"},
+    ],
+)
+def test_a_named_back_end_or_device_never_falls_back(options, monkeypatch):
+    monkeypatch.delenv("TRITON_INTERPRET", raising=False)
+    with pytest.raises(tgo.BackendError, match="GPU" if "backend" in options else options["device"]):
+        tgo.load(networks.classifier(), **options)
+
+
+def test_auto_takes_the_best_hardware():
+    assert {step.backend for step in tgo.load(networks.classifier()).steps()} == {"cuda" if HAS_GPU else "reference"}

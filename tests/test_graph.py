@@ -1,0 +1,52 @@
+"""Fusion and the memory plan."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import tflite_gpu_ops as tgo
+from tflite_gpu_ops.graph.graph import Graph, Node, Value
+from tflite_gpu_ops.graph.memory import plan_memory
+
+from .support.generators import Generator, added
+from .support.litert import check_against_litert
+from .support.networks import SAME
+
+
+def fused(content):
+    return ["+".join(step.operators) for step in tgo.load(content).steps()]
+
+
+def test_changes_of_type_vanish_into_a_convolution(backend):
+    g = Generator(0, "int8")
+    x = g.tensor((1, 4, 4, 8), "uint8", 0.05, 130)
+    signed = g.operator("QUANTIZE", [x], g.tensor([], "int8", 0.05, 2))
+    y = g.filtered("CONV_2D", signed, (8, 3, 3, 8), **SAME)
+    content = g.done([x], g.operator("QUANTIZE", [y], g.tensor([], "uint8", g.scale_of(y) * 1.3, 99)))
+    assert fused(content) == ["QUANTIZE+CONV_2D+QUANTIZE"]
+    assert check_against_litert(content, backend) == [f"{backend}.convolution"]
+
+
+def test_a_result_that_is_read_twice_is_not_fused(backend):
+    g = Generator(0, "int8")
+    x = g.activation((1, 4, 4, 8), 0.05)
+    y = g.filtered("CONV_2D", x, (8, 1, 1, 8), **SAME)
+    content = g.done([x], added(g, x, y), y)
+    assert fused(content) == ["CONV_2D", "ADD"]
+    check_against_litert(content, backend)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_values_that_are_alive_together_never_overlap(seed):
+    rng, nodes = np.random.default_rng(seed), []
+    values = [Value((300,), np.dtype("int8"))]
+    for _ in range(40):
+        inputs = tuple(values[index] for index in rng.integers(max(len(values) - 5, 0), len(values), 2))
+        values.append(Value((int(rng.integers(1, 2000)),), np.dtype("int8")))
+        nodes.append(Node(None, inputs, values[-1], ()))
+    plan = plan_memory(Graph((values[0],), tuple(nodes), (values[-1],)))
+    for (_, early), (born, late) in itertools.combinations(enumerate(values), 2):
+        if any(early in node.inputs for node in nodes[born - 1 :]):
+            assert not -early.shape[0] < plan.offsets[early] - plan.offsets[late] < late.shape[0]
+    assert plan.size < sum(value.shape[0] for value in values) / 3

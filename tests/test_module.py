@@ -1,0 +1,90 @@
+"""A model among torch's tools for modules: casts, copies, storage and compilers."""
+
+import copy
+import io
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import tflite_gpu_ops as tgo
+
+from .support import networks
+from .support.litert import LiteRT, assert_same
+
+STORED = Path(__file__).with_name("stored")
+A, B = torch.tensor([[1.0, 2.0]]), torch.tensor([[0.5, 0.25]])
+
+
+def through_a_file(value, **options):
+    file = io.BytesIO()
+    torch.save(value, file)
+    return torch.load(io.BytesIO(file.getvalue()), **options)
+
+
+@pytest.mark.parametrize(
+    "duplicate",
+    [copy.deepcopy, lambda m: pickle.loads(pickle.dumps(m)), lambda m: through_a_file(m, weights_only=False)],
+)
+def test_a_copy_has_the_options_and_results_of_its_original(duplicate):
+    content = networks.classifier()
+    (x,) = LiteRT(content).random_inputs(np.random.default_rng(0), 2)
+    model = tgo.load(content, backend="reference", limits=tgo.Limits(rank=5))
+    model(torch.from_numpy(x))
+    other = duplicate(model)
+    assert other._loaded.options == model._loaded.options
+    assert_same(other(torch.from_numpy(x)), LiteRT(content).run([x])[0])
+    assert len(pickle.dumps(model)) < len(content) + 2000
+
+
+def test_a_state_dict_carries_the_file():
+    source, target = (
+        torch.nn.Sequential(tgo.load(c)) for c in (networks.float_sum([1, 2], [1, 2]), networks.classifier())
+    )
+    target.load_state_dict(through_a_file(source.state_dict(), weights_only=True))
+    assert torch.equal(target[0](A, B)[0], A + B)
+    with pytest.raises(RuntimeError, match="Missing key"):
+        target.load_state_dict({})
+
+
+def test_format_1_still_opens():
+    model = tgo.load(networks.classifier())
+    model.load_state_dict(torch.load(STORED / "state_dict_1.pt"))
+    for opened in model, pickle.loads((STORED / "model_1.pickle").read_bytes()):
+        assert torch.equal(opened(A, B)[0], A + B)
+
+
+def test_a_later_format_is_refused_and_changes_nothing():
+    model = tgo.load(networks.float_sum([1, 2], [1, 2]))
+    with pytest.raises(tgo.ModelError, match="format 99"):
+        model.load_state_dict(tgo.load(networks.classifier()).state_dict() | {"format_version": torch.tensor(99)})
+    assert torch.equal(model(A, B)[0], A + B)
+
+
+def test_casts_are_ignored():
+    parent = torch.nn.Sequential(tgo.load(networks.float_sum([1, 2], [1, 2]))).half().to(torch.bfloat16)
+    assert torch.equal(parent[0](A, B)[0], A + B)
+
+
+class Wrapper(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.model = tgo.load(networks.float_sum([1, 2], [1, 2]))
+
+    def forward(self, a):
+        return self.model(a * 2, a)[0] + 1
+
+
+def test_torch_compile_steps_around_it():
+    graphs = []
+    compiled = torch.compile(Wrapper(), backend=lambda graph, _: graphs.append(graph) or graph)
+    assert torch.equal(compiled(A), 3 * A + 1)
+    assert [sum(node.op == "call_function" for node in graph.graph.nodes) for graph in graphs] in ([1, 1], [1, 2])
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_export_points_to_to_torch(strict):
+    with pytest.raises(Exception, match="to_torch"):
+        torch.export.export(Wrapper(), (A,), strict=strict)
