@@ -27,6 +27,20 @@ def seconds(call: Callable[[], object], calls: int, rounds: int = 7) -> float:
     return statistics.median(times)
 
 
+def as_graph(call: Callable[[], object], times: int = 1) -> Callable[[], None]:
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        for _ in range(times):
+            call()
+    return graph.replay
+
+
+def replayed_seconds(call: Callable[[], object]) -> float:
+    """The time of one of 20 calls in a graph. They reuse their inputs, so small ones stay in the L2 cache."""
+    call(), call()
+    return seconds(as_graph(call, 20), 10, rounds=5) / 20
+
+
 def random_batch(model: tgo.Model, size: int) -> torch.Tensor:
     """For a model with one 8-bit input."""
     (info,) = model.inputs

@@ -2,25 +2,17 @@
 
 import argparse
 import functools
-from collections.abc import Callable
 from pathlib import Path
 
 import torch
 import torchvision
-from measure import check, random_batch, seconds
+from measure import as_graph, check, random_batch, seconds
 from torch.fx.experimental.optimization import fuse
 
 import tflite_gpu_ops as tgo
 from tflite_gpu_ops.runtime.program import Program
 
 CALLS = {256: 20, 1: 300}  # for each batch size
-
-
-def as_graph(call: Callable[[], object]) -> Callable[[], None]:
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        call()
-    return graph.replay
 
 
 @torch.no_grad()
@@ -48,9 +40,9 @@ def floors(program: Program, batch: int, bandwidth: float) -> list[float]:
 def print_steps(program: Program, batch: int, bandwidth: float) -> None:
     """Each step is repeated alone, so one with small tensors finds them in the L2 cache."""
     arena = torch.randint(256, (program.memory.size * batch,), dtype=torch.uint8, device="cuda")
-    rows = program.kernels(batch).items(), program.bind(arena, batch).launches, floors(program, batch, bandwidth)
-    for (node, kernel), launch, floor in zip(*rows, strict=True):
-        time = seconds(as_graph(lambda launch=launch: [launch() for _ in range(10)]), 3, rounds=3) / 10
+    rows = program.kernels(batch).items(), program.bind(arena, batch).steps, floors(program, batch, bandwidth)
+    for (node, kernel), step, floor in zip(*rows, strict=True):
+        time = seconds(as_graph(lambda step=step: [launch() for launch in step * 10]), 3, rounds=3) / 10
         shapes = " > ".join("x".join(map(str, value.shape[1:])) for value in (node.inputs[0], node.output))
         print(
             f"    {'+'.join(node.operators):20}{shapes:26}{kernel.backend + '.' + kernel.name:20}"

@@ -10,7 +10,7 @@ import pytest
 from tflite_gpu_ops import cuda_kernels
 from tflite_gpu_ops.recipe import Target
 
-from .support.problems import sample_problems
+from .support.problems import model_problems
 
 ROOT = Path(__file__).parents[1]
 
@@ -20,15 +20,19 @@ def test_triton(vendor, architecture):
     environment = os.environ | {"TRITON_INTERPRET": "0", "PYTHONPATH": os.pathsep.join(sys.path)}
     command = [sys.executable, "-m", "tests.support.compile_kernels", vendor, architecture]
     compiled = subprocess.check_output(command, cwd=ROOT, env=environment, text=True).split()
-    assert set(compiled) == {"convolution", "depthwise", "elementwise", "pool", "reduce", "softmax"}
+    assert set(compiled) == {
+        *("concat", "convolution.constants", "convolution.matrix", "depthwise", "elementwise", "fc_fc_add", "pool"),
+        *("quantized_gemm", "quantized_softmax", "reduce", "softmax.normalize", "softmax.summarize", "softmax.whole"),
+        *("winograd.gather", "winograd.spread"),
+    }
 
 
 @pytest.mark.parametrize("architecture", ["80", "90"])
 def test_cuda(architecture):
     pytest.importorskip("cupy")
     target, compiled = Target("nvidia", architecture, 100), set()
-    for kernel in filter(None, (cuda_kernels.select(target, problem, 4096) for problem in sample_problems())):
+    for kernel in filter(None, (cuda_kernels.select(target, *sample) for sample in model_problems())):
         kernel.compile()
-        assert kernel.binary.cubin.startswith(b"\x7fELF")
+        assert kernel.functions[0].binary.cubin.startswith(b"\x7fELF")
         compiled.add(kernel.name)
     assert compiled == {"convolution", "depthwise"}

@@ -168,9 +168,9 @@ def test_memory_is_returned_when_a_model_leaves_the_gpu():
 
 
 def test_auto_warns_once_and_takes_triton_when_cupy_is_missing():
-    from tflite_gpu_ops.runtime import placement
+    from tflite_gpu_ops import placement
 
-    placement._warn_once.cache_clear()
+    placement.warn_once.cache_clear()
     with mock.patch.object(placement, "find_spec", lambda name: name != "cupy"):
         with pytest.warns(UserWarning, match="pip install cupy-cuda") as caught:
             models = [tgo.load(networks.classifier()) for _ in range(2)]

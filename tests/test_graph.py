@@ -50,3 +50,22 @@ def test_values_that_are_alive_together_never_overlap(seed):
         if any(early in node.inputs for node in nodes[born - 1 :]):
             assert not -early.shape[0] < plan.offsets[early] - plan.offsets[late] < late.shape[0]
     assert plan.size < sum(value.shape[0] for value in values) / 3
+
+
+@pytest.mark.parametrize("backend", ["reference", "triton"])
+@pytest.mark.parametrize(
+    ("dtype", "following"),
+    [("float32", "ADD"), ("float32", "QUANTIZE"), ("int8", "ADD"), ("int8", "QUANTIZE"), ("uint8", "DEQUANTIZE")],
+)
+def test_the_step_after_a_softmax_runs_inside_it(dtype, following, backend):
+    g = Generator(0, dtype)
+    x = g.activation((3, 11), 0.05)
+    y = g.tensor([], dtype, *(() if g.is_float else (1 / 256, -128 * (dtype == "int8"))))
+    g.operator("SOFTMAX", [x], y, beta=1.0)
+    if following == "ADD":
+        result = added(g, x, y)
+    else:
+        result = g.operator(following, [y], g.activation([], 0.003, "uint8" if following == "QUANTIZE" else "float32"))
+    (kernel,) = check_against_litert(g.done([x], result), backend)
+    assert kernel.startswith(backend)
+    assert "softmax" in kernel

@@ -43,7 +43,8 @@ def test_triton(generate, dtype, seed):
     kernels = check_against_litert(generate(Generator(seed, dtype)), "triton")
     # A pool that happens to cover its image is a reduction, and groups of one channel are a depthwise convolution.
     also = {make.average_pool: "reduce", make.grouped_convolution: "depthwise"}.get(generate)
-    assert kernels in ([f"triton.{KERNELS[generate]}"], [f"triton.{also}"])
+    (kernel,) = kernels
+    assert KERNELS[generate] in kernel.removeprefix("triton.").split("_") or kernel == f"triton.{also}"
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -3,7 +3,7 @@
 import pytest
 
 from tflite_gpu_ops.cuda_kernels import convolution, depthwise
-from tflite_gpu_ops.triton_kernels import convolutions
+from tflite_gpu_ops.triton_kernels import recipes
 
 from .support.generators import Generator, added
 from .support.litert import check_against_litert
@@ -45,11 +45,13 @@ def test_cuda_depthwise(kernel, tiling, dtype, monkeypatch):
 @pytest.mark.parametrize("dtype", ["int8", "uint8"])
 @pytest.mark.parametrize(("kernel", "sizes"), [(1, (256, 32, 32)), (3, (128, 64, 128))])
 def test_triton_convolution(kernel, sizes, dtype, monkeypatch):
-    monkeypatch.setattr(convolutions, "_matrix_tiling", lambda *_: convolutions.MatrixTiling(*sizes))
+    monkeypatch.setattr(recipes.tiling, "packed_int8_tiling", lambda *_: recipes.tiling.MatrixTiling(*sizes))
     assert check_against_litert(block(dtype, "CONV_2D", kernel), "triton") == ["triton.convolution"]
 
 
 @pytest.mark.parametrize("dtype", ["float32", "uint8"])
 def test_triton_depthwise(dtype, monkeypatch):
-    monkeypatch.setattr(convolutions, "_depthwise_tiling", lambda *_: convolutions.DepthwiseTiling(512, 7))
+    monkeypatch.setattr(
+        recipes.convolution, "_depthwise_tiling", lambda *_: recipes.convolution.DepthwiseTiling(512, 7)
+    )
     assert check_against_litert(block(dtype, "DEPTHWISE_CONV_2D", 3), "triton") == ["triton.depthwise"]

@@ -1,4 +1,4 @@
-"""What the runtime asks of a back end."""
+"""What the runtime and the operators ask of a back end."""
 
 from collections.abc import Callable, Sequence
 from typing import Protocol
@@ -23,8 +23,8 @@ class Kernel(Protocol):
     def load(self, device: torch.device) -> None:
         """Put code and packed constants on the device. It runs once, after `compile`."""
 
-    def bind(self, inputs: Sequence[torch.Tensor], output: torch.Tensor) -> Launch:
-        """A call that runs on the current stream. Tensors are contiguous and lead with the sample axis."""
+    def bind(self, inputs: Sequence[torch.Tensor], output: torch.Tensor) -> list[Launch]:
+        """Calls that run on the current stream. Tensors are contiguous and, unless shared, lead with the samples."""
 
 
 # Takes a problem and a typical batch size, which steers tiling only: the kernel must serve any batch.

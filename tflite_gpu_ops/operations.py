@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .arithmetic.epilogue import Epilogue
+from .selectors import ConvolutionKernel
 
 Shape = tuple[int, ...]
 
@@ -63,6 +64,10 @@ class Window:
         last = (self.out_width - 1) * self.stride_x + (self.kernel_width - 1) * self.dilation_x
         return max(last + 1 - self.pad_left - self.width, 0)
 
+    @property
+    def pads(self) -> Shape:
+        return self.pad_top, self.pad_bottom, self.pad_left, self.pad_right
+
 
 @dataclass(frozen=True, eq=False)
 class Convolution:
@@ -88,14 +93,57 @@ class Convolution:
 
 @dataclass(frozen=True, eq=False)
 class DynamicConvolution:
-    """A convolution whose weights and bias are its second and third inputs, and may differ by sample."""
+    """A convolution whose inputs are x, the weights, and then any bias and Winograd filters. All may differ by sample.
+
+    With a matrix for each sample it is a batched matrix product.
+    """
 
     window: Window
     groups: int
-    weights_last: bool  # the weights are [1, kernel_height, kernel_width, out_channels]
+    weight_strides: Shape  # of the axes that a Convolution's weights have
+    epilogue: Epilogue
+    has_bias: bool = True
+    zero_point: int = 0
+    weight_zero_point: int = 0
+    algorithm: ConvolutionKernel | None = None  # forces one, which must be able to serve the problem
+    has_winograd_filters: bool = False  # the weights again, transformed: float32 [36, out_channels, channels]
+
+    @property
+    def weight_shape(self) -> Shape:
+        window = self.window
+        return window.out_channels, window.kernel_height, window.kernel_width, window.channels // self.groups
+
+    @property
+    def is_depthwise(self) -> bool:
+        return self.groups == self.window.channels > 1
+
+
+@dataclass(frozen=True, eq=False)
+class FcFcAdd:
+    """The sum of two fully connected layers. The inputs are both x, both shared [out, in] matrices, and 0 to 2 biases.
+
+    An int8 matrix stands for scale * (q - zero_point).
+    """
+
+    epilogue: Epilogue
+    scales: tuple[float, float] = (1.0, 1.0)
+    zero_points: tuple[int, int] = (0, 0)
+
+
+@dataclass(frozen=True, eq=False)
+class QuantizedGemm:
+    """gemmlowp's pipeline for a row x and a shared [out, in] matrix. Unlike a FixedPoint's, its left shift saturates.
+
+    Any bias follows as an input, and then the multipliers and the shifts if they are None here.
+    """
+
+    has_bias: bool
     zero_point: int
     weight_zero_point: int
-    epilogue: Epilogue
+    multiplier: int | None
+    shift: int | None
+    out_zero_point: int
+    clamp: tuple[int, int]
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,12 +170,13 @@ class Reduce:
 
 @dataclass(frozen=True, eq=False)
 class Softmax:
-    """Over rows of `width`. Integers take `exponentials` by their distance below the row's maximum."""
+    """Over the middle axis of [..., width, inner]. Integers take `exponentials` by their distance below the maximum."""
 
     width: int
     beta: float
     exponentials: np.ndarray | None
     epilogue: Epilogue
+    inner: int = 1  # only floats may have more
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,12 +187,23 @@ class Elementwise:
     channel_axis: int | None = None
 
 
+@dataclass(frozen=True, eq=False)
+class Concat:
+    axis: int
+
+
 @dataclass(frozen=True)
 class View:
     """The same bytes under another shape."""
 
 
-Computation = Convolution | DynamicConvolution | Pool | Reduce | Softmax | Elementwise
+def strides_of(shape: Shape) -> Shape:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+Computation = (
+    Convolution | DynamicConvolution | FcFcAdd | QuantizedGemm | Pool | Reduce | Softmax | Elementwise | Concat
+)
 Operation = Computation | View
 
 

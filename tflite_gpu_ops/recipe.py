@@ -1,19 +1,17 @@
-"""What the Triton and CUDA back ends share: how a kernel is described, and how a convolution is set up for one.
+"""What the Triton and CUDA back ends share: how a kernel is described, and how a convolution is set up for one."""
 
-Every such kernel takes (x, other, y, weights, words, samples) and a one-dimensional grid. `other` is the residual,
-and `words` the packed epilogue. Indices are 32-bit.
-"""
-
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
+from enum import Enum, auto
 from typing import Any
 
 import numpy as np
 
 from .arithmetic.packing import PackedEpilogue, Word, pack_epilogue
 from .operations import Convolution, Problem
+from .vendor_rules import VendorRules
 
-# The runtime slices a batch so that no tensor passes this, which leaves tiles room to overhang in 32 bits.
+# With no tensor past this, tiles have room to overhang in 32 bits. The runtime slices a batch to stay below it.
 MAX_TENSOR_BYTES = 2**30
 
 
@@ -24,6 +22,8 @@ class Target:
     vendor: str  # "nvidia", "amd", or "interpreter" for Triton's on the CPU
     architecture: str = ""  # such as "90" or "gfx942"
     processors: int = 1
+    rules: VendorRules = VendorRules()
+    has_wide_indices: bool = False  # 64 bits, for tensors past MAX_TENSOR_BYTES
 
     @property
     def overlaps_launches(self) -> bool:
@@ -31,15 +31,80 @@ class Target:
         return self.vendor == "nvidia" and int(self.architecture) >= 90
 
 
+@dataclass(frozen=True)
+class Input:
+    position: int
+
+
 @dataclass(frozen=True, eq=False)
-class Recipe:
-    name: str  # of the kernel's source file
-    why: str
+class Scratch:
+    """A tensor that one pass writes and a later one reads. `size` is for one sample, unless it is shared."""
+
+    size: int
+    dtype: np.dtype
+    shared: bool = False
+
+
+class Call(Enum):
+    OUTPUT = auto()
+    SAMPLES = auto()
+
+
+# An array is a constant tensor, and None an argument that this form of the kernel does not use.
+Argument = Input | Scratch | Call | np.ndarray | int | float | tuple | None
+
+
+@dataclass(frozen=True, eq=False)
+class Pass:
+    """One launch, on a one-dimensional grid."""
+
+    source: str  # a file, with ".function" where it holds several
+    arguments: tuple[Argument, ...]
     constants: dict[str, Any]  # fixed at compile time
-    epilogue: PackedEpilogue
     blocks: Callable[[int], int]  # the size of the grid for a number of samples
     warps: int = 4
-    weights: np.ndarray = field(default_factory=lambda: np.zeros(1, np.int32))
+    stages: int = 3  # how many turns of a matrix product's loop are in flight
+
+    def for_samples(self, samples: int) -> "Pass":
+        """The same pass with a count of its own, as for weights."""
+        arguments = tuple(samples if argument is Call.SAMPLES else argument for argument in self.arguments)
+        return replace(self, arguments=arguments, blocks=lambda _: self.blocks(samples))
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    name: str
+    why: str
+    passes: Sequence[Pass]
+
+
+def finishing_pass(
+    source: str,
+    constants: dict[str, Any],
+    epilogue: PackedEpilogue,
+    blocks: Callable[[int], int],
+    warps: int = 4,
+    stages: int = 3,
+    *,
+    x: Argument = Input(0),
+    y: Argument = Call.OUTPUT,
+    more: tuple[Argument, ...] = (),
+) -> Pass:
+    """For a kernel that ends in an epilogue. It takes (x, other, y, words, samples, *more); `other` is the residual."""
+    arguments = x, Input(-1), y, epilogue.words if epilogue.reads_words else None, Call.SAMPLES, *more
+    return Pass(source, arguments, asdict(epilogue.form) | epilogue.float_bounds | constants, blocks, warps, stages)
+
+
+def mapped(function: Callable[[Any], Any], arguments: tuple) -> tuple:
+    return tuple([mapped(function, item) if type(item) is tuple else function(item) for item in arguments])
+
+
+def flattened(arguments: tuple) -> Iterator[Any]:
+    for item in arguments:
+        if type(item) is tuple:
+            yield from item
+        elif item is not None:
+            yield item
 
 
 def fits_32_bits(problem: Problem) -> bool:
@@ -54,10 +119,12 @@ def round_up(value: int, multiple: int) -> int:
     return ceil_div(value, multiple) * multiple
 
 
+def power_of_two(at_least: int) -> int:
+    return 1 << (at_least - 1).bit_length()
+
+
 def pack_convolution_epilogue(op: Convolution, row_length: int, padding: int, weight_offset: int = 0) -> PackedEpilogue:
     """For a kernel that multiplies raw bytes, and reads `padding`, their zero point, outside the image."""
-    if op.weights.dtype.kind == "f":
-        return pack_epilogue(op.epilogue, row_length)
     filters = op.weights.reshape(len(op.weights), -1)
     bias = -padding * filters.sum(1, dtype=np.int64) + (0 if op.epilogue.bias is None else op.epilogue.bias)
     reach = 255 * np.abs(filters).sum(1, dtype=np.int64)

@@ -1,11 +1,22 @@
-"""Between numpy, in which models are lowered, and torch, in which they run."""
+"""Between numpy, in which problems are described, and torch, in which they run."""
+
+import functools
 
 import numpy as np
 import torch
 
+# numpy has no bfloat16. Byte-swapped float16 stands for it in descriptions: a float of two bytes that no file has.
+BFLOAT16 = np.dtype(np.float16).newbyteorder()
 
+
+@functools.cache
 def torch_dtype(dtype: np.dtype) -> torch.dtype:
-    return getattr(torch, dtype.name)
+    return torch.bfloat16 if dtype == BFLOAT16 else getattr(torch, dtype.name)
+
+
+@functools.cache
+def numpy_dtype(dtype: torch.dtype) -> np.dtype:
+    return BFLOAT16 if dtype == torch.bfloat16 else np.dtype(str(dtype).removeprefix("torch."))
 
 
 def upload(array: np.ndarray, device: torch.device) -> torch.Tensor:

@@ -1,9 +1,7 @@
-"""Turns a recipe into something that launches: a cached cubin on NVIDIA, and Triton's own launcher elsewhere."""
+"""Turns a pass into something that launches: a cached cubin on NVIDIA, and Triton's own launcher elsewhere."""
 
 import functools
 import json
-from collections.abc import Sequence
-from dataclasses import asdict
 from importlib import import_module, metadata
 from pathlib import Path
 from typing import Any
@@ -12,41 +10,46 @@ import numpy as np
 import torch
 
 from tflite_gpu_ops.arithmetic import softmax
-from tflite_gpu_ops.arithmetic.packing import LAYOUT
+from tflite_gpu_ops.arithmetic.packing import LAYOUT, Scaling
 from tflite_gpu_ops.backend import Launch
 from tflite_gpu_ops.kernel_cache import cached, fingerprint
-from tflite_gpu_ops.nvidia.kernel import Binary, NvidiaKernel
+from tflite_gpu_ops.nvidia.kernel import Binary, NvidiaFunction
 from tflite_gpu_ops.operations import Problem
-from tflite_gpu_ops.recipe import Recipe, Target
-from tflite_gpu_ops.tensors import torch_dtype, upload
+from tflite_gpu_ops.recipe import Argument, Call, Input, Pass, Scratch, Target, mapped
+from tflite_gpu_ops.tensors import BFLOAT16
 
 _SOURCES = (
     *sorted(Path(__file__).with_name("sources").glob("*.py")),
     *map(Path, (__file__, softmax.__file__)),
 )
-_POINTERS = "x", "other", "y", "weights", "words"
 
 
 class Specialization:
     """All that decides a kernel's code."""
 
-    def __init__(self, problem: Problem, recipe: Recipe, target: Target) -> None:
-        self.name, self.target = recipe.name, target
-        operands = problem.inputs[0], problem.inputs[-1], problem.output, recipe.weights, recipe.epilogue.words
-        self.dtypes: list[np.dtype] = [operand.dtype for operand in operands]
-        self.constants = LAYOUT | asdict(recipe.epilogue.form) | recipe.constants
-        self.constants |= {"is_nvidia": target.vendor == "nvidia", "overlaps_launches": target.overlaps_launches}
-        # Contracting a product and a sum into one instruction would change float bits.
-        self.options = {"num_warps": recipe.warps, "enable_fp_fusion": False}
+    def __init__(self, problem: Problem, description: Pass, target: Target) -> None:
+        self.source, self.target = description.source, target
+        self.types = mapped(functools.partial(_type, problem, target), description.arguments)
+        self.constants = LAYOUT | description.constants
+        self.constants |= {
+            "is_nvidia": target.vendor == "nvidia",
+            "is_interpreted": target.vendor == "interpreter",
+            "overlaps_launches": target.overlaps_launches,
+            "has_wide_indices": target.has_wide_indices,
+        }
+        # Contracting a product and a sum into one instruction would change the bits of a rounding.
+        contracts = self.constants.get("scaling", Scaling.NONE) == Scaling.NONE
+        self.options = {"num_warps": description.warps, "num_stages": description.stages, "enable_fp_fusion": contracts}
 
     def __repr__(self) -> str:
-        return repr((self.name, self.target.architecture, self.dtypes, self.constants, self.options))
+        return repr((self.source, self.target.architecture, self.types, self.constants, self.options))
 
     def function(self) -> tuple[Any, Any]:
         """The kernel and its last argument. This imports Triton."""
         from .sources.common import Constants
 
-        return import_module(f"{__package__}.sources.{self.name}").kernel, Constants(self.constants)
+        module, _, name = self.source.partition(".")
+        return getattr(import_module(f"{__package__}.sources.{module}"), name or "kernel"), Constants(self.constants)
 
     def compile(self) -> Any:
         """Needs no GPU."""
@@ -54,20 +57,38 @@ class Specialization:
         from triton.backends.compiler import GPUTarget
 
         kernel, constants = self.function()
-        types = [f"*{dtype.kind.replace('f', 'fp')}{8 * dtype.itemsize}" for dtype in self.dtypes]
-        signature = dict(zip(_POINTERS, types, strict=True)) | {"samples": "i32", "C": "constexpr"}
-        aligned = {(position,): [["tt.divisibility", 16]] for position in range(len(_POINTERS))}
+        signature = dict(zip(kernel.arg_names, (*self.types, "constexpr"), strict=True))
+        fixed = {name: None for name, kind in signature.items() if kind == "constexpr"} | {"C": constants}
+        leaves: dict[tuple, str] = {(index,): kind for index, kind in enumerate(self.types) if isinstance(kind, str)}
+        for index, kinds in enumerate(self.types):
+            leaves |= {(index, inner): kind for inner, kind in enumerate(kinds) if isinstance(kinds, tuple)}
+        aligned = {path: [["tt.divisibility", 16]] for path, kind in leaves.items() if kind.startswith("*")}
         architecture = self.target.architecture
         gpu = ("cuda", int(architecture), 32) if self.target.vendor == "nvidia" else ("hip", architecture, 64)
-        source = triton.compiler.ASTSource(kernel, signature, {"C": constants}, aligned)
+        source = triton.compiler.ASTSource(kernel, signature, fixed, aligned)
         return triton.compile(source, GPUTarget(*gpu), self.options)
 
 
-class CubinKernel(NvidiaKernel):
-    backend = "triton"
+def _type(problem: Problem, target: Target, argument: Argument) -> str:
+    match argument:
+        case None:
+            return "constexpr"
+        case float():
+            return "fp32"
+        case Input(position):
+            dtype = problem.inputs[position].dtype
+        case Scratch() | np.ndarray():
+            dtype = argument.dtype
+        case Call.OUTPUT:
+            dtype = problem.output.dtype
+        case _:
+            return "i64" if target.has_wide_indices else "i32"
+    return "*bf16" if dtype == BFLOAT16 else f"*{dtype.kind.replace('f', 'fp')}{8 * dtype.itemsize}"
 
+
+class CubinFunction(NvidiaFunction):
     def build(self) -> Binary:
-        specialization = Specialization(self.problem, self.recipe, self.target)
+        specialization = Specialization(self.problem, self.description, self.target)
 
         def serialized() -> bytes:
             kernel = specialization.compile()
@@ -79,28 +100,25 @@ class CubinKernel(NvidiaKernel):
         return Binary(cubin, *json.loads(header))
 
 
-class JitKernel:
-    """For AMD GPUs and for Triton's interpreter."""
+class JitFunction:
+    """For AMD GPUs and for Triton's interpreter. It compiles when it is first launched."""
 
-    backend = "triton"
-
-    def __init__(self, problem: Problem, recipe: Recipe, target: Target) -> None:
-        self.recipe, self.name, self.why = recipe, recipe.name, recipe.why
-        self.specialization = Specialization(problem, recipe, target)
+    def __init__(self, problem: Problem, description: Pass, target: Target) -> None:
+        self.specialization = Specialization(problem, description, target)
 
     def compile(self) -> None:
         self._kernel, self._constants = self.specialization.function()
-        if self.specialization.target.vendor != "interpreter":
-            dtypes = map(torch_dtype, self.specialization.dtypes)
-            self._kernel.warmup(*dtypes, 1, self._constants, grid=(1,), **self.specialization.options)
 
     def load(self, device: torch.device) -> None:
-        self._tensors = upload(self.recipe.weights, device), upload(self.recipe.epilogue.words, device)
+        self._device = device
 
-    def bind(self, inputs: Sequence[torch.Tensor], output: torch.Tensor) -> Launch:
-        arguments = inputs[0], inputs[-1], output, *self._tensors, len(output), self._constants
-        launcher = self._kernel[(self.recipe.blocks(len(output)),)]
-        return functools.partial(launcher, *arguments, **self.specialization.options)
+    def bind(self, arguments: tuple, blocks: int) -> Launch:
+        def launch() -> None:
+            # The interpreter computes in numpy, which warns of the infinities in masked lanes.
+            with torch.cuda.device(self._device if self._device.type == "cuda" else -1), np.errstate(all="ignore"):
+                self._kernel[(blocks,)](*arguments, self._constants, **self.specialization.options)
+
+        return launch
 
 
 @functools.cache

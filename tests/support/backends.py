@@ -12,11 +12,10 @@ import torch
 
 import tflite_gpu_ops as tgo
 from tflite_gpu_ops import cuda_kernels
+from tflite_gpu_ops.placement import Placement
 from tflite_gpu_ops.recipe import Target
 from tflite_gpu_ops.runtime import model as model_module
-from tflite_gpu_ops.runtime.placement import Placement
 from tflite_gpu_ops.runtime.program import Program
-from tflite_gpu_ops.tensors import upload
 
 HAS_GPU = torch.cuda.is_available()
 HOPPER = Target("nvidia", "90", 132)
@@ -48,29 +47,24 @@ def launched_kernels():
 
 
 def _select_emulated(problem, batch):
-    kernel = cuda_kernels.select(HOPPER, problem, batch)
-    return kernel and EmulatedKernel(kernel)
+    with mock.patch.object(cuda_kernels, "CudaFunction", EmulatedFunction):
+        return cuda_kernels.select(HOPPER, problem, batch)
 
 
-class EmulatedKernel:
+class EmulatedFunction(cuda_kernels.CudaFunction):
     """A CUDA kernel's own source and packed weights, on the CPU."""
 
-    backend = "cuda"
-
-    def __init__(self, kernel):
-        self.kernel, self.name, self.why = kernel, kernel.name, kernel.why
-
     def compile(self):
-        self.library = _compiled(self.kernel.source(Path(__file__).with_name("cuda_on_cpu.h")))
+        self.library = _compiled(self.source(Path(__file__).with_name("cuda_on_cpu.h")))
 
     def load(self, device):
-        arrays = self.kernel.recipe.weights, self.kernel.recipe.epilogue.words
-        self.constants = [upload(array, device).clone() for array in arrays]  # torch aligns what it allocates
+        self.kernel = getattr(self.library, self.description.source)
 
-    def bind(self, inputs, output):
-        pointers = (ctypes.c_void_p * 5)(*(t.data_ptr() for t in (inputs[0], inputs[-1], output, *self.constants)))
-        arguments = getattr(self.library, self.name), self.kernel.recipe.blocks(len(output)), pointers, len(output)
-        return functools.partial(self.library.launch, *arguments)
+    def bind(self, arguments, blocks):
+        x, other, y, words, samples, weights = arguments
+        self.constants = getattr(self, "constants", None) or (words.clone(), weights.clone())  # torch aligns its own
+        pointers = (ctypes.c_void_p * 5)(*(tensor.data_ptr() for tensor in (x, other, y, *self.constants)))
+        return functools.partial(self.library.launch, self.kernel, blocks, pointers, samples)
 
 
 @functools.cache

@@ -71,7 +71,7 @@ unsigned saturate2(int first, int second, unsigned above) {
 
 inline void wait_for_input() {}
 
-static void (*entry)(void*, void*, void*, void*, void*, int);
+static void (*entry)(void*, void*, void*, void*, int, void*);
 static void** pointers;
 static int sample_count, running;
 
@@ -84,7 +84,7 @@ extern "C" void launch(decltype(entry) kernel, int blocks, void** arguments, int
         getcontext(&lanes[lane]);
         lanes[lane].uc_stack = {stacks[lane], 0, sizeof stacks[lane]}, lanes[lane].uc_link = &scheduler;
         makecontext(&lanes[lane], [] {
-          entry(pointers[0], pointers[1], pointers[2], pointers[3], pointers[4], sample_count);
+          entry(pointers[0], pointers[1], pointers[2], pointers[3], sample_count, pointers[4]);
           running &= ~(1u << threadIdx.x % 32);
         }, 0);
       }

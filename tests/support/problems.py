@@ -1,8 +1,14 @@
 """A problem of each kind and dtype, for tests that compile kernels without running them."""
 
+from unittest import mock
+
+import torch
+
 import tflite_gpu_ops as tgo
+from tflite_gpu_ops.placement import Placement
 
 from . import generators as make
+from .calls import CALLS
 
 _GENERATORS = (
     *(make.convolution, make.aligned_depthwise, make.fully_connected, make.residual_block, make.add),
@@ -10,8 +16,18 @@ _GENERATORS = (
 )
 
 
-def sample_problems():
+def model_problems():
     for generate in _GENERATORS:
         for dtype in make.DTYPES:
             loaded = tgo.load(generate(make.Generator(1, dtype)), backend="reference")._loaded
-            yield from (node.problem for node in loaded.graph(loaded.declared_key()).nodes)
+            yield from ((node.problem, 4096) for node in loaded.graph(loaded.declared_key()).nodes)
+
+
+def operator_problems():
+    with mock.patch.object(Placement, "select", autospec=True, side_effect=Placement.select) as select:
+        for call in CALLS.values():
+            for batch, dtype in (1, torch.float32), (200, torch.bfloat16):
+                call.function(
+                    *(x.cpu().to(dtype) if x.is_floating_point() else x.cpu() for x in call.make_arguments(batch))
+                )
+    return [made.args[1:] for made in select.call_args_list]

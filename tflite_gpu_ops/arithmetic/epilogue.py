@@ -1,11 +1,18 @@
 """What happens to an accumulator on its way to memory, as data that every back end reads."""
 
 from dataclasses import dataclass
+from enum import IntEnum
 
 import numpy as np
 
 from .rounding import Rounding
 from .sums import Sum
+
+
+class Curve(IntEnum):
+    NONE = 0
+    TANH = 1
+    SIGMOID = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,6 +26,7 @@ class Epilogue:
     clamp: tuple[float, float] | None = None
     residual: Sum | None = None  # adds the step's last input
     table: np.ndarray | None = None  # indexed by the value's byte; it may change the dtype
+    curve: Curve = Curve.NONE  # for floats
 
     @property
     def bounds(self) -> tuple[float, float]:

@@ -5,13 +5,13 @@ from enum import IntEnum
 
 import numpy as np
 
-from .epilogue import Epilogue, dtype_range
+from .epilogue import Curve, Epilogue, dtype_range
 from .rounding import FixedPoint, Float32Product, Float64Product, Quotient, Unrounded
 from .sums import FloatSum, LinearSum, StagedSum, Sum
 
 
 class Word(IntEnum):
-    """Where things are in the buffer. Floats are stored as their bits."""
+    """Where things are in the buffer. Floats are stored as their bits, but their bounds are compile-time constants."""
 
     LOW = 0
     HIGH = 1
@@ -61,7 +61,7 @@ class Addition(IntEnum):
 
 
 # Kernels get these as compile-time constants, such as WORD_LOW and ROW_BIAS.
-LAYOUT = {f"{kind.__name__.upper()}_{x.name}": x.value for kind in (Word, Row, Scaling, Addition) for x in kind}
+LAYOUT = {f"{kind.__name__.upper()}_{x.name}": x.value for kind in (Word, Row, Scaling, Addition, Curve) for x in kind}
 
 _FLOAT_SCALINGS = {Float32Product: Scaling.FLOAT32, Quotient: Scaling.QUOTIENT, Unrounded: Scaling.UNROUNDED}
 _ADDITIONS = {FloatSum: Addition.FLOAT, LinearSum: Addition.LINEAR, StagedSum: Addition.STAGED}
@@ -76,6 +76,8 @@ class Form:
     rounds_negatives: bool  # HIGH_WORD takes 2**31 off negative products, whose ties go the other way
     clamps: bool  # more narrowly than the dtype does
     looks_up: bool
+    looks_up_floats: bool
+    curve: int
     is_float: bool  # the value after scaling
 
 
@@ -83,6 +85,8 @@ class Form:
 class PackedEpilogue:
     form: Form
     words: np.ndarray
+    reads_words: bool  # an epilogue that does not needs no memory on the device
+    float_bounds: dict[str, tuple[float, float]]
 
 
 def pack_epilogue(epilogue: Epilogue, row_length: int = 1, reach: np.ndarray | int = 2**31) -> PackedEpilogue:
@@ -104,9 +108,15 @@ def pack_epilogue(epilogue: Epilogue, row_length: int = 1, reach: np.ndarray | i
 
     is_float = epilogue.dtype.kind == "f"
     words = np.zeros(Word.ROWS + len(Row) * row_length, np.int32)
-    _put(words, Word.LOW, np.array(epilogue.bounds, np.float32 if is_float else np.int32))
+    float_bounds = {}
+    if is_float:
+        float_bounds["bounds"] = epilogue.bounds
+        if epilogue.residual:
+            float_bounds["sum_bounds"] = epilogue.residual.clamp
+    else:
+        _put(words, Word.LOW, np.array(epilogue.bounds, np.int32))
     _put_rows(words, Word.ROWS, rows, row_length)
-    if epilogue.residual:
+    if epilogue.residual and not is_float:
         _put_sum(words, epilogue.residual)
     if epilogue.table is not None:
         _put(words, Word.TABLE, epilogue.table)
@@ -118,9 +128,12 @@ def pack_epilogue(epilogue: Epilogue, row_length: int = 1, reach: np.ndarray | i
         rounds_negatives=rounds_negatives,
         clamps=epilogue.bounds != dtype_range(epilogue.dtype),
         looks_up=epilogue.table is not None,
+        looks_up_floats=epilogue.table is not None and epilogue.table.dtype.kind == "f",
+        curve=int(epilogue.curve),
         is_float=is_float,
     )
-    return PackedEpilogue(form, words)
+    saturates = not is_float and (epilogue.dtype != np.int32 or form.clamps or np.any(epilogue.zero_point))
+    return PackedEpilogue(form, words, bool(form.adds_bias or rounding or saturates), float_bounds)
 
 
 def _high_word(
@@ -164,7 +177,7 @@ def _fixed_point_rows(rounding: FixedPoint) -> dict[Row, np.ndarray]:
 
 
 def _put_sum(words: np.ndarray, total: Sum) -> None:
-    _put(words, Word.SUM_LOW, np.array(total.clamp, np.float32 if isinstance(total, FloatSum) else np.int32))
+    _put(words, Word.SUM_LOW, np.array(total.clamp, np.int32))
     if isinstance(total, LinearSum):
         _put(words, Word.SUM_FIRST, np.array([total.first, total.second, total.offset, total.shift]))
     elif isinstance(total, StagedSum):

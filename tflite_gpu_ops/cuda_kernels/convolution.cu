@@ -87,7 +87,7 @@ struct Sums {
 };
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-    convolution(const u8* x, const u8* other, u8* y, const uint4* weights, const int* words, int samples) {
+    convolution(const u8* x, const u8* other, u8* y, const int* words, int samples, const uint4* weights) {
   unsigned lane = threadIdx.x % 32, warp = blockIdx.x * (THREADS / 32) + threadIdx.x / 32, chunk = warp % CHUNKS;
   int rows = samples * PLACES, first = warp / CHUNKS * (8 * ROWS * REPEATS), channel = (chunk * 4 + lane % 4) * OWNED;
   if (first >= rows) return;

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 import numpy as np
 
 from ..operations import Convolution, Window
-from ..recipe import Recipe, Target, ceil_div, pack_convolution_epilogue
+from ..recipe import Recipe, Target, ceil_div, finishing_pass, pack_convolution_epilogue
 from .weights import weight_offset
 
 
@@ -42,17 +42,19 @@ def convolution_recipe(op: Convolution, batch: int, target: Target, tiling: Tili
         "unrolled_steps": steps if tiling.holds or steps <= 8 else 4,
         "piece": math.gcd(window.out_channels, 2 * tiling.column_tiles),
         "offsets_weights": offset != 0,
+        "value_signed": op.epilogue.dtype.kind == "i",
     }
     rows = 16 * tiling.row_tiles * tiling.repeats
-    return Recipe(
+    only = finishing_pass(
         "convolution",
-        f"an 8-bit matrix product on tensor cores, {rows}x{8 * tiling.column_tiles} outputs a warp",
         constants,
         pack_convolution_epilogue(op, chunks * 8 * tiling.column_tiles, op.zero_point, offset),
         lambda samples: ceil_div(ceil_div(samples * window.places, rows) * chunks, tiling.warps),
         tiling.warps,
-        np.concatenate([_permuted(matrix, offset, chunks, steps, tiling), units.view(np.int8).ravel()]),
+        more=(np.concatenate([_permuted(matrix, offset, chunks, steps, tiling), units.view(np.int8).ravel()]),),
     )
+    why = f"an 8-bit matrix product on tensor cores, {rows}x{8 * tiling.column_tiles} outputs a warp"
+    return Recipe("convolution", why, [only])
 
 
 def choose_tiling(op: Convolution, depth: int, gathers: bool, batch: int, target: Target) -> Tiling:

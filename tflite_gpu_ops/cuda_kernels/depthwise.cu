@@ -31,7 +31,7 @@ DEVICE bool is_inside(int start, int offset) {
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS) depthwise(
-    const unsigned* x, const unsigned* other, unsigned* y, const uint4* weights, const int* words, int samples) {
+    const unsigned* x, const unsigned* other, unsigned* y, const int* words, int samples, const uint4* weights) {
   unsigned id = blockIdx.x * THREADS + threadIdx.x, image = id / (QUADS * ACROSS * DOWN);
   if (image >= samples * IMAGES) return;
   int quad = id % QUADS, column = id / QUADS % ACROSS * COLUMNS, row = id / (QUADS * ACROSS) % DOWN * ROWS;

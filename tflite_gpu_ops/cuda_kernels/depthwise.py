@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 import numpy as np
 
 from ..operations import Convolution, Window
-from ..recipe import Recipe, Target, ceil_div, pack_convolution_epilogue
+from ..recipe import Recipe, Target, ceil_div, finishing_pass, pack_convolution_epilogue
 from .weights import weight_offset
 
 _MAX_FILTER_WORDS = 16  # for one channel; a thread keeps four channels' in registers
@@ -29,15 +29,18 @@ def depthwise_recipe(op: Convolution, batch: int, target: Target, tiling: Tiling
     filters = np.zeros((window.channels, window.kernel_height, 4 * spans), np.int8)
     filters[:, :, : window.kernel_width] = op.weights[..., 0] - offset
     threads = _threads(window, tiling.rows, tiling.columns)
-    return Recipe(
+    only = finishing_pass(
         "depthwise",
-        f"8-bit dot products along filter rows, {tiling.rows}x{tiling.columns} pixels of 4 channels a thread",
-        asdict(window) | asdict(tiling) | {"offsets_weights": offset != 0},
+        asdict(window)
+        | asdict(tiling)
+        | {"offsets_weights": offset != 0, "value_signed": op.epilogue.dtype.kind == "i"},
         pack_convolution_epilogue(op, window.channels, op.zero_point, offset),
         lambda samples: ceil_div(samples * threads, 32 * tiling.warps),
         tiling.warps,
-        filters.reshape(window.channels, -1, 4).transpose(1, 0, 2),
+        more=(filters.reshape(window.channels, -1, 4).transpose(1, 0, 2),),
     )
+    why = f"8-bit dot products along filter rows, {tiling.rows}x{tiling.columns} pixels of 4 channels a thread"
+    return Recipe("depthwise", why, [only])
 
 
 def choose_tiling(window: Window, batch: int, target: Target) -> Tiling:

@@ -3,43 +3,45 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
+from typing import TypeGuard
 
 import numpy as np
 
-from ..arithmetic.epilogue import values_by_byte
-from ..operations import Convolution, Elementwise, View
+from ..arithmetic.epilogue import Epilogue, values_by_byte
+from ..arithmetic.rounding import Quotient, Unrounded
+from ..operations import Concat, Convolution, Elementwise, FcFcAdd, Operation, QuantizedGemm, Softmax, View
 from .graph import Graph, Node, Value
 
 # A rule gets the producer and the consumer, and returns the node that replaces both, or None to decline.
 Rule = Callable[[Node, Node], Node | None]
 
 
-def fuse(graph: Graph) -> Graph:
+def fuse(graph: Graph, fuses_fc_fc_add: bool = False) -> Graph:
     """The merged node takes the consumer's place, where all of its inputs exist."""
+    rules = [*RULES, _fc_fc_add] if fuses_fc_fc_add else RULES
     readers = Counter(value for node in graph.nodes for value in node.inputs) + Counter(graph.outputs)
     producers: dict[Value, Node] = {}
     for node in graph.nodes:
         for value in node.inputs:
-            if value in producers and readers[value] == 1 and (merged := _merge(producers[value], node)):
+            if value in producers and readers[value] == 1 and (merged := _merge(producers[value], node, rules)):
                 del producers[value]
                 node = merged
-                break
         producers[node.output] = node
     return replace(graph, nodes=tuple(producers.values()))
 
 
-def _merge(producer: Node, consumer: Node) -> Node | None:
-    for rule in RULES:
+def _merge(producer: Node, consumer: Node, rules: list[Rule]) -> Node | None:
+    for rule in rules:
         if merged := rule(producer, consumer):
             return replace(merged, operators=producer.operators + consumer.operators)
     return None
 
 
-def _residual_into_convolution(producer: Node, consumer: Node) -> Node | None:
-    convolution, add = producer.operation, consumer.operation
-    if not (isinstance(convolution, Convolution) and isinstance(add, Elementwise) and add.epilogue.residual):
+def _residual_into_epilogue(producer: Node, consumer: Node) -> Node | None:
+    host, add = producer.operation, consumer.operation
+    if not (isinstance(host, Convolution | Softmax) and isinstance(add, Elementwise) and add.epilogue.residual):
         return None
-    if convolution.epilogue.residual or convolution.epilogue.table is not None:
+    if host.epilogue.residual or host.epilogue.table is not None:
         return None
     if any(value.operand != consumer.output.operand for value in consumer.inputs):
         return None
@@ -47,13 +49,52 @@ def _residual_into_convolution(producer: Node, consumer: Node) -> Node | None:
     residual, other = add.epilogue.residual, second
     if second is producer.output:
         residual, other = residual.swapped(), first
-    fused = replace(convolution, epilogue=replace(convolution.epilogue, residual=residual))
+    fused = replace(host, epilogue=replace(host.epilogue, residual=residual))
     return replace(consumer, operation=fused, inputs=(*producer.inputs, other))
+
+
+def _fc_fc_add(producer: Node, consumer: Node) -> Node | None:
+    """The consumer is a layer that has already taken in the add. Quantized layers round before it, so they stay."""
+    first, second = consumer.operation, producer.operation
+    if not (_is_bare_float_layer(first) and _is_bare_float_layer(second)) or second.epilogue.residual:
+        return None
+    if not first.epilogue.residual or consumer.inputs[1] is not producer.output:
+        return None
+    arrays = [layer.weights[:, 0, 0] for layer in (first, second)]
+    arrays += [layer.epilogue.bias for layer in (first, second) if layer.epilogue.bias is not None]
+    inputs = consumer.inputs[0], producer.inputs[0], *(Value(array.shape, array.dtype, array) for array in arrays)
+    fused = FcFcAdd(Epilogue(first.epilogue.dtype, clamp=first.epilogue.residual.clamp))
+    return replace(consumer, operation=fused, inputs=inputs)
+
+
+def _is_bare_float_layer(op: Operation) -> TypeGuard[Convolution]:
+    """Fully connected, with no activation."""
+    if not isinstance(op, Convolution) or op.epilogue.dtype.kind != "f":
+        return False
+    low, high = op.epilogue.bounds
+    is_layer = op.window.is_pointwise and op.groups == op.window.height == op.window.width == 1
+    return is_layer and min(-low, high) >= np.finfo(op.epilogue.dtype).max
+
+
+def _conversion_into_softmax(producer: Node, consumer: Node) -> Node | None:
+    """Quantizing floats becomes the softmax's own rounding, and dequantizing bytes becomes a table."""
+    softmax, step = producer.operation, consumer.operation
+    if not (isinstance(softmax, Softmax) and isinstance(step, Elementwise)) or step.channel_axis is not None:
+        return None
+    own, conversion = softmax.epilogue, step.epilogue
+    if own.residual or own.table is not None:
+        return None
+    if own.dtype.kind == "f" and isinstance(conversion.rounding, Quotient):
+        return replace(producer, operation=replace(softmax, epilogue=conversion), output=consumer.output)
+    if own.dtype.itemsize == 1 and isinstance(conversion.rounding, Unrounded) and conversion.bias is not None:
+        table = (values_by_byte(own.dtype) + conversion.bias).astype(np.float32) * conversion.rounding.scale
+        return replace(producer, operation=replace(softmax, epilogue=replace(own, table=table)), output=consumer.output)
+    return None
 
 
 def _table_into_epilogue(producer: Node, consumer: Node) -> Node | None:
     table = _plain_table(consumer)
-    if table is None or isinstance(producer.operation, View):
+    if table is None or isinstance(producer.operation, View | Concat | QuantizedGemm):
         return None
     epilogue = producer.operation.epilogue
     if epilogue.table is not None:
@@ -83,4 +124,4 @@ def _plain_table(node: Node) -> np.ndarray | None:
     return epilogue.table if all(stage is None for stage in stages) else None
 
 
-RULES: list[Rule] = [_residual_into_convolution, _table_into_epilogue, _offset_into_convolution]
+RULES: list[Rule] = [_residual_into_epilogue, _conversion_into_softmax, _table_into_epilogue, _offset_into_convolution]

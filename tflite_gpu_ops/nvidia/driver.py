@@ -76,6 +76,15 @@ def _primary_context(index: int) -> c_void_p:
     return create("cuDevicePrimaryCtxRetain", device)
 
 
+def call_on(device: torch.device, function: str, *arguments: Any) -> None:
+    """Call with the device's context, which a new thread lacks even after torch has allocated for it."""
+    call("cuCtxPushCurrent_v2", _primary_context(device.index))
+    try:
+        call(function, *arguments)
+    finally:
+        library().cuCtxPopCurrent_v2(None)
+
+
 @contextlib.contextmanager
 def setting_up(device: torch.device) -> Iterator[None]:
     """Lets this thread load and upload, though it is new to the GPU or some stream is being captured."""

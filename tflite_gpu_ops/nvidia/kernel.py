@@ -2,15 +2,14 @@
 
 import ctypes
 import functools
-from collections.abc import Sequence
-from ctypes import addressof, byref, c_int, c_uint64, c_void_p
+from array import array
+from ctypes import addressof, byref, c_float, c_int, c_void_p
 from dataclasses import dataclass
 
 import torch
 
 from ..operations import Problem
-from ..recipe import Recipe, Target
-from ..tensors import upload
+from ..recipe import Pass, Target, flattened
 from . import driver
 
 _MAX_DYNAMIC_SHARED_BYTES = 8
@@ -34,14 +33,11 @@ def _function(binary: Binary, device: torch.device) -> c_void_p:
     return function
 
 
-class NvidiaKernel:
-    """A recipe that runs through the driver. A back end adds `backend` and `build`."""
+class NvidiaFunction:
+    """A pass that runs through the driver. A back end adds `build`."""
 
-    backend: str
-
-    def __init__(self, problem: Problem, recipe: Recipe, target: Target) -> None:
-        self.problem, self.recipe, self.target = problem, recipe, target
-        self.name, self.why = recipe.name, recipe.why
+    def __init__(self, problem: Problem, description: Pass, target: Target) -> None:
+        self.problem, self.description, self.target = problem, description, target
 
     def build(self) -> Binary:
         raise NotImplementedError
@@ -50,25 +46,36 @@ class NvidiaKernel:
         self.binary = self.build()
 
     def load(self, device: torch.device) -> None:
-        self.function = _function(self.binary, device)
-        self.constants = upload(self.recipe.weights, device), upload(self.recipe.epilogue.words, device)
+        with driver.setting_up(device):
+            self.handle = _function(self.binary, device)
+        self.device, self.overlaps = device, self.target.overlaps_launches and driver.version() >= 12030
 
-    def bind(self, inputs: Sequence[torch.Tensor], output: torch.Tensor) -> "KernelLaunch":
-        return KernelLaunch(self, (inputs[0], inputs[-1], output, *self.constants), len(output))
+    def bind(self, arguments: tuple, blocks: int) -> "KernelLaunch":
+        return KernelLaunch(self, arguments, blocks)
 
 
 class KernelLaunch:
-    def __init__(self, kernel: NvidiaKernel, tensors: Sequence[torch.Tensor], samples: int) -> None:
-        self.function, self.tensors, self.device = kernel.function, tensors, tensors[0].device
-        self.sizes = (kernel.recipe.blocks(samples), 1, 1), (kernel.binary.threads, 1, 1), kernel.binary.shared_bytes
-        self.overlaps = kernel.target.overlaps_launches and driver.version() >= 12030
-        self._values = [c_uint64(value) for value in (*(t.data_ptr() for t in tensors), samples, *_SCRATCH_POINTERS)]
-        self.arguments = (c_void_p * len(self._values))(*map(addressof, self._values))
+    def __init__(self, function: NvidiaFunction, arguments: tuple, blocks: int) -> None:
+        self.function, self.device, self.overlaps = function.handle, function.device, function.overlaps
+        self.sizes = (blocks, 1, 1), (function.binary.threads, 1, 1), function.binary.shared_bytes
+        self._arguments = arguments  # the tensors must live as long as their addresses
+        values = [*map(_bits, flattened(arguments)), *_SCRATCH_POINTERS]
+        self._values = array("q", values)
+        first = self._values.buffer_info()[0]
+        self._addresses = array("Q", range(first, first + 8 * len(values), 8))
+        self._table = c_void_p(self._addresses.buffer_info()[0])
 
     def __call__(self) -> None:
         stream, attribute = driver.current_stream(self.device), addressof(_PROGRAMMATIC_STREAM_SERIALIZATION)
         config = driver.LaunchConfig(*self.sizes, stream, attribute, self.overlaps)
-        driver.call("cuLaunchKernelEx", byref(config), self.function, self.arguments, None)
+        driver.call_on(self.device, "cuLaunchKernelEx", byref(config), self.function, self._table, None)
 
     def node(self) -> ctypes.Structure:
-        return driver.KernelNode(self.function, *self.sizes, addressof(self.arguments))
+        return driver.KernelNode(self.function, *self.sizes, self._table)
+
+
+def _bits(argument: torch.Tensor | int | float) -> int:
+    """A kernel reads as many of the low bytes as its parameter has."""
+    if isinstance(argument, int):
+        return argument
+    return c_int.from_buffer(c_float(argument)).value if isinstance(argument, float) else argument.data_ptr()

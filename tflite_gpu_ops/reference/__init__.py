@@ -24,14 +24,18 @@ class ReferenceKernel:
 
     def load(self, device: torch.device) -> None:
         self._accumulate = self._make_accumulator(self.problem.operation, self.problem, device)
-        self._finish = Finisher(self.problem, device)
+        epilogue = getattr(self.problem.operation, "epilogue", None)
+        self._finish = Finisher(epilogue, self.problem, device) if epilogue else lambda value, residual: value
 
-    def bind(self, inputs: Sequence[torch.Tensor], output: torch.Tensor) -> Launch:
+    def bind(self, inputs: Sequence[torch.Tensor], output: torch.Tensor) -> list[Launch]:
+        pairs = zip(inputs, self.problem.inputs, strict=True)
+        shaped = [x.view(1 if operand.shared else len(x), *operand.shape) for x, operand in pairs]
+
         def launch() -> None:
-            result = self._finish(self._accumulate(*inputs), inputs[-1])
+            result = self._finish(self._accumulate(*shaped), shaped[-1])
             output.copy_(result.reshape(output.shape))
 
-        return launch
+        return [launch]
 
 
 def evaluate(problem: Problem, constants: Sequence[np.ndarray]) -> np.ndarray:
@@ -39,5 +43,6 @@ def evaluate(problem: Problem, constants: Sequence[np.ndarray]) -> np.ndarray:
     cpu, kernel = torch.device("cpu"), ReferenceKernel(problem, "constant")
     output = torch.empty((1, *problem.output.shape), dtype=torch_dtype(problem.output.dtype), device=cpu)
     kernel.load(cpu)
-    kernel.bind([upload(constant[None], cpu) for constant in constants], output)()
+    (launch,) = kernel.bind([upload(constant[None], cpu) for constant in constants], output)
+    launch()
     return output[0].numpy()

@@ -6,6 +6,7 @@ from dataclasses import astuple
 import numpy as np
 import torch
 
+from ..arithmetic.epilogue import Curve, Epilogue
 from ..arithmetic.rounding import FixedPoint, Float32Product, Float64Product, Quotient, Rounding, Unrounded
 from ..arithmetic.sums import FloatSum, LinearSum, StagedSum, Sum
 from ..operations import Elementwise, Problem
@@ -18,15 +19,14 @@ Constant = Callable[[np.ndarray], torch.Tensor]
 class Finisher:
     """Applies a problem's epilogue to accumulators, which it may overwrite. Channels are last, unless it says so."""
 
-    def __init__(self, problem: Problem, device: torch.device) -> None:
-        self.shape, self.epilogue = problem.output.shape, problem.operation.epilogue
+    def __init__(self, epilogue: Epilogue, problem: Problem, device: torch.device) -> None:
+        self.shape, self.epilogue = problem.output.shape, epilogue
         axis = problem.operation.channel_axis if isinstance(problem.operation, Elementwise) else None
         trailing = () if axis is None else (1,) * (len(self.shape) - 1 - axis)
 
         def by_channel(values: np.ndarray) -> torch.Tensor:
             return upload(values.reshape(-1, *trailing), device)
 
-        epilogue = self.epilogue
         keeps_negatives = bool(np.any(epilogue.bounds[0] < np.asarray(epilogue.zero_point)))
         self.bias = None if epilogue.bias is None else by_channel(epilogue.bias)
         self.round = epilogue.rounding and _rounder(epilogue.rounding, by_channel, keeps_negatives)
@@ -45,6 +45,8 @@ class Finisher:
         if self.add:
             residual = with_rank(residual, len(self.shape))
             value = self.add(value.reshape(len(value), *self.shape), residual)
+        if self.epilogue.curve:
+            value = value.tanh_() if self.epilogue.curve == Curve.TANH else value.sigmoid_()
         return value if self.table is None else self.table[value & 255]
 
 

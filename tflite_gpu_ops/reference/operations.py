@@ -9,7 +9,19 @@ import torch
 from torch.nn import functional
 
 from ..arithmetic.softmax import NEWTON_INTERCEPT, NEWTON_SLOPE
-from ..operations import Convolution, DynamicConvolution, Elementwise, Pool, Problem, Reduce, Softmax, Window
+from ..operations import (
+    Concat,
+    Convolution,
+    DynamicConvolution,
+    Elementwise,
+    FcFcAdd,
+    Pool,
+    Problem,
+    QuantizedGemm,
+    Reduce,
+    Softmax,
+    Window,
+)
 from ..tensors import upload
 from .epilogue import with_rank
 
@@ -22,7 +34,7 @@ def _widened(x: torch.Tensor) -> torch.Tensor:
 
 def _padded(x: torch.Tensor, window: Window, fill: float = 0) -> torch.Tensor:
     pads = 0, 0, window.pad_left, window.pad_right, window.pad_top, window.pad_bottom
-    x = x.view(-1, *window.input_shape)
+    x = x.reshape(-1, *window.input_shape)
     return functional.pad(x, pads, value=fill) if any(pads) else x
 
 
@@ -75,10 +87,36 @@ def _convolution(op: Convolution, problem: Problem, device: torch.device) -> Acc
 
 
 def _dynamic_convolution(op: DynamicConvolution, problem: Problem, device: torch.device) -> Accumulate:
-    def accumulate(x: torch.Tensor, weights: torch.Tensor, bias: torch.Tensor) -> torch.Tensor:
-        weights = _widened(weights.transpose(1, 4) if op.weights_last else weights) - op.weight_zero_point
+    def accumulate(x: torch.Tensor, weights: torch.Tensor, *rest: torch.Tensor) -> torch.Tensor:
+        weights = weights.as_strided((len(weights), *op.weight_shape), (problem.inputs[1].size, *op.weight_strides))
+        weights = _widened(weights) - op.weight_zero_point
         total = _convolve(x, op.zero_point, _arranged(weights, op.window, op.groups, torch.float64), op.window)
-        return total + bias.view(len(bias), 1, 1, 1, -1)
+        return total + rest[0].view(len(rest[0]), 1, 1, 1, -1) if op.has_bias else total
+
+    return accumulate
+
+
+def _fc_fc_add(op: FcFcAdd, problem: Problem, device: torch.device) -> Accumulate:
+    def accumulate(*inputs: torch.Tensor) -> torch.Tensor:
+        first, second = (
+            x.reshape(-1, weights.shape[2]).double() @ (weights[0].double() - zero_point).T * scale
+            for x, weights, scale, zero_point in zip(inputs[:2], inputs[2:4], op.scales, op.zero_points, strict=True)
+        )
+        return sum(inputs[4:], first + second).float()
+
+    return accumulate
+
+
+def _quantized_gemm(op: QuantizedGemm, problem: Problem, device: torch.device) -> Accumulate:
+    def accumulate(x: torch.Tensor, weights: torch.Tensor, *rest: torch.Tensor) -> torch.Tensor:
+        vectors = (vector.long() for vector in rest)
+        total = ((x.double() - op.zero_point) @ (weights[0].double() - op.weight_zero_point).T).long()
+        total = (total + next(vectors) if op.has_bias else total).int().long()  # through int32, to wrap
+        multiplier, shift = (next(vectors) if n is None else total.new_full((), n) for n in (op.multiplier, op.shift))
+        total = (total << shift.clamp(0, 32)).clamp(-(2**31), 2**31 - 1)
+        total, right = _high(total, multiplier).clamp(max=2**31 - 1), (-shift).clamp(0, 62)
+        total = total.sign() * (total.abs() + (1 << right >> 1) >> right)
+        return (total + op.out_zero_point).clamp(*op.clamp)
 
     return accumulate
 
@@ -117,11 +155,11 @@ def _reduce(op: Reduce, problem: Problem, device: torch.device) -> Accumulate:
 
 def _softmax(op: Softmax, problem: Problem, device: torch.device) -> Accumulate:
     if op.exponentials is None:
-        return lambda x: ((x.double() - x.amax(-1, keepdim=True)) * op.beta).softmax(-1).float()
+        return lambda x, *residual: (x.view(len(x), -1, op.width, op.inner).double() * op.beta).softmax(2).float()
     table, output_bits = upload(op.exponentials, device), 8 * op.epilogue.dtype.itemsize
     powers = 1 << torch.arange(62, device=device)
 
-    def accumulate(x: torch.Tensor) -> torch.Tensor:
+    def accumulate(x: torch.Tensor, *residual: torch.Tensor) -> torch.Tensor:
         exponentials = table[x.amax(-1, keepdim=True).int() - x.int()]
         total = ((exponentials + 2**11) >> 12).sum(-1, keepdim=True)
         bits = (total >= powers).sum(-1, keepdim=True)
@@ -149,9 +187,16 @@ def _elementwise(op: Elementwise, problem: Problem, device: torch.device) -> Acc
     return lambda x, *residual: _widened(with_rank(x, len(shape)).expand(len(x), *shape))
 
 
+def _concat(op: Concat, problem: Problem, device: torch.device) -> Accumulate:
+    return lambda *inputs: torch.cat(inputs, op.axis + 1)
+
+
 ACCUMULATORS: dict[type, tuple[str, Callable[[Any, Problem, torch.device], Accumulate]]] = {
     Convolution: ("convolution", _convolution),
     DynamicConvolution: ("dynamic_convolution", _dynamic_convolution),
+    FcFcAdd: ("fc_fc_add", _fc_fc_add),
+    QuantizedGemm: ("quantized_gemm", _quantized_gemm),
+    Concat: ("concat", _concat),
     Pool: ("pool", _pool),
     Reduce: ("reduce", _reduce),
     Softmax: ("softmax", _softmax),

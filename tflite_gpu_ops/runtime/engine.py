@@ -8,8 +8,8 @@ import torch
 
 from ..backend import Launch
 from ..graph.graph import Graph
+from ..placement import Placement
 from ..tensors import torch_dtype
-from .placement import Placement
 from .program import Binding, Program, Step
 from .timeline import GpuTimeline, Timeline
 

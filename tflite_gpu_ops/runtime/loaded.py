@@ -1,5 +1,6 @@
 """A file with its options: everything about a model that needs no device."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple, Self
@@ -12,8 +13,8 @@ from ..importer import Lowered, check_supported, lower, read_model
 from ..limits import Limits
 from ..operations import Shape
 from ..reference import evaluate
+from ..selectors import GpuInfo, Hints
 from .batching import InputChecker
-from .placement import BACKENDS
 from .tensor_info import TensorInfo
 
 _PRECISIONS = ("float32",)
@@ -25,20 +26,23 @@ class Options:
     arithmetic: str
     precision: str
     limits: Limits
+    gpu_info: GpuInfo | None = None
+    hints: Hints | None = None
 
     def __post_init__(self) -> None:
-        for name, known in ("backend", BACKENDS), ("arithmetic", tuple(PROFILES)), ("precision", _PRECISIONS):
+        for name, known in ("arithmetic", tuple(PROFILES)), ("precision", _PRECISIONS):
             if getattr(self, name) not in known:
                 raise ValueError(f"{name} is {getattr(self, name)!r}; this version has {', '.join(map(repr, known))}")
         if not isinstance(self.limits, Limits):
             raise TypeError(f"limits must be a tflite_gpu_ops.Limits, got {type(self.limits).__name__}")
 
     def stored(self) -> dict[str, Any]:
-        return asdict(self)
+        return json.loads(json.dumps(asdict(self)))  # which leaves plain values only
 
     @classmethod
     def restore(cls, stored: Mapping[str, Any]) -> Self:
-        return cls(**{**stored, "limits": Limits(**stored["limits"])})
+        kinds = {"limits": Limits, "gpu_info": GpuInfo, "hints": Hints}
+        return cls(**{**stored, **{name: kind(**stored[name]) for name, kind in kinds.items() if stored.get(name)}})
 
 
 class GraphKey(NamedTuple):
@@ -73,11 +77,11 @@ class LoadedFile:
         main = self.file.subgraphs[0]
         return sorted({*main.inputs, *(operator.outputs[0] for operator in main.operators)})
 
-    def graph(self, key: GraphKey) -> Graph:
+    def graph(self, key: GraphKey, fuses_fc_fc_add: bool = False) -> Graph:
         lowered = self._lower(key)
         if key.traces:
             return replace(lowered.graph, outputs=tuple(lowered.tensors[index] for index in self.traced_tensors()))
-        return fuse(lowered.graph)
+        return fuse(lowered.graph, fuses_fc_fc_add)
 
     def _lower(self, key: GraphKey) -> Lowered:
         if key.subgraph in self._declared and key.shapes == self.declared_key(key.subgraph).shapes:

@@ -13,12 +13,13 @@ from typing import Any, Self
 
 import torch
 
-from ..errors import BackendError, ModelError, ModelNotFoundError
+from ..errors import ModelError, ModelNotFoundError
 from ..limits import Limits
+from ..placement import check_choice, default_device, parse_device, place, warn_once
+from ..selectors import GpuInfo, Hints
 from .batching import Batch
 from .engine import Engine
 from .loaded import GraphKey, LoadedFile, Options
-from .placement import default_device, parse_device, place
 from .program import Step
 from .tensor_info import TensorInfo
 
@@ -40,14 +41,14 @@ class Model(torch.nn.Module):
         backend: str = "auto",
         arithmetic: str = "reference",
         precision: str = "float32",
-        gpu_info: Any = None,
+        gpu_info: GpuInfo | None = None,
         opencl_device: Any = None,
         limits: Limits | None = None,
+        hints: Hints | None = None,
     ) -> None:
         super().__init__()
-        if gpu_info is not None or opencl_device is not None:
-            raise BackendError("this version has no vendor selectors or OpenCL back end for gpu_info or opencl_device")
-        self._loaded = _load_file(source, Options(backend, arithmetic, precision, limits or Limits()))
+        check_choice(backend, gpu_info, hints, opencl_device)
+        self._loaded = _load_file(source, Options(backend, arithmetic, precision, limits or Limits(), gpu_info, hints))
         self._device = None if device is None else parse_device(device)
         self._started: Engine | None = None
         self._engine()
@@ -122,7 +123,12 @@ class Model(torch.nn.Module):
         """Made on demand, so that a model can be moved or unpickled where its back end is missing."""
         with _engine_lock:
             if self._started is None:
-                self._started = Engine(place(self._loaded.options.backend, self._device), self._loaded.graph)
+                options = self._loaded.options
+                placement = place(options.backend, self._device, options.gpu_info, options.hints)
+                if placement.advice:
+                    warn_once(placement.advice)
+                make_graph = functools.partial(self._loaded.graph, fuses_fc_fc_add=placement.rules.fuses_fc_fc_add)
+                self._started = Engine(placement, make_graph)
             return self._started
 
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Self:
@@ -164,7 +170,7 @@ class Model(torch.nn.Module):
         unexpected_keys: list[str],
         error_msgs: list[str],
     ) -> None:
-        """The file and what decides its results are taken over. The back end and the device stay this model's."""
+        """The file and what decides its results are taken over. What describes the machine stays this model's."""
         keys = [prefix + key for key in _STORED_KEYS]
         if keys[0] in state_dict:
             _check_version(int(state_dict[keys[0]]))
@@ -172,7 +178,8 @@ class Model(torch.nn.Module):
         missing_keys += [key for key in keys if key not in state_dict]
         if all(key in state_dict for key in keys):
             content, text = (state_dict[key].cpu().numpy().tobytes() for key in keys[1:])
-            options = replace(Options.restore(json.loads(text)), backend=self._loaded.options.backend)
+            stored, own = Options.restore(json.loads(text)), self._loaded.options
+            options = replace(stored, backend=own.backend, gpu_info=own.gpu_info, hints=own.hints)
             if (content, options) != (self._loaded.content, self._loaded.options):
                 self._loaded, self._started = LoadedFile(content, options), None
 
@@ -186,16 +193,18 @@ def load(
     backend: str = "auto",
     arithmetic: str = "reference",
     precision: str = "float32",
-    gpu_info: Any = None,
+    gpu_info: GpuInfo | None = None,
     opencl_device: Any = None,
     limits: Limits | None = None,
+    hints: Hints | None = None,
 ) -> Model:
     """Open a .tflite file, given as a path or as bytes.
 
     `backend` is "cuda", "triton", "reference" (plain torch), or "auto" for the fastest one installed. `device=None`
-    follows the back end. `arithmetic` names the runtime whose bits integer operators give.
+    follows the back end. `arithmetic` names the runtime whose bits integer operators give. `gpu_info` and `hints`
+    steer the choice of float kernels.
     """
-    return Model(source, device, backend, arithmetic, precision, gpu_info, opencl_device, limits)
+    return Model(source, device, backend, arithmetic, precision, gpu_info, opencl_device, limits, hints)
 
 
 def _load_file(source: Source, options: Options) -> LoadedFile:

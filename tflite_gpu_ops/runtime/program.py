@@ -10,9 +10,9 @@ import torch
 from ..backend import Kernel, Launch
 from ..graph.graph import Graph, Node, Value
 from ..graph.memory import plan_memory
+from ..placement import Placement
 from ..recipe import MAX_TENSOR_BYTES, ceil_div
 from ..tensors import torch_dtype, upload
-from .placement import Placement
 
 # Kernels are tiled for the nearest of these, so that a new batch size seldom compiles anything.
 _TYPICAL_BATCHES = 1, 16, 256, 4096
@@ -22,7 +22,7 @@ _TORCH_ARENA_BYTES = {"cpu": 2**20, "cuda": 2**26}
 
 @dataclass(frozen=True)
 class Step:
-    """One launch: the file's operators that it stands for, and the kernel that runs them."""
+    """The file's operators that it stands for, and the kernel that runs them."""
 
     operators: tuple[str, ...]
     backend: str
@@ -35,8 +35,12 @@ class Binding:
     """A program laid over an arena, for one batch size."""
 
     inputs: list[torch.Tensor]
-    launches: list[Launch]
+    steps: list[list[Launch]]
     outputs: list[torch.Tensor]
+
+    @property
+    def launches(self) -> list[Launch]:
+        return [launch for step in self.steps for launch in step]
 
 
 class Program:
@@ -60,7 +64,7 @@ class Program:
     def steps(self, batch: int) -> list[Step]:
         kernels, backend = self.kernels(self.slice_size(batch)), next(iter(self.placement.selectors), "reference")
         return [
-            Step(node.operators, kernel.backend, kernel.name, kernel.why)
+            Step(node.operators, kernel.backend, kernel.name, kernel.why + self._vendor_note(node, batch))
             if (kernel := kernels.get(node))
             else Step(node.operators, backend, "view", "no bytes move, so nothing is launched")
             for node in self.graph.nodes
@@ -76,9 +80,9 @@ class Program:
             return raw.view(torch_dtype(value.dtype)).view(samples, *value.shape)
 
         kernels = self.kernels(samples).items()
-        launches = [kernel.bind(list(map(tensor, node.inputs)), tensor(node.output)) for node, kernel in kernels]
+        steps = [kernel.bind(list(map(tensor, node.inputs)), tensor(node.output)) for node, kernel in kernels]
         outputs = [tensor(value).expand(samples, *value.shape) for value in self.graph.outputs]
-        return Binding(list(map(tensor, self.graph.inputs)), launches, outputs)
+        return Binding(list(map(tensor, self.graph.inputs)), steps, outputs)
 
     def load(self, samples: int) -> None:
         """Compile side by side, then put code and constants on the device."""
@@ -93,6 +97,11 @@ class Program:
             if value.constant is not None and value not in self._constants:
                 self._constants[value] = upload(value.constant[None], device)
         self._loaded.add(_typical(samples))
+
+    def _vendor_note(self, node: Node, batch: int) -> str:
+        rules = self.placement.rules
+        choice = node.problem and rules.describe(node.problem, batch)
+        return f"; TFLite's choice for {rules.gpu.vendor} is {choice}" if choice else ""
 
     @functools.cached_property
     def _most_samples(self) -> int:

@@ -37,6 +37,16 @@ def wait_for_input(C: tl.constexpr) -> None:
 
 
 @triton.jit
+def as_index(value: tl.tensor, C: tl.constexpr) -> tl.tensor:
+    return tl.cast(value, tl.int64 if C.has_wide_indices else tl.int32)
+
+
+@triton.jit
+def program(C: tl.constexpr) -> tl.tensor:
+    return as_index(tl.program_id(0), C)
+
+
+@triton.jit
 def widened(x: tl.tensor) -> tl.tensor:
     return x.to(tl.float32 if x.dtype.is_floating() else tl.int32)
 

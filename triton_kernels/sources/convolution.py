@@ -1,71 +1,123 @@
-"""Any convolution as a matrix product: a row for each output pixel, and a column for each channel of a group."""
+"""Convolutions with a row for each output pixel, and a column for each channel of a group."""
 
 import triton
 import triton.language as tl
 
-from .common import wait_for_input
-from .epilogue import finish, load_epilogue
+from .common import as_index, program, wait_for_input, widened
+from .epilogue import finish, load_epilogue, load_padding
+from .matrix import below, dot
 
 
 @triton.jit(do_not_specialize=["samples"])
-def kernel(
+def matrix(
     x: tl.tensor,
     other: tl.tensor,
     y: tl.tensor,
-    weights: tl.tensor,
     words: tl.tensor,
-    samples: tl.int32,
+    samples: int,
+    weights: tl.tensor,
+    bias: tl.tensor,
     C: tl.constexpr,
 ) -> None:
-    """Weights are [planes, groups, padded columns, padded depth]. Integer ones are the sum of their int8 planes."""
-    chunk, group = tl.program_id(0) % C.chunks, tl.program_id(0) // C.chunks % C.groups
-    row = tl.program_id(0) // (C.chunks * C.groups) * C.block_rows + tl.arange(0, C.block_rows)[:, None]
+    """Any convolution, as a matrix product. Integer weights are the sum of their int8 planes."""
+    chunk, group, strip = program(C) % C.chunks, program(C) // C.chunks % C.groups, program(C) // (C.chunks * C.groups)
+    first, end = strip * C.block_rows, as_index(samples, C) * C.places
+    if C.sample_strips:  # weights differ by sample, so a tile stays within one
+        sample = strip // C.sample_strips
+        first, end = sample * C.places + strip % C.sample_strips * C.block_rows, (sample + 1) * C.places
+        weights += sample * C.weights_stride
+        if bias is not None:
+            bias += sample * C.bias_stride
+    row = first + tl.arange(0, C.block_rows)[:, None]
     column = chunk * C.block_columns + tl.arange(0, C.block_columns)[None, :]
-    channel, is_row = group * C.group_columns + column, row < samples * C.places
-    constants = load_epilogue(words, channel, C)
-    padding = tl.load(words + C.WORD_PADDING).to(x.dtype.element_ty)
-    weights += (group * (C.chunks * C.block_columns) + column) * C.padded_depth + tl.arange(0, C.block_depth)[:, None]
+    channel, is_row = group * C.group_columns + column, row < end
+    has_weights = below(column, C.stored_columns, C.block_columns)
+    constants, padding = load_epilogue(words, channel, C), load_padding(words, x, C)
+    weights += (group * C.stored_columns + column) * C.column_stride
+    x += group * C.group_depth
     wait_for_input(C)
 
     total = tl.zeros((C.block_rows, C.block_columns), tl.float32 if C.is_float else tl.int32)
-    for start in range(0, C.padded_depth, C.block_depth):
-        k = start + tl.arange(0, C.block_depth)[None, :]
-        seen = _read(x + group * C.group_depth, row, k, is_row & (k < C.depth), padding, C)
-        if C.is_float:
-            total = tl.dot(seen, tl.load(weights + start), total, input_precision="ieee")
+    for start in range(0, C.depth, C.block_depth):
+        step = tl.arange(0, C.block_depth)
+        k, across = start + step[None, :], start + step[:, None]
+        mask = is_row & below(k, C.depth, C.block_depth)
+        if C.is_pointwise:
+            seen = tl.load(x + row * C.channels + k, mask, 0)
+        elif C.group_depth % C.block_depth == 0:  # the step stays within a tap
+            tap = start // C.group_depth
+            seen = _read(x, row, tap, k - tap * C.group_depth, mask, padding, C)
         else:
-            seen = _as_int8(seen, C)
-            for plane in tl.static_range(C.planes):
-                total = tl.dot(seen, tl.load(weights + plane * C.plane_size + start), total, out_dtype=tl.int32)
+            seen = _read(x, row, k // C.group_depth, k % C.group_depth, mask, padding, C)
+        cells, is_cell = weights + as_index(across, C) * C.depth_stride, below(across, C.stored_depth, C.block_depth)
+        for plane in tl.static_range(C.planes):
+            total = dot(seen, tl.load(cells + plane * C.plane_size, has_weights & is_cell, 0), total, C)
 
-    offset, stored = row * C.out_channels + channel, is_row & (column < C.group_columns)
+    is_column = below(column, C.group_columns, C.block_columns)
+    if bias is not None:
+        total += widened(tl.load(bias + channel, is_column, 0))
+    offset, stored = row * C.out_channels + channel, is_row & is_column
     tl.store(y + offset, finish(total, constants, words, other + offset, stored, C), stored)
+
+
+@triton.jit(do_not_specialize=["samples"])
+def constants(
+    x: tl.tensor,
+    other: tl.tensor,
+    y: tl.tensor,
+    words: tl.tensor,
+    samples: int,
+    weights: tl.tensor,
+    bias: tl.tensor,
+    C: tl.constexpr,
+) -> None:
+    """A few float weights, unrolled, with all outputs of a pixel in one program."""
+    row = program(C) * C.block_rows + tl.arange(0, C.block_rows)[:, None]
+    channel, is_row = tl.arange(0, C.block_columns)[None, :], row < as_index(samples, C) * C.places
+    wait_for_input(C)
+    store_directly(x, other, y, words, weights, bias, row, channel, is_row, channel < C.out_channels, C)
+
+
+@triton.jit
+def store_directly(
+    x: tl.tensor,
+    other: tl.tensor,
+    y: tl.tensor,
+    words: tl.tensor,
+    weights: tl.tensor,
+    bias: tl.tensor,
+    row: tl.tensor,
+    channel: tl.tensor,
+    is_row: tl.tensor,
+    is_channel: tl.tensor,
+    C: tl.constexpr,
+) -> None:
+    """One float product at a time. `row` and `channel` broadcast, and weights are [out_channels, depth]."""
+    offset, stored, padding = row * C.out_channels + channel, is_row & is_channel, load_padding(words, x, C)
+    total = tl.zeros(offset.shape, tl.float32)
+    for start in range(0, C.depth, C.unrolled):
+        for step in tl.static_range(C.unrolled):
+            k = start + step
+            seen = _read(x, row, k // C.channels, k % C.channels, is_row, padding, C)
+            total += widened(seen) * widened(tl.load(weights + channel * C.depth + k, is_channel, 0))
+    if bias is not None:
+        total += widened(tl.load(bias + channel, is_channel, 0))
+    tl.store(y + offset, finish(total, load_epilogue(words, channel, C), words, other + offset, stored, C), stored)
 
 
 @triton.jit
 def _read(
-    x: tl.tensor, row: tl.tensor, k: tl.tensor, mask: tl.tensor, padding: tl.tensor, C: tl.constexpr
+    x: tl.tensor,
+    row: tl.tensor,
+    tap: tl.tensor,
+    channel: tl.tensor,
+    mask: tl.tensor,
+    padding: tl.tensor,
+    C: tl.constexpr,
 ) -> tl.tensor:
-    if C.is_pointwise:
-        return tl.load(x + row * C.channels + k, mask, 0)
-    else:
-        tap = k // C.group_depth
-        down, right = tap // C.kernel_width * C.dilation_y - C.pad_top, tap % C.kernel_width * C.dilation_x - C.pad_left
-        top, left = row // C.out_width % C.out_height * C.stride_y, row % C.out_width * C.stride_x
-        anchor = ((row // (C.out_width * C.out_height) * C.height + top) * C.width + left) * C.channels
-        if C.pads:
-            mask &= ((top + down).to(tl.uint32) < C.height) & ((left + right).to(tl.uint32) < C.width)
-        return tl.load(x + (anchor + ((down * C.width + right) * C.channels + k % C.group_depth)), mask, padding)
-
-
-@triton.jit
-def _as_int8(x: tl.tensor, C: tl.constexpr) -> tl.tensor:
-    """tl.dot takes no uint8, so 128 is taken off. The bias makes up for it."""
-    if x.dtype == tl.int8:
-        return x
-    elif C.is_nvidia:
-        return tl.inline_asm_elementwise(
-            "xor.b32 $0, $1, 0x80808080;", "=r,r", [x], dtype=tl.int8, is_pure=True, pack=4
-        )
-    else:
-        return (x ^ 0x80).to(tl.int8, bitcast=True)
+    down, right = tap // C.kernel_width * C.dilation_y - C.pad_top, tap % C.kernel_width * C.dilation_x - C.pad_left
+    top, left = row // C.out_width % C.out_height * C.stride_y, row % C.out_width * C.stride_x
+    anchor = ((row // (C.out_width * C.out_height) * C.height + top) * C.width + left) * C.channels
+    if C.pads:
+        mask &= ((top + down).to(tl.uint32) < C.height) & ((left + right).to(tl.uint32) < C.width)
+    return tl.load(x + (anchor + ((as_index(down, C) * C.width + right) * C.channels + channel)), mask, padding)

@@ -3,8 +3,8 @@
 import triton
 import triton.language as tl
 
-from .common import wait_for_input, widened
-from .epilogue import finish, load_epilogue
+from .common import program, wait_for_input, widened
+from .epilogue import finish, load_epilogue, load_padding
 
 
 @triton.jit(do_not_specialize=["samples"])
@@ -12,24 +12,31 @@ def kernel(
     x: tl.tensor,
     other: tl.tensor,
     y: tl.tensor,
-    weights: tl.tensor,
     words: tl.tensor,
-    samples: tl.int32,
+    samples: int,
+    weights: tl.tensor,
+    bias: tl.tensor,
     C: tl.constexpr,
 ) -> None:
-    """Weights are [taps, channels], in 32 bits. With a dilated height there is one row."""
+    """Weights are [taps, channels], in 32 bits if they are integers. With a dilated height there is one row."""
     run: tl.constexpr = C.out_width * C.out_channels
-    index = tl.program_id(0) % C.runs * C.block + tl.arange(0, C.block)
-    row, image = tl.program_id(0) // C.runs % C.strips * C.rows, tl.program_id(0) // (C.runs * C.strips)
+    index = program(C) % C.runs * C.block + tl.arange(0, C.block)
+    row, image = program(C) // C.runs % C.strips * C.rows, program(C) // (C.runs * C.strips)
     channel, left = index % C.out_channels, index // C.out_channels * C.stride_x - C.pad_left
     top = row * C.stride_y - C.pad_top
     constants = load_epilogue(words, channel, C)
-    padding = tl.load(words + C.WORD_PADDING).to(x.dtype.element_ty)
+    padding = load_padding(words, x, C)
+    if C.waits_for_weights:
+        wait_for_input(C)
     filters = ()
     for tap in tl.static_range(C.kernel_height * C.kernel_width):
-        filters += (tl.load(weights + tap * C.out_channels + channel),)
+        filters += (widened(tl.load(weights + tap * C.out_channels + channel)),)
     x += ((image * C.height + top) * C.width + left) * C.channels + channel // (C.out_channels // C.channels)
-    wait_for_input(C)
+    first = tl.zeros_like(filters[0])
+    if bias is not None:
+        first = widened(tl.load(bias + channel))
+    if not C.waits_for_weights:
+        wait_for_input(C)
 
     seen = ()
     for line in tl.static_range((C.rows - 1) * C.stride_y + C.kernel_height):
@@ -40,7 +47,7 @@ def kernel(
 
     offset = (image * C.out_height + row) * run + index
     for r in tl.static_range(C.rows):
-        total = tl.zeros_like(filters[0])
+        total = first
         for tap in tl.static_range(C.kernel_height * C.kernel_width):
             total += widened(seen[r * C.stride_y * C.kernel_width + tap]) * filters[tap]
         stored = index < tl.where(row + r < C.out_height, run, 0)

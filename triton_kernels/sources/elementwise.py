@@ -3,22 +3,14 @@
 import triton
 import triton.language as tl
 
-from .common import strided, wait_for_input, widened
+from .common import as_index, program, strided, wait_for_input, widened
 from .epilogue import finish, load_epilogue
 
 
 @triton.jit(do_not_specialize=["samples"])
-def kernel(
-    x: tl.tensor,
-    other: tl.tensor,
-    y: tl.tensor,
-    weights: tl.tensor,
-    words: tl.tensor,
-    samples: tl.int32,
-    C: tl.constexpr,
-) -> None:
-    index = tl.program_id(0) * C.block + tl.arange(0, C.block)
-    stored = index < samples * C.outputs
+def kernel(x: tl.tensor, other: tl.tensor, y: tl.tensor, words: tl.tensor, samples: int, C: tl.constexpr) -> None:
+    index = program(C) * C.block + tl.arange(0, C.block)
+    stored = index < as_index(samples, C) * C.outputs
     constants = load_epilogue(words, index // C.channel_stride % C.row_length, C)
     wait_for_input(C)
     value = widened(tl.load(x + strided(index, C.x_axes), stored, 0))

@@ -4,6 +4,7 @@ import triton
 import triton.language as tl
 
 INT32_MIN = tl.constexpr(-(2**31))
+INFINITY = tl.constexpr(float("inf"))
 
 
 @triton.jit
@@ -17,11 +18,21 @@ def _load_rows(first: tl.tensor, length: tl.constexpr, C: tl.constexpr) -> tl.tu
 @triton.jit
 def load_epilogue(words: tl.tensor, channel: tl.tensor, C: tl.constexpr) -> tl.tuple:
     """The constants of `finish` for channels below `C.row_length`."""
-    if C.row_length == 1:
-        rows = _load_rows(words + C.WORD_ROWS, 1, C)
+    if words is None:
+        return ()
+    elif C.row_length == 1:
+        return _load_rows(words + C.WORD_ROWS, 1, C), _bounds(words + C.WORD_LOW)
     else:
-        rows = _load_rows(words + C.WORD_ROWS + channel, C.row_length, C)
-    return rows, _bounds(words + C.WORD_LOW, C)
+        return _load_rows(words + C.WORD_ROWS + channel, C.row_length, C), _bounds(words + C.WORD_LOW)
+
+
+@triton.jit
+def load_padding(words: tl.tensor, x: tl.tensor, C: tl.constexpr) -> tl.tensor:
+    """What a convolution reads outside the image."""
+    if C.is_float:
+        return tl.zeros((), x.dtype.element_ty)
+    else:
+        return tl.load(words + C.WORD_PADDING).to(x.dtype.element_ty)
 
 
 @triton.jit
@@ -29,29 +40,54 @@ def finish(
     value: tl.tensor, constants: tl.tuple, words: tl.tensor, other: tl.tensor, mask: tl.tensor, C: tl.constexpr
 ) -> tl.tensor:
     """From int32 or float32 accumulators to what is stored. `other` points to the residuals."""
-    rows, bounds = constants
-    if C.adds_bias:
-        value += rows[C.ROW_BIAS].to(value.dtype, bitcast=True)
-    value = _clamp(_scale(value, rows, C), bounds)
-    if C.addition != C.ADDITION_NONE:
-        value = _clamp(_add(value, tl.load(other, mask, 0), words, C), _bounds(words + C.WORD_SUM_LOW, C))
-    if C.looks_up:
-        value = tl.load(words + C.WORD_TABLE + (value & 255))
+    if words is not None:
+        if C.adds_bias:
+            value += constants[0][C.ROW_BIAS].to(value.dtype, bitcast=True)
+        value = _scale(value, constants[0], C)
+    if C.is_float:
+        value = _clamp_float(value, C.bounds)
+        if C.addition != C.ADDITION_NONE:
+            value = _clamp_float(value + tl.load(other, mask, 0), C.sum_bounds)
+        value = _curve(value, C)
+    elif words is not None:
+        value = clamp(value, constants[1])
+        if C.addition != C.ADDITION_NONE:
+            value = clamp(_add(value, tl.load(other, mask, 0), words, C), _bounds(words + C.WORD_SUM_LOW))
+        if C.looks_up:
+            value = tl.load(words + C.WORD_TABLE + (value & 255))
+        if C.looks_up_floats:
+            value = value.to(tl.float32, bitcast=True)
     return value
 
 
 @triton.jit
-def _bounds(low: tl.tensor, C: tl.constexpr) -> tl.tuple:
-    dtype: tl.constexpr = tl.float32 if C.is_float else tl.int32
-    return tl.load(low).to(dtype, bitcast=True), tl.load(low + 1).to(dtype, bitcast=True)
+def _bounds(low: tl.tensor) -> tl.tuple:
+    return tl.load(low), tl.load(low + 1)
 
 
 @triton.jit
-def _clamp(value: tl.tensor, bounds: tl.tuple) -> tl.tensor:
-    if value.dtype.is_floating():  # comparisons keep a NaN
-        return tl.where(value < bounds[0], bounds[0], tl.where(value > bounds[1], bounds[1], value))
-    else:
-        return tl.minimum(tl.maximum(value, bounds[0]), bounds[1])
+def clamp(value: tl.tensor, bounds: tl.tuple) -> tl.tensor:
+    return tl.minimum(tl.maximum(value, bounds[0]), bounds[1])
+
+
+@triton.jit
+def _clamp_float(value: tl.tensor, bounds: tl.constexpr) -> tl.tensor:
+    if bounds[0] > -INFINITY:
+        value = tl.maximum(value, bounds[0], tl.PropagateNan.ALL)
+    if bounds[1] < INFINITY:
+        value = tl.minimum(value, bounds[1], tl.PropagateNan.ALL)
+    return value
+
+
+@triton.jit
+def _curve(x: tl.tensor, C: tl.constexpr) -> tl.tensor:
+    if C.curve == C.CURVE_SIGMOID:
+        x = 1 / (1 + tl.exp(-x))
+    elif C.curve == C.CURVE_TANH:  # near zero the closed form cancels, so Taylor's series takes over
+        square = x * x
+        series = 1 + square * (-1 / 3 + square * (2 / 15 + square * (-17 / 315 + square * (62 / 2835))))
+        x = tl.where(square < 1 / 16, x * series, 1 - 2 / (1 + tl.exp(2 * x)))
+    return x
 
 
 @triton.jit
@@ -61,7 +97,7 @@ def _scale(a: tl.tensor, rows: tl.tuple, C: tl.constexpr) -> tl.tensor:
         wide = _wide(rows, C)
         if C.rounds_negatives:
             wide += (a & INT32_MIN).to(tl.int64)
-        result = _high_word(a, rows[C.ROW_MULTIPLIER], wide, C) >> rows[C.ROW_SHIFT]
+        result = high_word(a, rows[C.ROW_MULTIPLIER], wide, C) >> rows[C.ROW_SHIFT]
     elif C.scaling == C.SCALING_FIXED_POINT:
         result = _fixed_point(a, rows, C)
     elif C.scaling == C.SCALING_FLOAT32:
@@ -87,7 +123,7 @@ def _wide(rows: tl.tuple, C: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def _high_word(a: tl.tensor, multiplier: tl.tensor, wide: tl.tensor, C: tl.constexpr) -> tl.tensor:
+def high_word(a: tl.tensor, multiplier: tl.tensor, wide: tl.tensor, C: tl.constexpr) -> tl.tensor:
     if C.is_nvidia:  # this carry chain becomes one instruction, and the plain form three or four
         code: tl.constexpr = "{.reg .s32 low; mad.lo.cc.s32 low, $1, $2, $3; madc.hi.s32 $0, $1, $2, $4;}"
         operands = [a, multiplier, wide.to(tl.int32), (wide >> 32).to(tl.int32)]
@@ -118,9 +154,7 @@ def _round_away(x: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def _add(a: tl.tensor, b: tl.tensor, words: tl.tensor, C: tl.constexpr) -> tl.tensor:
-    if C.addition == C.ADDITION_FLOAT:
-        total = a + b
-    elif C.addition == C.ADDITION_LINEAR:
+    if C.addition == C.ADDITION_LINEAR:
         total = a * tl.load(words + C.WORD_SUM_FIRST) + b.to(tl.int32) * tl.load(words + C.WORD_SUM_SECOND)
         total = (total + tl.load(words + C.WORD_SUM_OFFSET)) >> tl.load(words + C.WORD_SUM_SHIFT)
     else:

@@ -3,23 +3,15 @@
 import triton
 import triton.language as tl
 
-from .common import wait_for_input, widened
+from .common import as_index, program, wait_for_input, widened
 from .epilogue import INT32_MIN, finish, load_epilogue
 
 
 @triton.jit(do_not_specialize=["samples"])
-def kernel(
-    x: tl.tensor,
-    other: tl.tensor,
-    y: tl.tensor,
-    weights: tl.tensor,
-    words: tl.tensor,
-    samples: tl.int32,
-    C: tl.constexpr,
-) -> None:
-    index = tl.program_id(0) * C.block + tl.arange(0, C.block)
+def kernel(x: tl.tensor, other: tl.tensor, y: tl.tensor, words: tl.tensor, samples: int, C: tl.constexpr) -> None:
+    index = program(C) * C.block + tl.arange(0, C.block)
     channel, place = index % C.channels, index // C.channels
-    stored = index < samples * (C.images * C.out_height * C.out_width * C.channels)
+    stored = index < as_index(samples, C) * (C.images * C.out_height * C.out_width * C.channels)
     top, left = (
         place // C.out_width % C.out_height * C.stride_y - C.pad_top,
         place % C.out_width * C.stride_x - C.pad_left,

@@ -1,78 +1,122 @@
-"""Softmax over rows, in three passes: the maximum, the sum and the result. Integers follow TFLite's fixed point."""
+"""Float softmax over the middle axis of [outer, width, inner]. Sizes are run-time multiples of compile-time units."""
 
 import triton
 import triton.language as tl
 
-from tflite_gpu_ops.arithmetic.softmax import NEWTON_INTERCEPT, NEWTON_SLOPE
-
-from .common import wait_for_input, widened
-from .epilogue import finish, load_epilogue
-
-INTERCEPT, SLOPE = tl.constexpr(NEWTON_INTERCEPT), tl.constexpr(NEWTON_SLOPE)
+from .common import as_index, program, wait_for_input, widened
+from .epilogue import INFINITY, finish, load_epilogue
 
 
 @triton.jit(do_not_specialize=["samples"])
-def kernel(
+def whole(
     x: tl.tensor,
     other: tl.tensor,
     y: tl.tensor,
-    weights: tl.tensor,
     words: tl.tensor,
-    samples: tl.int32,
+    samples: int,
+    sizes: tl.tuple,
+    rate: float,
     C: tl.constexpr,
 ) -> None:
-    """`weights` is beta for floats, and for integers the exponential of each distance below the maximum."""
-    row = tl.program_id(0) * C.block_rows + tl.arange(0, C.block_rows)[:, None]
-    column, is_row = tl.arange(0, C.block)[None, :], row < samples * C.rows
-    offset = row * C.width + column
+    """Rows that fit in registers, as several pieces side by side. `rate` is |beta| / ln 2."""
+    _, is_row, first, stride, width = _rows(program(C), samples, sizes, C)
+    column = as_index(tl.arange(0, C.block), C)[None, :]
     constants = load_epilogue(words, 0, C)
     wait_for_input(C)
 
-    peaks = widened(tl.load(x + row * C.width + column * 0, is_row, 0))
-    for start in range(0, C.width, C.block):
-        inside = is_row & (start + column < C.width)
-        peaks = tl.where(inside, tl.maximum(peaks, widened(tl.load(x + offset + start, inside, 0))), peaks)
+    values, peaks = (), tl.full((C.block_rows, C.block), -INFINITY, tl.float32)
+    for piece in tl.static_range(C.pieces):
+        at = column + piece * C.block
+        values += (_load(x + first + at * stride, is_row & (at < width), C),)
+        peaks = tl.maximum(peaks, values[piece])
     peak = tl.max(peaks, 1, keep_dims=True)
 
-    totals = tl.zeros((C.block_rows, C.block), tl.float32 if C.is_float else tl.int64)
-    for start in range(0, C.width, C.block):
-        term = _exponential(x + offset + start, is_row & (start + column < C.width), peak, weights, C)
-        totals += term if C.is_float else (term + 2**11) >> 12
-    total = tl.where(is_row, tl.sum(totals, 1, keep_dims=True), 2**19)
-    if not C.is_float:
-        bits = _bit_length(total)
-        reciprocal, shift = _reciprocal(total << 62 - bits >> 31), bits + 11 - C.output_bits
+    terms, totals = (), tl.zeros((C.block_rows, C.block), tl.float32)
+    for piece in tl.static_range(C.pieces):
+        terms += (_term(values[piece], peak, rate, column + piece * C.block < width),)
+        totals += terms[piece]
+    reciprocal = 1 / tl.sum(totals, 1, keep_dims=True)
 
-    for start in range(0, C.width, C.block):
-        inside = is_row & (start + column < C.width)
-        term = _exponential(x + offset + start, inside, peak, weights, C)
-        result = term / total if C.is_float else ((_high(term, reciprocal) >> shift - 1) + 1 >> 1).to(tl.int32)
-        tl.store(y + offset + start, finish(result, constants, words, other + offset + start, inside, C), inside)
+    for piece in tl.static_range(C.pieces):
+        at = column + piece * C.block
+        offset, stored = first + at * stride, is_row & (at < width)
+        tl.store(y + offset, finish(terms[piece] * reciprocal, constants, words, other + offset, stored, C), stored)
+
+
+@triton.jit(do_not_specialize=["samples", "parts"])
+def summarize(
+    x: tl.tensor, summaries: tl.tensor, samples: int, sizes: tl.tuple, rate: float, parts: int, C: tl.constexpr
+) -> None:
+    """The maximum and the sum of each part of a long row. Part p has blocks p, p + parts, and so on."""
+    part = program(C) % parts
+    row, is_row, first, stride, width = _rows(program(C) // parts, samples, sizes, C)
+    wait_for_input(C)
+
+    peak, total = tl.full((C.block_rows, 1), -INFINITY, tl.float32), tl.zeros((C.block_rows, 1), tl.float32)
+    for start in range(part * C.block, width, parts * C.block):
+        at = start + tl.arange(0, C.block)[None, :]
+        value = _load(x + first + at * stride, is_row & (at < width), C)
+        last, peak = peak, tl.maximum(peak, tl.max(value, 1, keep_dims=True))
+        base = tl.where(peak == -INFINITY, 0, peak)  # the rest of the row may be finite
+        total = total * _term(last, base, rate, total != 0)
+        total += tl.sum(_term(value, base, rate, at < width), 1, keep_dims=True)
+    tl.store(summaries + (row * parts + part) * 2, peak, is_row)
+    tl.store(summaries + (row * parts + part) * 2 + 1, total, is_row)
+
+
+@triton.jit(do_not_specialize=["samples", "parts"])
+def normalize(
+    x: tl.tensor,
+    other: tl.tensor,
+    y: tl.tensor,
+    words: tl.tensor,
+    samples: int,
+    sizes: tl.tuple,
+    rate: float,
+    parts: int,
+    summaries: tl.tensor,
+    C: tl.constexpr,
+) -> None:
+    """Programs run in reverse, to find in the cache what `summarize` read last."""
+    index = tl.num_programs(0) - 1 - program(C)
+    row, is_row, first, stride, width = _rows(index // parts, samples, sizes, C)
+    every = tl.arange(0, C.block_parts)[None, :]
+    summaries += (row * parts + every) * 2
+    constants = load_epilogue(words, 0, C)
+    wait_for_input(C)
+
+    peaks = tl.load(summaries, is_row & (every < parts), -INFINITY)
+    totals, peak = tl.load(summaries + 1, is_row & (every < parts), 0), tl.max(peaks, 1, keep_dims=True)
+    reciprocal = 1 / tl.sum(totals * _term(peaks, peak, rate, every < parts), 1, keep_dims=True)
+    for start in range(index % parts * C.block, width, parts * C.block):
+        at = start + tl.arange(0, C.block)[None, :]
+        offset, stored = first + at * stride, is_row & (at < width)
+        result = tl.exp2((_load(x + offset, stored, C) - peak) * rate) * reciprocal
+        tl.store(y + offset, finish(result, constants, words, other + offset, stored, C), stored)
 
 
 @triton.jit
-def _exponential(x: tl.tensor, inside: tl.tensor, peak: tl.tensor, weights: tl.tensor, C: tl.constexpr) -> tl.tensor:
-    value = widened(tl.load(x, inside, 0))
-    if C.is_float:
-        return tl.where(inside, tl.exp(tl.where(inside, value - peak, 0) * tl.load(weights)), 0)
+def _rows(index: tl.tensor, samples: int, sizes: tl.tuple, C: tl.constexpr) -> tl.tuple:
+    """A block's rows, which of them exist, where they start, the stride along them, and their width."""
+    lane, width = tl.arange(0, C.block_rows)[:, None], as_index(sizes[1], C) * C.width_unit
+    if C.is_strided:
+        inner = as_index(sizes[2], C) * C.inner_unit
+        outer, across = (
+            index // tl.cdiv(inner, C.block_rows),
+            index % tl.cdiv(inner, C.block_rows) * C.block_rows + lane,
+        )
+        return outer * inner + across, across < inner, outer * width * inner + across, inner, width
     else:
-        return tl.load(weights + (peak - value), inside, 0).to(tl.int64)
+        row = index * C.block_rows + lane
+        return row, row < as_index(samples, C) * sizes[0], row * width, 1, width
 
 
 @triton.jit
-def _bit_length(n: tl.tensor) -> tl.tensor:
-    """Exact, as these sums fit a float64."""
-    return (n.to(tl.float64).to(tl.int64, bitcast=True) >> 52) - 1022
+def _load(x: tl.tensor, inside: tl.tensor, C: tl.constexpr) -> tl.tensor:
+    value = widened(tl.load(x, inside, 0))
+    return tl.where(inside, -value if C.negates else value, -INFINITY)
 
 
 @triton.jit
-def _high(a: tl.tensor, b: tl.tensor) -> tl.tensor:
-    return (a * b + 2**30) >> 31
-
-
-@triton.jit
-def _reciprocal(half: tl.tensor) -> tl.tensor:
-    y = INTERCEPT + _high(half, SLOPE)
-    for _ in tl.static_range(3):
-        y += 4 * _high(y, 2**29 - _high(half, y))
-    return tl.minimum(2 * y, 2**31 - 1)
+def _term(value: tl.tensor, peak: tl.tensor, rate: float, inside: tl.tensor) -> tl.tensor:
+    return tl.where(inside, tl.exp2((value - peak) * rate), 0)

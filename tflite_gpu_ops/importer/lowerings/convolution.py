@@ -9,7 +9,7 @@ from ...arithmetic.epilogue import Epilogue
 from ...arithmetic.profiles import Affine
 from ...arithmetic.rounding import Rounding
 from ...graph.graph import Value
-from ...operations import Convolution, DynamicConvolution, Shape, Window
+from ...operations import Convolution, DynamicConvolution, Shape, Window, strides_of
 from ..builder import Builder, affine, lowers, quantization, require
 from .window import image_channels, sliding_window
 
@@ -92,7 +92,12 @@ def _emit(
 
     if weights.constant is None or bias.constant is None:
         epilogue = Epilogue(b.result.dtype, None, rounding, out_zero_point, b.clamp())
-        dynamic = DynamicConvolution(window, groups, weights_last, zero_point, weight_zero_point, epilogue)
+        strides = strides_of(
+            (window.out_channels, window.kernel_height, window.kernel_width, window.channels // groups)
+        )
+        if weights_last:
+            strides = 1, window.kernel_width * window.out_channels, window.out_channels, 1
+        dynamic = DynamicConvolution(window, groups, strides, epilogue, True, zero_point, weight_zero_point)
         b.emit(dynamic, [x, weights, bias], shape)
         return
     filters = weights.constant.transpose(3, 1, 2, 0) if weights_last else weights.constant

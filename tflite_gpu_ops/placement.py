@@ -3,17 +3,19 @@
 import functools
 import os
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 
 import torch
 
-from .. import cuda_kernels, triton_kernels
-from ..backend import Kernel, Selector
-from ..errors import BackendError
-from ..operations import Problem
-from ..recipe import Target
-from ..reference import ReferenceKernel
+from . import cuda_kernels, triton_kernels
+from .backend import Kernel, Selector
+from .errors import BackendError
+from .operations import Problem
+from .recipe import Target
+from .reference import ReferenceKernel
+from .selectors import GpuInfo, Hints
+from .vendor_rules import VendorRules
 
 BACKENDS = "auto", "reference", "triton", "cuda", "opencl"
 _SELECTS = {"cuda": cuda_kernels.select, "triton": triton_kernels.select}
@@ -24,6 +26,8 @@ _OLDEST_NVIDIA = 80
 class Placement:
     device: torch.device
     selectors: dict[str, Selector]
+    rules: VendorRules = VendorRules()
+    advice: str = ""  # what to install for faster 8-bit models
 
     def select(self, problem: Problem, batch: int) -> Kernel:
         for selector in self.selectors.values():
@@ -34,13 +38,33 @@ class Placement:
         return ReferenceKernel(problem, f"no {' or '.join(self.selectors)} kernel fits, so plain torch runs it")
 
 
-def place(backend: str, device: torch.device | None) -> Placement:
-    if backend == "opencl":
-        raise BackendError("this version has no OpenCL back end; use backend='auto', 'cuda', 'triton' or 'reference'")
+def place(
+    backend: str,
+    device: torch.device | None,
+    gpu_info: GpuInfo | None = None,
+    hints: Hints | None = None,
+    has_wide_indices: bool = False,
+) -> Placement:
     device = _checked(device or default_device(backend))
     target = Target("interpreter") if _interprets(backend) else _target(device)
     names = _automatic(target) if backend == "auto" else _named(backend, target, device)
-    return Placement(device, {name: functools.partial(_SELECTS[name], target) for name in names if target})
+    rules = VendorRules(gpu_info or GpuInfo.from_torch(device), hints or Hints(), are_binding=gpu_info is not None)
+    if target is None:
+        return Placement(device, {}, rules)
+    target = replace(target, rules=rules, has_wide_indices=has_wide_indices)
+    lacks_cupy = backend == "auto" and target.vendor == "nvidia" and "cuda" not in names
+    advice = f"8-bit models run faster on this GPU with CuPy: {_install_cupy()}" if lacks_cupy else ""
+    return Placement(device, {name: functools.partial(_SELECTS[name], target) for name in names}, rules, advice)
+
+
+def check_choice(backend: str, gpu_info: GpuInfo | None, hints: Hints | None, opencl_device: object) -> None:
+    if backend not in BACKENDS:
+        raise ValueError(f"backend is {backend!r}; this version has {', '.join(map(repr, BACKENDS))}")
+    for name, value, kind in ("gpu_info", gpu_info, GpuInfo), ("hints", hints, Hints):
+        if not isinstance(value, kind | None):
+            raise TypeError(f"{name} must be a tflite_gpu_ops.selectors.{kind.__name__}, got {type(value).__name__}")
+    if backend == "opencl" or opencl_device is not None:
+        raise BackendError("this version has no OpenCL back end; use backend='auto', 'cuda', 'triton' or 'reference'")
 
 
 def parse_device(device: torch.device | str | int) -> torch.device:
@@ -89,12 +113,7 @@ def _automatic(target: Target | None) -> list[str]:
     if target is None:
         return []
     names = ["triton"] if find_spec("triton") else []
-    if target.vendor != "nvidia":
-        return names
-    if find_spec("cupy"):
-        return ["cuda", *names]
-    _warn_once(f"8-bit models run about twice as fast on this GPU with CuPy: {_install_cupy()}")
-    return names
+    return ["cuda", *names] if target.vendor == "nvidia" and find_spec("cupy") else names
 
 
 def _named(backend: str, target: Target | None, device: torch.device) -> list[str]:
@@ -116,5 +135,5 @@ def _install_cupy() -> str:
 
 
 @functools.cache
-def _warn_once(message: str) -> None:
+def warn_once(message: str) -> None:
     warnings.warn(message, stacklevel=2)

@@ -1,4 +1,4 @@
-"""Tiles the operations that have no weights."""
+"""Tiles pooling, reductions and element-wise steps. Other recipes use the last two as passes of their own."""
 
 import math
 from collections.abc import Iterable
@@ -6,32 +6,45 @@ from dataclasses import asdict
 
 import numpy as np
 
+from tflite_gpu_ops.arithmetic.epilogue import Epilogue
 from tflite_gpu_ops.arithmetic.packing import pack_epilogue
-from tflite_gpu_ops.operations import Elementwise, Operand, Pool, Problem, Reduce, Shape, Softmax
-from tflite_gpu_ops.recipe import Recipe, Target, ceil_div
+from tflite_gpu_ops.operations import Elementwise, Operand, Pool, Problem, Reduce, Shape, strides_of
+from tflite_gpu_ops.recipe import (
+    Argument,
+    Call,
+    Input,
+    Pass,
+    Recipe,
+    Scratch,
+    Target,
+    ceil_div,
+    finishing_pass,
+    power_of_two,
+)
 
 Axes = tuple[tuple[int, int], ...]  # size and stride, innermost first
-
-
-def power_of_two(at_least: int) -> int:
-    return 1 << (at_least - 1).bit_length()
 
 
 def pool_recipe(op: Pool, problem: Problem, batch: int, target: Target) -> Recipe | None:
     if op.average and op.window.taps >= 2**23:
         return None
     block = 512
-    return Recipe(
+    only = finishing_pass(
         "pool",
-        "a loop over the window for each output",
         asdict(op.window) | {"average": op.average, "block": block},
         pack_epilogue(op.epilogue),
         lambda samples: ceil_div(samples * problem.output.size, block),
     )
+    return Recipe("pool", "a loop over the window for each output", [only])
 
 
 def reduce_recipe(op: Reduce, problem: Problem, batch: int, target: Target) -> Recipe:
-    outputs, axes = problem.output.size, list(enumerate(zip(op.shape, _strides(op.shape), strict=True)))
+    only = reduce_pass(op, batch, target)
+    return Recipe("reduce", f"sums of {op.count} values, {only.constants['block']} a program", [only])
+
+
+def reduce_pass(op: Reduce, batch: int, target: Target, x: Argument = Input(0), y: Argument = Call.OUTPUT) -> Pass:
+    outputs, axes = math.prod(op.shape) // op.count, list(enumerate(zip(op.shape, strides_of(op.shape), strict=True)))
     kept = _merged([(2, math.prod(op.shape)), *(axis for index, axis in axes if index not in op.axes)])
     summed = _merged(axis for index, axis in axes if index in op.axes)
     # A tile is long on the side that is contiguous, and as narrow as it takes to give every processor work.
@@ -40,26 +53,13 @@ def reduce_recipe(op: Reduce, problem: Problem, batch: int, target: Target) -> R
     block = min(block, power_of_two(batch * outputs))
     block_terms = min(power_of_two(op.count), 4096 // block)
     constants = {"outputs": outputs, "terms": op.count, "kept_axes": kept, "summed_axes": summed}
-    return Recipe(
+    return finishing_pass(
         "reduce",
-        f"sums of {op.count} values, {block} a program",
         constants | {"block": block, "block_terms": block_terms},
         pack_epilogue(op.epilogue, reach=256 * op.count),
         lambda samples: ceil_div(samples * outputs, block),
-    )
-
-
-def softmax_recipe(op: Softmax, problem: Problem, batch: int, target: Target) -> Recipe:
-    rows, block = problem.output.size // op.width, min(power_of_two(op.width), 1024)
-    block_rows = min(1024 // block, power_of_two(batch * rows))
-    constants = {"rows": rows, "width": op.width, "output_bits": 8 * op.epilogue.dtype.itemsize}
-    return Recipe(
-        "softmax",
-        f"whole rows, {block_rows} a program",
-        constants | {"block": block, "block_rows": block_rows},
-        pack_epilogue(op.epilogue),
-        lambda samples: ceil_div(samples * rows, block_rows),
-        weights=np.array([op.beta], np.float32) if op.exponentials is None else op.exponentials.astype(np.int32),
+        x=x,
+        y=y,
     )
 
 
@@ -67,24 +67,34 @@ def elementwise_recipe(op: Elementwise, problem: Problem, batch: int, target: Ta
     shape, outputs, block = problem.output.shape, problem.output.size, 1024
     channels, channel_stride = 1, 1
     if op.channel_axis is not None:
-        channels, channel_stride = shape[op.channel_axis], _strides(shape)[op.channel_axis]
+        channels, channel_stride = shape[op.channel_axis], strides_of(shape)[op.channel_axis]
     axes = {"x_axes": _broadcast(problem.inputs[0], shape), "other_axes": _broadcast(problem.inputs[-1], shape)}
-    return Recipe(
+    only = finishing_pass(
         "elementwise",
-        "one pass over the result",
         axes | {"outputs": outputs, "channel_stride": channel_stride, "block": block},
         pack_epilogue(op.epilogue, channels, reach=2**16),
         lambda samples: ceil_div(samples * outputs, block),
     )
+    return Recipe("elementwise", "one pass over the result", [only])
 
 
-def _strides(shape: Shape) -> list[int]:
-    return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+def gathering_pass(x: Input, shape: Shape, strides: Shape, y: Scratch) -> Pass:
+    """Makes floats contiguous. They are a permutation of `x`."""
+    axes, block = _merged([(2, y.size), *zip(shape, strides, strict=True)]), 256
+    copy = finishing_pass(
+        "elementwise",
+        {"x_axes": axes, "other_axes": axes, "outputs": y.size, "channel_stride": 1, "block": block},
+        pack_epilogue(Epilogue(np.dtype(np.float32))),
+        lambda samples: ceil_div(samples * y.size, block),
+        x=x,
+        y=y,
+    )
+    return copy.for_samples(1) if y.shared else copy
 
 
 def _broadcast(operand: Operand, shape: Shape) -> Axes:
     own = (1,) * (len(shape) - len(operand.shape)) + operand.shape
-    strides = [stride * (size > 1) for size, stride in zip(own, _strides(own), strict=True)]
+    strides = [stride * (size > 1) for size, stride in zip(own, strides_of(own), strict=True)]
     return _merged([(2, 0 if operand.shared else operand.size), *zip(shape, strides, strict=True)])
 
 

@@ -1,0 +1,22 @@
+import pytest
+import torch
+
+from tflite_gpu_ops.ops import dispatch
+
+from ..support.operators import Runner
+
+
+@pytest.fixture(autouse=True)
+def _fresh_start():
+    torch.manual_seed(0)
+    dispatch._kernel.cache_clear()  # some tests force a tiling
+
+
+@pytest.fixture(params=["reference", "triton"])
+def run(request):
+    return Runner(request.param)
+
+
+@pytest.fixture
+def triton():
+    return Runner("triton")

@@ -1,0 +1,119 @@
+import copy
+import io
+import pickle
+
+import pytest
+import torch
+
+import tflite_gpu_ops as tgo
+
+from ..support.operators import DEVICE, assert_close, random
+from .test_quantized_gemm import gemmlowp, vector
+
+
+def in_float64(module, x):
+    with torch.no_grad():
+        return copy.deepcopy(module).cpu().double()(x.cpu().double())
+
+
+def linears():
+    return torch.nn.Linear(40, 9, device=DEVICE), torch.nn.Linear(17, 9, bias=False, device=DEVICE)
+
+
+@pytest.mark.parametrize(("int8", "noise"), [(False, 3e-6), (True, 2e-2)])
+def test_fc_fc_add(int8, noise, run):
+    (first, second), x0, x1 = linears(), random(5, 40), random(5, 17)
+    module = tgo.nn.FCFCAdd.from_torch(first, second, activation="tanh", int8=int8)
+    want = (in_float64(first, x0) + in_float64(second, x1)).tanh()
+    assert module.w0.dtype == (torch.int8 if int8 else torch.float32)
+    assert_close(run("fc_fc_add_matrix", module, x0, x1), want, noise=noise)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "algorithm", "options"),
+    [
+        ("convolution", "auto", {"stride": 2, "padding": 1, "groups": 2}),
+        ("depthwise", "auto", {"groups": 6, "padding": "same", "bias": False}),
+        ("convolution_winograd", "winograd", {"padding": 1}),
+        ("convolution_winograd", "winograd", {"bias": False}),
+    ],
+)
+def test_conv2d_converts_no_weights_at_a_call(kernel, algorithm, options, run, monkeypatch):
+    from tflite_gpu_ops.triton_kernels.recipes import weights, winograd
+
+    monkeypatch.delattr(weights, "gathering_pass")
+    monkeypatch.setattr(
+        winograd,
+        "winograd",
+        type("NoFilter", (), {"INPUT": winograd.winograd.INPUT, "OUTPUT": winograd.winograd.OUTPUT}),
+    )
+    conv, x = torch.nn.Conv2d(6, 12, 3, device=DEVICE, **options), random(2, 6, 7, 9)
+    module = tgo.nn.Conv2d.from_torch(conv, activation="relu", algorithm=algorithm)
+    assert_close(run(kernel, module, x), in_float64(conv, x).relu(), noise=2e-5)
+
+
+def test_conv2d_gives_the_memory_format_of_the_module_that_it_replaces():
+    conv, x = torch.nn.Conv2d(6, 12, 3, device=DEVICE), random(2, 6, 7, 9)
+    module = tgo.nn.Conv2d.from_torch(conv)
+    for layout in torch.contiguous_format, torch.channels_last, torch.contiguous_format:
+        want = conv.to(memory_format=layout)(x).stride()
+        assert module.to(memory_format=layout)(x).stride() == tgo.nn.Conv2d.from_torch(conv)(x).stride() == want
+
+
+def test_conv2d_refuses_what_it_cannot_be():
+    with pytest.raises(ValueError, match="padding_mode"):
+        tgo.nn.Conv2d.from_torch(torch.nn.Conv2d(1, 1, 3, padding=1, padding_mode="reflect"))
+    with pytest.raises(ValueError, match="winograd"):
+        tgo.nn.Conv2d.from_torch(torch.nn.Conv2d(1, 1, 5), algorithm="winograd")
+
+
+@pytest.mark.parametrize("dtype", [torch.int8, torch.uint8])
+def test_quantized_linear_is_the_gemm(dtype, run):
+    x, weight, bias = random(2, 3, 50, dtype=dtype), random(7, 50, dtype=dtype), vector(range(-300, 400, 100))
+    options = {"x_zero_point": 100, "weight_zero_point": 111, "out_zero_point": 4, "out_dtype": torch.int16}
+    options |= {"multiplier": vector(range(2**30, 2**30 + 7)), "shift": -8, "clamp": (-2000, 3000)}
+    got = run("quantized_gemm", tgo.nn.QuantizedLinear(weight, bias, **options), x)
+    assert torch.equal(got.cpu(), gemmlowp(x.view(6, 50), weight, bias, **options).view(2, 3, 7))
+
+
+def quantized_linear(linear):
+    return tgo.nn.QuantizedLinear.from_torch(linear, x_scale=0.01, x_zero_point=-9, out_scale=0.02, out_zero_point=3)
+
+
+def test_quantized_linear_from_a_float_one(run):
+    linear, x = linears()[0], random(30, 40, dtype=torch.int8)
+    want = in_float64(linear, (x.double() + 9) * 0.01) / 0.02 + 3
+    assert (run("quantized_gemm", quantized_linear(linear), x).cpu() - want).abs().max() < 1.5
+
+
+MODULES = {
+    "fc": lambda: (tgo.nn.FCFCAdd.from_torch(*linears(), int8=True), (random(2, 40), random(2, 17))),
+    "conv": lambda: (
+        tgo.nn.Conv2d.from_torch(torch.nn.Conv2d(3, 4, 3, device=DEVICE), algorithm="winograd"),
+        (random(1, 3, 6, 6),),
+    ),
+    "gemm": lambda: (quantized_linear(linears()[0]), (random(2, 40, dtype=torch.int8),)),
+}
+
+
+@pytest.mark.parametrize("make", MODULES.values(), ids=MODULES)
+def test_stored_modules_give_the_same_results(make):
+    (module, inputs), (other, _), file = make(), make(), io.BytesIO()
+    torch.save(module.state_dict(), file)
+    assert not list(module.parameters())
+    with tgo.use_backend("triton"):
+        want = module(*inputs)
+        assert not torch.equal(other(*inputs), want)
+        other.load_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
+        for twin in other, copy.deepcopy(module), pickle.loads(pickle.dumps(module)), module.cpu().to(DEVICE):
+            assert torch.equal(twin(*inputs), want)
+
+
+@pytest.mark.parametrize("make", MODULES.values(), ids=MODULES)
+def test_modules_cast_compile_and_export(make):
+    module, inputs = make()
+    want = module(*inputs)
+    assert torch.equal(torch.compile(module, fullgraph=True, backend="aot_eager")(*inputs), want)
+    assert torch.equal(torch.export.export(module, inputs).module()(*inputs), want)
+    halved = module.half()(*(x.half() if x.is_floating_point() else x for x in inputs))
+    torch.testing.assert_close(halved.float(), want.float(), atol=5e-3, rtol=5e-3)

@@ -1,0 +1,53 @@
+"""Concatenation."""
+
+import functools
+from collections.abc import Sequence
+
+import torch
+
+from ..operations import Concat
+from .arguments import channels_last_order, check_tensor, checked_axis, is_channels_last, new_result
+from .dispatch import run
+from .library import define
+
+_CARRIERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+_operation = functools.cache(Concat)
+
+
+def cat(tensors: Sequence[torch.Tensor], dim: int = 0) -> torch.Tensor:
+    """torch.cat, for tensors of one dtype."""
+    if len(tensors) == 0:
+        raise ValueError("cat needs at least one tensor")
+    return _cat(list(tensors), dim)
+
+
+def _allocate(tensors: list[torch.Tensor], dim: int) -> torch.Tensor:
+    # As in torch, an empty vector joins anything.
+    shaped = [x for x in tensors if x.dim() != 1 or x.shape[0] != 0] or tensors
+    first, shape = tensors[0], list[int | str](shaped[0].shape)
+    if not shape:
+        raise ValueError("tensors with no axes cannot be joined")
+    axis = checked_axis(dim, len(shape))
+    shape[axis] = "any"
+    for index, x in enumerate(tensors):
+        is_skipped = x.dim() == 1 and x.shape[0] == 0
+        check_tensor(f"tensors[{index}]", x, (first.dtype,), first.device, None if is_skipped else shape)
+    joined = [*shaped[0].shape[:axis], sum(x.shape[axis] for x in shaped), *shaped[0].shape[axis + 1 :]]
+    return new_result(first, joined, all(map(is_channels_last, tensors)))
+
+
+def _fill(y: torch.Tensor, tensors: list[torch.Tensor], dim: int) -> None:
+    order = tuple(range(y.dim())) if y.is_contiguous() else channels_last_order(y.dim())
+    *inputs, output = (_as_sample(x, order) for x in (*tensors, y) if x.numel())
+    run(_operation(order.index(dim % y.dim())), inputs, [], output)
+
+
+def _as_sample(x: torch.Tensor, order: tuple[int, ...]) -> torch.Tensor:
+    """In the order of the result's memory, and as integers: only bits move."""
+    x = x.permute(order)
+    if x.is_complex():
+        x = torch.view_as_real(x)
+    return x.view(_CARRIERS[x.itemsize]).unsqueeze(0)
+
+
+_cat = define("cat(Tensor[] tensors, int dim) -> Tensor", _allocate, _fill)

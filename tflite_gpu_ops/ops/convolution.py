@@ -1,0 +1,217 @@
+"""Convolution, and the batched matrix product, which is a 1x1 convolution with weights for each sample."""
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+
+from ..operations import DynamicConvolution, Shape, Window
+from ..selectors import ConvolutionKernel
+from .arguments import FLOATS, activation_epilogue, check_tensor, is_channels_last, new_result, with_depth
+from .dispatch import CACHED_CALLS, run
+from .library import define
+
+Tensor = torch.Tensor
+Pair = int | Sequence[int]
+
+_ALGORITHMS = {
+    "auto": None,
+    "generic": ConvolutionKernel.GENERIC,
+    "constants": ConvolutionKernel.CONSTANTS,
+    "simd": ConvolutionKernel.SIMD,
+    "winograd": ConvolutionKernel.WINOGRAD,
+}
+_MAX_CONSTANT_CHANNELS, _MAX_CONSTANT_BYTES = 32, 2**16
+
+
+class Settings(NamedTuple):
+    stride: Sequence[int]
+    pads: Sequence[int]  # top, bottom, left, right
+    dilation: Sequence[int]
+    groups: int
+    activation: str | None
+    algorithm: str
+
+
+def conv2d(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Pair = 1,
+    padding: Pair | str = 0,
+    dilation: Pair = 1,
+    groups: int = 1,
+    *,
+    activation: str | None = None,
+    algorithm: str = "auto",
+) -> Tensor:
+    """activation(F.conv2d(...)). It is fastest when `x` and `weight` are channels-last.
+
+    `algorithm` is "auto", "generic", "constants", "simd" or "winograd". One that cannot serve raises ValueError.
+    """
+    return convolve(x, weight, bias, settings_for(weight, stride, padding, dilation, groups, activation, algorithm))
+
+
+def bmm(a: Tensor, b: Tensor) -> Tensor:
+    """torch.bmm."""
+    return _bmm(a, b)
+
+
+def convolve(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    settings: Settings,
+    winograd_filters: Tensor | None = None,
+    channels_last_weight: bool | None = None,
+) -> Tensor:
+    """For packed weights, whose strides no longer tell the format of the original ones."""
+    if x.dim() == 3:
+        return _conv2d(x.unsqueeze(0), weight, bias, winograd_filters, channels_last_weight, *settings).squeeze(0)
+    return _conv2d(x, weight, bias, winograd_filters, channels_last_weight, *settings)
+
+
+def settings_for(
+    weight: Tensor,
+    stride: Pair,
+    padding: Pair | str,
+    dilation: Pair,
+    groups: int,
+    activation: str | None,
+    algorithm: str,
+) -> Settings:
+    stride, dilation = _pair("stride", stride), _pair("dilation", dilation)
+    if not isinstance(padding, str):
+        top, left = _pair("padding", padding)
+        pads = [top, top, left, left]
+    elif padding == "valid" or (padding == "same" and stride == [1, 1]):
+        totals = [
+            (size - 1) * step * (padding == "same") for size, step in zip(weight.shape[2:], dilation, strict=False)
+        ]
+        pads = [pad for total in totals for pad in (total // 2, total - total // 2)]
+    else:
+        raise ValueError(f"padding is {padding!r}; it must be numbers, 'valid', or 'same' with a stride of 1")
+    return Settings(stride, pads, dilation, groups, activation, algorithm)
+
+
+def check_settings(weight: Tensor, settings: Settings) -> None:
+    check_tensor("weight", weight, FLOATS, weight.device, ("out", "in / groups", "height", "width"))
+    stride, pads, dilation, groups, activation, algorithm = settings
+    if min(*stride, *dilation, groups, *weight.shape) < 1 or min(pads) < 0:
+        raise ValueError("stride, dilation, groups and the sizes of weight must be positive, and padding not negative")
+    if weight.shape[0] % groups:
+        raise ValueError(f"{weight.shape[0]} output channels do not split into {groups} groups")
+    activation_epilogue(activation)
+    if algorithm not in _ALGORITHMS:
+        raise ValueError(f"algorithm is {algorithm!r}; it must be one of {', '.join(map(repr, _ALGORITHMS))}")
+    if need := unmet_need(algorithm, weight, settings):
+        raise ValueError(f"algorithm={algorithm!r} needs one group, {need}")
+
+
+def unmet_need(algorithm: str, weight: Tensor, settings: Settings) -> str | None:
+    is_dense, kernel = settings.groups == max(settings.stride) == 1, weight.shape[2:]
+    if algorithm == "winograd" and not (is_dense and kernel == (3, 3) and max(settings.dilation) == 1):
+        return "a 3x3 kernel, and a stride and dilation of 1"
+    if algorithm == "simd" and not (is_dense and kernel == (1, 1) and max(settings.pads) == 0):
+        return "a 1x1 kernel, a stride of 1 and no padding"
+    if algorithm == "constants" and (
+        settings.groups > 1
+        or weight.shape[0] > _MAX_CONSTANT_CHANNELS
+        or weight.numel() * weight.element_size() > _MAX_CONSTANT_BYTES
+    ):
+        return f"at most {_MAX_CONSTANT_CHANNELS} output channels and {_MAX_CONSTANT_BYTES} bytes of weights"
+    return None
+
+
+def _pair(name: str, value: Pair) -> list[int]:
+    values = list(value) if isinstance(value, Sequence) else [value]
+    if len(values) not in (1, 2):
+        raise ValueError(f"{name} must be one number or two, got {value}")
+    return [values[0], values[-1]]
+
+
+def _allocate(
+    x: Tensor, weight: Tensor, bias: Tensor | None, filters: Tensor | None, channels_last: bool | None, *rest: object
+) -> Tensor:
+    stride, pads, dilation, groups, _, _ = settings = Settings._make(rest)
+    check_settings(weight, settings)
+    check_tensor("x", x, FLOATS, x.device, ("batch", weight.shape[1] * groups, "height", "width"))
+    check_tensor("weight", weight, (x.dtype,), x.device)
+    check_tensor("bias", bias, (x.dtype,), x.device, weight.shape[:1])
+    check_tensor("winograd_filters", filters, (torch.float32,), x.device, (36, *weight.shape[:2]))
+    sizes = []
+    for axis in 0, 1:
+        room = x.shape[2 + axis] + sum(pads[2 * axis : 2 * axis + 2]) - (weight.shape[2 + axis] - 1) * dilation[axis]
+        if room < 1 or x.shape[2 + axis] == 0:
+            raise ValueError(f"the kernel {list(weight.shape[2:])} does not fit the image {list(x.shape[2:])}")
+        sizes.append((room - 1) // stride[axis] + 1)
+    channels_last = is_channels_last(x) or (is_channels_last(weight) if channels_last is None else channels_last)
+    return new_result(x, (x.shape[0], weight.shape[0], *sizes), channels_last)
+
+
+def _fill(
+    y: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None, filters: Tensor | None, _: bool | None, *rest: object
+) -> None:
+    settings = Settings._make(tuple(value) if isinstance(value, list) else value for value in rest)
+    kernel, (stored, strides) = weight.shape[2:], _in_memory_order(weight.permute(0, 2, 3, 1))
+    operation = _convolution(x.shape[1:], y.shape[1:], kernel, strides, settings, bias is not None, filters is not None)
+    pixels = y.permute(0, 2, 3, 1)
+    result = pixels if pixels.is_contiguous() else pixels.new_empty(pixels.shape)
+    run(operation, [x.permute(0, 2, 3, 1)], [stored, bias, filters], result)
+    if result is not pixels:
+        pixels.copy_(result)
+
+
+def _in_memory_order(weight: Tensor) -> tuple[Tensor, Shape]:
+    """OHWI weights as a contiguous tensor, and their strides in it. OIHW and HWIO memory is not copied here."""
+    if not weight.is_contiguous():
+        for order in (0, 3, 1, 2), (1, 2, 3, 0):
+            if (stored := weight.permute(order)).is_contiguous():
+                return stored, weight.stride()
+        weight = weight.contiguous()
+    return weight, weight.stride()
+
+
+@functools.lru_cache(CACHED_CALLS)
+def _convolution(
+    source: Shape, result: Shape, kernel: Shape, strides: Shape, settings: Settings, has_bias: bool, has_filters: bool
+) -> DynamicConvolution:
+    sizes = *source[1:], source[0], *result[1:], result[0], *kernel
+    return DynamicConvolution(
+        Window(1, *sizes, *settings.stride, *settings.dilation, *settings.pads[::2]),
+        settings.groups,
+        strides,
+        activation_epilogue(settings.activation),
+        has_bias,
+        algorithm=_ALGORITHMS[settings.algorithm],
+        has_winograd_filters=has_filters,
+    )
+
+
+def _allocate_bmm(a: Tensor, b: Tensor) -> Tensor:
+    check_tensor("a", a, FLOATS, a.device, ("batch", "M", "K"))
+    check_tensor("b", b, (a.dtype,), a.device, (a.shape[0], a.shape[2], "N"))
+    return a.new_empty((*a.shape[:2], b.shape[2]))
+
+
+def _fill_bmm(y: Tensor, a: Tensor, b: Tensor) -> None:
+    a, transposed = with_depth(a), with_depth(b.mT)
+    is_ohwi = transposed.is_contiguous()
+    run(_batched_product(*y.shape[1:], a.shape[2], is_ohwi), [a, transposed if is_ohwi else transposed.mT], [], y)
+
+
+@functools.lru_cache(CACHED_CALLS)
+def _batched_product(rows: int, columns: int, depth: int, is_ohwi: bool) -> DynamicConvolution:
+    strides = (depth, 0, 0, 1) if is_ohwi else (1, 0, 0, columns)
+    window = Window(1, 1, rows, depth, 1, rows, columns)
+    return DynamicConvolution(window, 1, strides, activation_epilogue(None), has_bias=False)
+
+
+_conv2d = define(
+    "conv2d(Tensor x, Tensor weight, Tensor? bias, Tensor? winograd_filters, bool? channels_last_weight, "
+    "SymInt[2] stride, SymInt[4] pads, SymInt[2] dilation, SymInt groups, str? activation, str algorithm) -> Tensor",
+    _allocate,
+    _fill,
+)
+_bmm = define("bmm(Tensor a, Tensor b) -> Tensor", _allocate_bmm, _fill_bmm)

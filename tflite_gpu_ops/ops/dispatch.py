@@ -1,0 +1,101 @@
+"""From an operation and its tensors to a launch, on the back end that is in force."""
+
+import contextlib
+import functools
+from collections.abc import Iterator, Sequence
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+import torch
+
+from ..backend import Kernel
+from ..operations import Computation, Operand, Problem
+from ..placement import check_choice, place, warn_once
+from ..recipe import MAX_TENSOR_BYTES, power_of_two
+from ..selectors import GpuInfo, Hints
+from ..tensors import numpy_dtype
+
+CACHED_CALLS = 1024  # how many distinct calls keep their kernels at hand
+
+
+class _Choice(NamedTuple):
+    backend: str = "auto"
+    gpu_info: GpuInfo | None = None
+    hints: Hints | None = None
+
+
+_DEFAULT = _Choice()
+_choice = ContextVar("choice", default=_DEFAULT)
+_records: ContextVar[tuple[list[str], ...]] = ContextVar("records", default=())
+
+
+@contextlib.contextmanager
+def use_backend(
+    backend: str, gpu_info: GpuInfo | None = None, opencl_device: Any = None, hints: Hints | None = None
+) -> Iterator[None]:
+    """Run this thread's operators on a back end. It is read when they run, so wrap a compiled call in it.
+
+    With `gpu_info`, that GPU's vendor rules choose the kernels.
+    """
+    check_choice(backend, gpu_info, hints, opencl_device)
+    token = _choice.set(_Choice(backend, gpu_info, hints))
+    try:
+        yield
+    finally:
+        _choice.reset(token)
+
+
+@contextlib.contextmanager
+def recorded_kernels() -> Iterator[list[str]]:
+    """A list that gains "backend.kernel" for each operator that this thread runs."""
+    names: list[str] = []
+    token = _records.set((*_records.get(), names))
+    try:
+        yield names
+    finally:
+        _records.reset(token)
+
+
+def run(
+    operation: Computation, batched: Sequence[torch.Tensor], shared: Sequence[torch.Tensor | None], output: torch.Tensor
+) -> None:
+    """The `batched` inputs and the contiguous output lead with the sample axis. Absent `shared` inputs are left out.
+
+    Kernels are cached by the operation's identity, so it must come from a cache too.
+    """
+    inputs = [_dense(x) for x in (*batched, *shared) if x is not None]
+    operands = [(x.shape[index < len(batched) :], x.dtype, index >= len(batched)) for index, x in enumerate(inputs)]
+    operands.append((output.shape[1:], output.dtype, False))
+    # Winograd's intermediates have up to four times the values of its input.
+    is_large = max([x.nbytes for x in (*inputs, output)]) > MAX_TENSOR_BYTES // 2
+    kernel = _kernel(operation, tuple(operands), _typical(output.shape[0]), is_large, output.device, _choice.get())
+    for launch in kernel.bind(inputs, output):
+        launch()
+    for names in _records.get():
+        names.append(f"{kernel.backend}.{kernel.name}")
+
+
+def _dense(x: torch.Tensor) -> torch.Tensor:
+    """Kernels load 16 bytes at a time, so a view that starts between those is copied too."""
+    x = x.contiguous()
+    return x.clone() if x.data_ptr() % 16 else x
+
+
+def _typical(samples: int) -> int:
+    """Four sizes for each doubling, so that a changing batch seldom chooses tiles anew."""
+    step = max(power_of_two(samples) // 8, 1)
+    return -(-samples // step) * step
+
+
+@functools.lru_cache(CACHED_CALLS)
+def _kernel(
+    operation: Computation, operands: tuple, batch: int, is_large: bool, device: torch.device, choice: _Choice
+) -> Kernel:
+    *inputs, output = (Operand(tuple(shape), numpy_dtype(dtype), shared) for shape, dtype, shared in operands)
+    placement = place(choice.backend, device, choice.gpu_info, choice.hints, has_wide_indices=is_large)
+    kernel = placement.select(Problem(operation, tuple(inputs), output), batch)
+    if placement.selectors and kernel.backend == "reference":
+        warn_once(f"{kernel.name}: {kernel.why}")
+    kernel.compile()
+    kernel.load(device)
+    return kernel

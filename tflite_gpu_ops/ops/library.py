@@ -1,0 +1,43 @@
+"""Registers an operator with torch: its schema, its kernel, its fake kernel, and its refusal of gradients."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.autograd import forward_ad
+
+_library = torch.library.Library("tflite_gpu", "DEF")
+
+
+def define(schema: str, allocate: Callable[..., torch.Tensor], fill: Callable[..., None]) -> Any:
+    """`allocate` checks the arguments and makes the result, so it is the fake kernel too. `fill` writes it."""
+    name = schema.partition("(")[0]
+    _library.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
+    operator = getattr(torch.ops.tflite_gpu, name).default
+
+    def compute(*arguments: Any) -> torch.Tensor:
+        result = allocate(*arguments)
+        if result.numel():
+            fill(result, *arguments)
+        return result
+
+    def refuse_gradients(keys: torch.DispatchKeySet, *arguments: Any) -> torch.Tensor:
+        if (torch.is_grad_enabled() and torch._C._any_requires_grad(*arguments)) or _has_tangent(arguments):
+            raise RuntimeError(
+                f"tflite_gpu.{name} has no gradient; call it under torch.no_grad(), or detach its inputs"
+            )
+        with torch._C._AutoDispatchBelowAutograd():
+            return operator.redispatch(keys & torch._C._after_autograd_keyset, *arguments)
+
+    _library.impl(name, compute, "CompositeExplicitAutograd")
+    _library.impl(name, refuse_gradients, "Autograd", with_keyset=True)
+    torch.library.register_fake(operator, allocate, lib=_library)
+    return operator
+
+
+def _has_tangent(value: Any) -> bool:
+    if forward_ad._current_level < 0:
+        return False
+    if isinstance(value, list | tuple):
+        return any(map(_has_tangent, value))
+    return isinstance(value, torch.Tensor) and forward_ad.unpack_dual(value).tangent is not None

@@ -1,0 +1,60 @@
+"""Runs the passes of a recipe, each through a function that a back end has made of it."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+
+from .backend import Launch
+from .operations import Problem
+from .recipe import Call, Input, Pass, Recipe, Scratch, Target, flattened, mapped
+from .tensors import torch_dtype, upload
+
+
+class Function(Protocol):
+    def compile(self) -> None: ...
+
+    def load(self, device: torch.device) -> None: ...
+
+    def bind(self, arguments: tuple, blocks: int) -> Launch:
+        """`arguments` are those of the pass, as tensors and numbers."""
+
+
+class Pipeline:
+    def __init__(
+        self,
+        backend: str,
+        problem: Problem,
+        recipe: Recipe,
+        target: Target,
+        make_function: Callable[[Problem, Pass, Target], Function],
+    ) -> None:
+        self.backend, self.name, self.why, self.passes = backend, recipe.name, recipe.why, recipe.passes
+        self.functions = [make_function(problem, each, target) for each in self.passes]
+        arguments = {id(argument): argument for each in self.passes for argument in flattened(each.arguments)}
+        self._arrays = [argument for argument in arguments.values() if isinstance(argument, np.ndarray)]
+        self._scratches = [(x, torch_dtype(x.dtype)) for x in arguments.values() if isinstance(x, Scratch)]
+
+    def compile(self) -> None:
+        for function in self.functions:
+            function.compile()
+
+    def load(self, device: torch.device) -> None:
+        self._constants = {id(array): upload(array, device) for array in self._arrays}
+        for function in self.functions:
+            function.load(device)
+
+    def bind(self, inputs: Sequence[torch.Tensor], output: torch.Tensor) -> list[Launch]:
+        samples = output.shape[0]
+        known: dict[int, Any] = {id(Call.OUTPUT): output, id(Call.SAMPLES): samples, **self._constants}
+        for scratch, dtype in self._scratches:
+            known[id(scratch)] = output.new_empty(scratch.size * (1 if scratch.shared else samples), dtype=dtype)
+
+        def resolved(argument: Any) -> Any:
+            return inputs[argument.position] if type(argument) is Input else known.get(id(argument), argument)
+
+        return [
+            function.bind(mapped(resolved, each.arguments), each.blocks(samples))
+            for each, function in zip(self.passes, self.functions, strict=True)
+        ]

@@ -1,0 +1,59 @@
+"""Concatenation along any axis is rows joined side by side. TFLite's variants differ in the unit and the period."""
+
+import math
+from dataclasses import asdict, dataclass
+
+from tflite_gpu_ops.operations import Concat, Problem
+from tflite_gpu_ops.recipe import Call, Input, Pass, Recipe, Target, ceil_div
+from tflite_gpu_ops.selectors import ConcatVariant
+
+# Addresses travel as kernel arguments, never in a table, so a captured graph needs nothing from the host.
+_INPUTS_PER_PASS = 16
+
+
+@dataclass(frozen=True)
+class ConcatTiling:
+    block: int
+    repeats: int
+    warps: int = 4
+
+
+def concat_recipe(op: Concat, problem: Problem, batch: int, target: Target) -> Recipe:
+    rows = math.prod(problem.output.shape[: op.axis])
+    unit = math.gcd(16, *(operand.nbytes // rows for operand in problem.inputs))
+    widths = [operand.nbytes // rows // unit for operand in problem.inputs]
+    passes, start = [], 0
+    for first in range(0, len(widths), _INPUTS_PER_PASS):
+        some = tuple(widths[first : first + _INPUTS_PER_PASS])
+        tiling = _tiling(batch * rows, sum(some), unit, target)
+        passes.append(_pass(first, some, rows, start, problem.output.nbytes // rows // unit, unit, tiling))
+        start += sum(some)
+    variant = target.rules.concat(op, problem)
+    name = "concat_any_axis" if variant == ConcatVariant.UNSUPPORTED else f"concat_{variant}"
+    return Recipe(name, f"copies in units of {unit} bytes", passes)
+
+
+def _pass(
+    first: int, widths: tuple[int, ...], rows: int, start: int, total: int, unit: int, tiling: ConcatTiling
+) -> Pass:
+    joined = sum(widths)
+    period = 1 if joined >= 16 * tiling.block else tiling.block // math.gcd(joined, tiling.block)
+    inputs = tuple(Input(first + index) for index in range(len(widths)))
+    return Pass(
+        "concat",
+        (inputs, widths, Call.OUTPUT, Call.SAMPLES, (rows, period, joined, start, total)),
+        asdict(tiling) | {"unit": unit},
+        lambda samples: _blocks(samples * rows, joined, period, tiling),
+        tiling.warps,
+    )
+
+
+def _blocks(rows: int, joined: int, period: int, tiling: ConcatTiling) -> int:
+    return ceil_div(rows, period * tiling.repeats) * ceil_div(min(rows, period) * joined, tiling.block)
+
+
+def _tiling(rows: int, joined: int, unit: int, target: Target) -> ConcatTiling:
+    repeats = 4 if unit >= 8 else 16
+    if rows * joined < 256 * repeats * target.processors or rows < (repeats if joined >= 4096 else 256) * repeats:
+        return ConcatTiling(512, 1)
+    return ConcatTiling(256, repeats)

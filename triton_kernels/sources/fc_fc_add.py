@@ -1,0 +1,71 @@
+"""Two fully connected layers and their sum. Each argument of a layer comes as a pair."""
+
+import triton
+import triton.language as tl
+
+from .common import as_index, program, wait_for_input, widened
+from .epilogue import finish
+from .matrix import below, centred, product
+
+
+@triton.jit(do_not_specialize=["samples"])
+def kernel(
+    xs: tl.tuple,
+    other: tl.tensor,
+    y: tl.tensor,
+    words: tl.tensor,
+    samples: int,
+    weights: tl.tuple,
+    biases: tl.tuple,
+    scales: tl.tuple,
+    zero_points: tl.tuple,
+    C: tl.constexpr,
+) -> None:
+    strips = tl.cdiv(as_index(samples, C) * C.rows, C.block_rows)
+    row = program(C) % strips * C.block_rows + tl.arange(0, C.block_rows)[:, None]
+    column = program(C) // strips * C.block_columns + tl.arange(0, C.block_columns)
+    is_row, is_column = row < as_index(samples, C) * C.rows, below(column, C.columns, C.block_columns)
+    wait_for_input(C)
+
+    if C.block_rows == 1:
+        total = _matrix_vector(xs, program(C) % strips, weights, column, is_column, scales, zero_points, C)[None, :]
+    else:
+        total = tl.zeros((C.block_rows, C.block_columns), tl.float32)
+        for layer in tl.static_range(2):
+            rows, columns = xs[layer] + row * C.depths[layer], weights[layer] + column[None, :] * C.depths[layer]
+            if C.is_quantized:
+                part = tl.zeros_like(total)
+                part = product(part, rows, is_row, columns, is_column[None, :], zero_points[layer], C.depths[layer], C)
+                total += part * scales[layer]
+            else:
+                total = product(total, rows, is_row, columns, is_column[None, :], None, C.depths[layer], C)
+    for layer in tl.static_range(len(biases)):
+        total += widened(tl.load(biases[layer] + column, is_column, 0))[None, :]
+    stored = is_row & is_column[None, :]
+    tl.store(y + row * C.columns + column[None, :], finish(total, (), None, other, stored, C), stored)
+
+
+@triton.jit
+def _matrix_vector(
+    xs: tl.tuple,
+    row: tl.tensor,
+    weights: tl.tuple,
+    column: tl.tensor,
+    is_column: tl.tensor,
+    scales: tl.tuple,
+    zero_points: tl.tuple,
+    C: tl.constexpr,
+) -> tl.tensor:
+    """One loop takes both layers, so that their loads are in flight together."""
+    total = tl.zeros((C.block_columns, C.block_depth), tl.float32)
+    for start in range(0, max(C.depths[0], C.depths[1]), C.block_depth):
+        k = start + tl.arange(0, C.block_depth)[None, :] + 0 * column[:, None]
+        for layer in tl.static_range(2):
+            inside = k < C.depths[layer]
+            x = widened(tl.load(xs[layer] + row * C.depths[layer] + k, inside, 0))
+            w = tl.load(weights[layer] + column[:, None] * C.depths[layer] + k, inside & is_column[:, None], 0)
+            if C.is_quantized:
+                total += x * centred(w, zero_points[layer]) * scales[layer]
+            else:
+                total += x * widened(w)
+    return tl.sum(total, 1)

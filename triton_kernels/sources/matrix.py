@@ -1,0 +1,64 @@
+"""The steps of a matrix product on tensor cores."""
+
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def dot(a: tl.tensor, b: tl.tensor, total: tl.tensor, C: tl.constexpr) -> tl.tensor:
+    """uint8 factors have 128 taken off, since tl.dot does not take them."""
+    if not a.dtype.is_floating():
+        return tl.dot(_as_int8(a, C), _as_int8(b, C), total, out_dtype=tl.int32)
+    elif C.is_interpreted:  # it multiplies bfloat16 wrongly
+        return tl.dot(a.to(tl.float32), b.to(tl.float32), total, input_precision="ieee")
+    else:  # three TF32 products are as accurate as one in float32
+        return tl.dot(a, b, total, input_precision="tf32x3" if C.is_nvidia else "ieee")
+
+
+@triton.jit
+def product(
+    total: tl.tensor,
+    rows: tl.tensor,
+    is_row: tl.tensor,
+    columns: tl.tensor,
+    is_column: tl.tensor,
+    zero_point: int,
+    depth: tl.constexpr,
+    C: tl.constexpr,
+) -> tl.tensor:
+    """`rows` and `columns` point to contiguous runs of `depth`. Columns with a zero point become the rows' floats."""
+    for start in range(0, depth, C.block_depth):
+        k = start + tl.arange(0, C.block_depth)
+        a = tl.load(rows + k[None, :], is_row & below(k[None, :], depth, C.block_depth), 0)
+        b = tl.load(columns + k[:, None], is_column & below(k[:, None], depth, C.block_depth), 0)
+        if zero_point is not None:
+            b = centred(b, zero_point).to(a.dtype)
+        total = dot(a, b, total, C)
+    return total
+
+
+@triton.jit
+def below(index: tl.tensor, size: tl.constexpr, block: tl.constexpr) -> tl.tensor:
+    """The mask for `size` values in blocks. It costs nothing where they fill the blocks."""
+    if size % block == 0:
+        return tl.full(index.shape, True, tl.int1)
+    else:
+        return index < size
+
+
+@triton.jit
+def centred(q: tl.tensor, zero_point: int) -> tl.tensor:
+    """q - zero_point as float32. Going through the bits of 1.5 * 2**23 has several times the rate of a conversion."""
+    return (q.to(tl.int32) + (0x4B400000 - tl.cast(zero_point, tl.int32))).to(tl.float32, bitcast=True) - 12582912.0
+
+
+@triton.jit
+def _as_int8(x: tl.tensor, C: tl.constexpr) -> tl.tensor:
+    if x.dtype == tl.int8:
+        return x
+    elif C.is_nvidia:
+        return tl.inline_asm_elementwise(
+            "xor.b32 $0, $1, 0x80808080;", "=r,r", [x], dtype=tl.int8, is_pure=True, pack=4
+        )
+    else:
+        return (x ^ 0x80).to(tl.int8, bitcast=True)
