@@ -88,10 +88,9 @@ def print_algorithms() -> None:
                 )
                 with tgo.ops.recorded_kernels() as ran:
                     checked(case, calls[name]())
-            print(
-                f"| {case.label} | {str(dtype).removeprefix('torch.')} | {microseconds(calls['generic']):.1f} | {algorithm} "
-                f"| {microseconds(calls[algorithm]):.1f} | {ran[0].partition('_')[2] or 'generic'} |"
-            )
+            generic, other = microseconds(calls["generic"]), microseconds(calls[algorithm])
+            kind, chosen = str(dtype).removeprefix("torch."), ran[0].partition("_")[2] or "generic"
+            print(f"| {case.label} | {kind} | {generic:.1f} | {algorithm} | {other:.1f} | {chosen} |")
 
 
 def draw(families: dict[str, list[Timing]], title: str, path: Path) -> None:

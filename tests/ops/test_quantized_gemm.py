@@ -68,11 +68,11 @@ def test_types_and_zero_points(dtypes, zero_points, sizes, per_channel, run):
     assert len(want.unique()) > 20
 
 
-SCALINGS = [(2**30, -1), (2**30, -3), (3 << 29, -2), (2**30, 0), (2**30, 2), (INT32.max, -31), (0, 0), (0, -4)]
+SCALINGS = [(2**30, -1), (2**30, -3), (3 << 29, -2), (INT32.max, -31), (0, 0), (0, -40), (2**30, 0), (2**30, 2)]
 SCALINGS += [(1000, 20), (1, 31), (INT32.min, -17), (-(2**30), -2), (2**30, -32), (7, 40), (INT32.max, -70)]
 
 
-@pytest.mark.parametrize("count", [3, len(SCALINGS)])
+@pytest.mark.parametrize("count", [6, 7, len(SCALINGS)])
 def test_ties_and_overflow_with_one_scaling_for_each_channel(count, run):
     x, weight = torch.arange(-128, 128, dtype=torch.int8, device=DEVICE)[:, None], random(count, 1, dtype=torch.int8)
     multiplier, shift = map(vector, zip(*SCALINGS[:count], strict=True))

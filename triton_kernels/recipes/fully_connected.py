@@ -85,7 +85,7 @@ def quantized_gemm_recipe(op: QuantizedGemm, problem: Problem, batch: int, targe
         "chunks": chunks,
         "has_multipliers": op.multiplier is None,
         "has_shifts": op.shift is None,
-        "is_usual": (op.multiplier or 0) >= 0 and -31 <= (op.shift or 0) < 0,
+        "tries_short_form": op.multiplier is None or op.shift is None or (op.multiplier >= 0 and -31 <= op.shift < 0),
     }
     last = Pass(
         "quantized_gemm",

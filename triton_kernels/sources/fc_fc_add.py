@@ -65,7 +65,7 @@ def _matrix_vector(
             x = widened(tl.load(xs[layer] + row * C.depths[layer] + k, inside, 0))
             w = tl.load(weights[layer] + column[:, None] * C.depths[layer] + k, inside & is_column[:, None], 0)
             if C.is_quantized:
-                total += x * centred(w, zero_points[layer]) * scales[layer]
+                total += x * scales[layer] * centred(w, zero_points[layer])
             else:
                 total += x * widened(w)
     return tl.sum(total, 1)
