@@ -39,7 +39,7 @@ def floors(program: Program, batch: int, bandwidth: float) -> list[float]:
 
 def print_steps(program: Program, batch: int, bandwidth: float) -> None:
     """Each step is repeated alone, so one with small tensors finds them in the L2 cache."""
-    arena = torch.randint(256, (program.memory.size * batch,), dtype=torch.uint8, device="cuda")
+    arena = torch.randint(256, (program.arena_bytes(batch),), dtype=torch.uint8, device="cuda")
     rows = program.kernels(batch).items(), program.bind(arena, batch).steps, floors(program, batch, bandwidth)
     for (node, kernel), step, floor in zip(*rows, strict=True):
         time = seconds(as_graph(lambda step=step: [launch() for launch in step * 10]), 3, rounds=3) / 10

@@ -140,3 +140,13 @@ def test_the_epilogue_can_round_as_xnnpack_does(depthwise, dtype, seed, backend,
 )
 def test_quantize_multiplier(real, want):
     assert tgo.quantize_multiplier(real) == want
+
+
+@pytest.mark.parametrize("bias", [2**31 - 50, 50 - 2**31])
+def test_a_sum_with_the_bias_wraps_as_in_litert(bias, backend):
+    w = ModelWriter()
+    x, y = w.tensor((1, 3, 3, 8), "int8", 2.0**-12), w.tensor([], "int8", 2.0)
+    weights = w.constant(np.full((8, 1, 1, 8), 3, np.int8), 2.0**-12)
+    inputs = [x, weights, w.constant(np.full(8, bias, np.int32), 2.0**-24)]
+    content = single(w, "CONV_2D", inputs, y, padding="SAME", strideH=1, strideW=1)
+    assert check_against_litert(content, backend) == [f"{backend}.convolution"]

@@ -16,6 +16,7 @@ class Kernel(Protocol):
     backend: str
     name: str
     why: str
+    scratch_bytes: int  # for each sample
 
     def compile(self) -> None:
         """The slow host work. It runs once, in a worker thread, beside that of other kernels."""
@@ -23,8 +24,11 @@ class Kernel(Protocol):
     def load(self, device: torch.device) -> None:
         """Put code and packed constants on the device. It runs once, after `compile`."""
 
-    def bind(self, inputs: Sequence[torch.Tensor], output: torch.Tensor) -> list[Launch]:
-        """Calls that run on the current stream. Tensors are contiguous and, unless shared, lead with the samples."""
+    def bind(self, inputs: Sequence[torch.Tensor], output: torch.Tensor, scratch: torch.Tensor | None) -> list[Launch]:
+        """Calls that run on the current stream. Tensors are contiguous and, unless shared, lead with the samples.
+
+        `scratch` is bytes that other steps may overwrite. With None the kernel allocates its own.
+        """
 
 
 # Takes a problem and a typical batch size, which steers tiling only: the kernel must serve any batch.

@@ -8,7 +8,7 @@ import torch
 
 from .backend import Launch
 from .operations import Problem
-from .recipe import Call, Input, Pass, Recipe, Scratch, Target, flattened, mapped
+from .recipe import Call, Input, Pass, Recipe, Scratch, Target, flattened, mapped, round_up
 from .tensors import torch_dtype, upload
 
 
@@ -34,7 +34,8 @@ class Pipeline:
         self.functions = [make_function(problem, each, target) for each in self.passes]
         arguments = {id(argument): argument for each in self.passes for argument in flattened(each.arguments)}
         self._arrays = [argument for argument in arguments.values() if isinstance(argument, np.ndarray)]
-        self._scratches = [(x, torch_dtype(x.dtype)) for x in arguments.values() if isinstance(x, Scratch)]
+        self._scratches = [argument for argument in arguments.values() if isinstance(argument, Scratch)]
+        self.scratch_bytes = sum(_padded_bytes(part) for part in self._scratches if not part.shared)
 
     def compile(self) -> None:
         for function in self.functions:
@@ -45,11 +46,18 @@ class Pipeline:
         for function in self.functions:
             function.load(device)
 
-    def bind(self, inputs: Sequence[torch.Tensor], output: torch.Tensor) -> list[Launch]:
+    def bind(self, inputs: Sequence[torch.Tensor], output: torch.Tensor, scratch: torch.Tensor | None) -> list[Launch]:
         samples = output.shape[0]
         known: dict[int, Any] = {id(Call.OUTPUT): output, id(Call.SAMPLES): samples, **self._constants}
-        for scratch, dtype in self._scratches:
-            known[id(scratch)] = output.new_empty(scratch.size * (1 if scratch.shared else samples), dtype=dtype)
+        start = 0
+        for part in self._scratches:
+            if part.shared or scratch is None:
+                known[id(part)] = output.new_empty(
+                    part.size * (1 if part.shared else samples), dtype=torch_dtype(part.dtype)
+                )
+            else:
+                known[id(part)] = scratch.narrow(0, start, _padded_bytes(part) * samples).view(torch_dtype(part.dtype))
+                start += _padded_bytes(part) * samples
 
         def resolved(argument: Any) -> Any:
             return inputs[argument.position] if type(argument) is Input else known.get(id(argument), argument)
@@ -58,3 +66,7 @@ class Pipeline:
             function.bind(mapped(resolved, each.arguments), each.blocks(samples))
             for each, function in zip(self.passes, self.functions, strict=True)
         ]
+
+
+def _padded_bytes(part: Scratch) -> int:
+    return round_up(part.size * part.dtype.itemsize, 16)

@@ -15,6 +15,10 @@ CASES = [
     ("softmax_split", (3, 40001), -1),
     ("softmax_split", (2, 3001, 19), 1),
     ("softmax_strided", (2, 21, 9, 7), 1),
+    ("softmax_strided", (2, 5, 200), 1),
+    ("softmax_cooperative", (9, 259), 1),
+    ("softmax_cooperative", (2, 1024), 1),
+    ("softmax_split", (2, 36000), 1),
     ("softmax_strided", (33, 48), 0),
 ]
 

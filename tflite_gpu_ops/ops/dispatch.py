@@ -66,10 +66,9 @@ def run(
     inputs = [_dense(x) for x in (*batched, *shared) if x is not None]
     operands = [(x.shape[index < len(batched) :], x.dtype, index >= len(batched)) for index, x in enumerate(inputs)]
     operands.append((output.shape[1:], output.dtype, False))
-    # Winograd's intermediates have up to four times the values of its input.
-    is_large = max([x.nbytes for x in (*inputs, output)]) > MAX_TENSOR_BYTES // 2
+    is_large = max([x.nbytes for x in (*inputs, output)]) > MAX_TENSOR_BYTES
     kernel = _kernel(operation, tuple(operands), _typical(output.shape[0]), is_large, output.device, _choice.get())
-    for launch in kernel.bind(inputs, output):
+    for launch in kernel.bind(inputs, output, None):
         launch()
     for names in _records.get():
         names.append(f"{kernel.backend}.{kernel.name}")
@@ -94,6 +93,8 @@ def _kernel(
     *inputs, output = (Operand(tuple(shape), numpy_dtype(dtype), shared) for shape, dtype, shared in operands)
     placement = place(choice.backend, device, choice.gpu_info, choice.hints, has_wide_indices=is_large)
     kernel = placement.select(Problem(operation, tuple(inputs), output), batch)
+    if kernel.scratch_bytes * batch > MAX_TENSOR_BYTES and not is_large:
+        return _kernel(operation, operands, batch, True, device, choice)
     if placement.selectors and kernel.backend == "reference":
         warn_once(f"{kernel.name}: {kernel.why}")
     kernel.compile()

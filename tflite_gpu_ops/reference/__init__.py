@@ -14,6 +14,7 @@ from .operations import ACCUMULATORS
 
 class ReferenceKernel:
     backend = "reference"
+    scratch_bytes = 0
 
     def __init__(self, problem: Problem, why: str) -> None:
         self.problem, self.why = problem, why
@@ -27,7 +28,7 @@ class ReferenceKernel:
         epilogue = getattr(self.problem.operation, "epilogue", None)
         self._finish = Finisher(epilogue, self.problem, device) if epilogue else lambda value, residual: value
 
-    def bind(self, inputs: Sequence[torch.Tensor], output: torch.Tensor) -> list[Launch]:
+    def bind(self, inputs: Sequence[torch.Tensor], output: torch.Tensor, scratch: torch.Tensor | None) -> list[Launch]:
         pairs = zip(inputs, self.problem.inputs, strict=True)
         shaped = [x.view(1 if operand.shared else len(x), *operand.shape) for x, operand in pairs]
 
@@ -43,6 +44,6 @@ def evaluate(problem: Problem, constants: Sequence[np.ndarray]) -> np.ndarray:
     cpu, kernel = torch.device("cpu"), ReferenceKernel(problem, "constant")
     output = torch.empty((1, *problem.output.shape), dtype=torch_dtype(problem.output.dtype), device=cpu)
     kernel.load(cpu)
-    (launch,) = kernel.bind([upload(constant[None], cpu) for constant in constants], output)
+    (launch,) = kernel.bind([upload(constant[None], cpu) for constant in constants], output, None)
     launch()
     return output[0].numpy()

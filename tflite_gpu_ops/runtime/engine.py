@@ -82,7 +82,7 @@ class Engine:
         if plan is None:
             with self._timeline.setting_up():
                 program.load(samples)
-                plan = _Plan(program.bind(self._arena_of(program.memory.size * samples), samples))
+                plan = _Plan(program.bind(self._arena_of(program.arena_bytes(samples)), samples))
                 if len(self._plans) >= _MAX_PLANS:
                     del self._plans[next(iter(self._plans))]
         elif not plan.is_recorded:
@@ -96,7 +96,7 @@ class Engine:
         with self._timeline.setting_up():
             program.load(samples)
         self._captured.add(program)
-        return _Plan(program.bind(self._allocate(program.memory.size * samples), samples))
+        return _Plan(program.bind(self._allocate(program.arena_bytes(samples)), samples))
 
     def _arena_of(self, size: int) -> torch.Tensor:
         if self._arena is None or len(self._arena) < size:

@@ -54,6 +54,11 @@ class Program:
         """A large batch runs in slices of nearly equal size."""
         return ceil_div(batch, ceil_div(batch, self._most_samples))
 
+    def arena_bytes(self, samples: int) -> int:
+        """The values come first, then the scratch that all steps share."""
+        scratch = max((kernel.scratch_bytes for kernel in self.kernels(samples).values()), default=0)
+        return (self.memory.size + scratch) * samples
+
     def kernels(self, samples: int) -> dict[Node, Kernel]:
         batch = _typical(samples)
         if batch not in self._kernels:
@@ -79,8 +84,8 @@ class Program:
             raw = arena.narrow(0, self.memory.offsets[value] * samples, value.operand.nbytes * samples)
             return raw.view(torch_dtype(value.dtype)).view(samples, *value.shape)
 
-        kernels = self.kernels(samples).items()
-        steps = [kernel.bind(list(map(tensor, node.inputs)), tensor(node.output)) for node, kernel in kernels]
+        kernels, scratch = self.kernels(samples).items(), arena[self.memory.size * samples :]
+        steps = [kernel.bind(list(map(tensor, node.inputs)), tensor(node.output), scratch) for node, kernel in kernels]
         outputs = [tensor(value).expand(samples, *value.shape) for value in self.graph.outputs]
         return Binding(list(map(tensor, self.graph.inputs)), steps, outputs)
 
@@ -107,7 +112,7 @@ class Program:
     def _most_samples(self) -> int:
         uses_torch = any(kernel.backend == "reference" for kernel in self.kernels(1).values())
         budget = _TORCH_ARENA_BYTES[self.placement.device.type] if uses_torch else MAX_TENSOR_BYTES
-        return max(budget // max(self.memory.size, 1), 1)
+        return max(budget // max(self.arena_bytes(1), 1), 1)
 
 
 def _typical(samples: int) -> int:

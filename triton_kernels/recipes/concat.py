@@ -53,7 +53,8 @@ def _blocks(rows: int, joined: int, period: int, tiling: ConcatTiling) -> int:
 
 
 def _tiling(rows: int, joined: int, unit: int, target: Target) -> ConcatTiling:
-    repeats = 4 if unit >= 8 else 16
-    if rows * joined < 256 * repeats * target.processors or rows < (repeats if joined >= 4096 else 256) * repeats:
-        return ConcatTiling(512, 1)
-    return ConcatTiling(256, repeats)
+    repeats = 2 if unit >= 8 else 8
+    has_rows = rows >= (1 if joined >= 4096 else 256) * repeats
+    if has_rows and rows * joined >= 256 * repeats * target.processors:
+        return ConcatTiling(256, repeats)
+    return ConcatTiling(256 if unit >= 8 else 1024, 1)

@@ -53,7 +53,7 @@ def _shares_weights(op: AnyConvolution, problem: Problem) -> bool:
 
 
 def _algorithm(op: AnyConvolution, problem: Problem, batch: int, target: Target) -> ConvolutionKernel:
-    """The vendor's choice, but for the departures that benchmarks/convolutions.py shows to be faster."""
+    """The vendor's choice, but for the departures that benchmarks/operators.py shows to be faster."""
     if isinstance(op, DynamicConvolution) and op.algorithm:
         return op.algorithm
     choice = target.rules.convolution(op, problem, batch) if _shares_weights(op, problem) else ConvolutionKernel.GENERIC

@@ -1,6 +1,6 @@
 """Tiles FC+FC+add and the quantized GEMM."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import numpy as np
 
@@ -25,6 +25,7 @@ from .simple import reduce_pass
 from .tiling import MatrixTiling, Product
 
 _INT32 = np.dtype(np.int32)
+_CACHE_BYTES = 40 * 2**20
 _MAX_EXACT_DEPTH = 2**17 - 256  # beyond it tl.dot may saturate, where gemmlowp wraps
 
 
@@ -34,9 +35,12 @@ def fc_fc_add_recipe(op: FcFcAdd, problem: Problem, batch: int, target: Target) 
     product = Product(batch * rows, columns, max(depths), problem.inputs[0].dtype.itemsize)
     tiling = _fc_tiling(product, is_quantized, target)
     biases = tuple(map(Input, range(4, len(problem.inputs))))
+    # Recurrent cells call this again and again. If both matrices do not fit the cache, one should stay in it.
+    overflows_cache = problem.inputs[2].nbytes + problem.inputs[3].nbytes > _CACHE_BYTES
+    constants = {"rows": rows, "columns": columns, "depths": depths, "is_quantized": is_quantized}
     only = finishing_pass(
         "fc_fc_add",
-        asdict(tiling) | {"rows": rows, "columns": columns, "depths": depths, "is_quantized": is_quantized},
+        asdict(tiling) | constants | {"evictions": ("", "evict_first" * overflows_cache)},
         pack_epilogue(op.epilogue),
         lambda samples: ceil_div(samples * rows, tiling.block_rows) * ceil_div(columns, tiling.block_columns),
         tiling.warps,
@@ -50,9 +54,10 @@ def fc_fc_add_recipe(op: FcFcAdd, problem: Problem, batch: int, target: Target) 
 
 
 def _fc_tiling(product: Product, is_quantized: bool, target: Target) -> MatrixTiling:
-    if product.rows > 2:
-        return tilings.choose_tiling(product, target)
-    return MatrixTiling(1, 4, min(power_of_two(product.depth), 1024))
+    if product.rows > (4 if product.columns * product.depth <= 2**22 else 2):
+        return tilings.choose_tiling(replace(product, converts=is_quantized), target)
+    warps = 2 if is_quantized and product.depth > 1024 else 4
+    return MatrixTiling(1, 4 if is_quantized else 2, min(power_of_two(product.depth), 1024), warps, stages=1)
 
 
 def quantized_gemm_recipe(op: QuantizedGemm, problem: Problem, batch: int, target: Target) -> Recipe | None:

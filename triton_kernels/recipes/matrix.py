@@ -54,7 +54,11 @@ def matrix_pass(
     chunks = ceil_div(window.out_channels // groups, tiling.block_columns)
     sample_strips = ceil_div(window.places, tiling.block_rows) * matrix.differs_by_sample
     constants = geometry(window) | asdict(tiling) | {name: n for name, n in vars(matrix).items() if isinstance(n, int)}
+    # Few channels are gathered one by one. Unrolled, their places and masks become constants.
+    steps = ceil_div(window.taps * window.channels // groups, tiling.block_depth)
+    is_scattered = not is_pointwise and window.channels // groups % 2 == 1
     constants |= {
+        "unrolled": steps if is_scattered and steps <= 8 else 1,
         "is_pointwise": is_pointwise,
         "groups": groups,
         "group_columns": window.out_channels // groups,

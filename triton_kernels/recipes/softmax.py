@@ -30,6 +30,7 @@ def softmax_recipe(op: Softmax, problem: Problem, batch: int, target: Target) ->
     shared = (outer, op.width // width_unit, op.inner // inner_unit), abs(op.beta) / math.log(2)
     constants = asdict(tiling) | {"width_unit": width_unit, "inner_unit": inner_unit}
     constants |= {"is_strided": op.inner > 1, "negates": op.beta < 0, "parts": None}
+    constants["has_ends"] = _has_ends(op, tiling)
 
     def blocks(samples: int) -> int:
         rows = samples * outer
@@ -54,18 +55,31 @@ def softmax_recipe(op: Softmax, problem: Problem, batch: int, target: Target) ->
 def _tiling(op: Softmax, problem: Problem, outer: int, target: Target) -> SoftmaxTiling:
     width = power_of_two(op.width)
     if op.inner > 1:
-        rows = min(power_of_two(op.inner), max(16, 4096 // width), 256)
-        if rows * width <= 16384:
-            return SoftmaxTiling(rows, width, min(max(rows * width // 1024, 1), 16))
-        return SoftmaxTiling(rows, 4096 // rows, 4, parts=min(ceil_div(op.width * rows, 4096), 64))
+        return _strided_tiling(op, width)
     is_cooperative = target.rules.are_binding and target.rules.softmax_is_cooperative(op, problem)
-    if width <= _MAX_SHORT_WIDTH and not is_cooperative:
-        block = min(width, 8 if width <= 32 else 32)
-        pieces = ceil_div(op.width, block)
-        return SoftmaxTiling(1024 // width, block, 4, pieces)
+    if width <= _MAX_SHORT_WIDTH and not is_cooperative:  # few lanes share a row, so its sums take few shuffles
+        block = min(width, 4 if width <= 32 else 16 if width == 64 else 32)
+        rows = 1024 // width if width <= 4 else 32 if width <= 32 or op.width % 8 == 0 else 256 // block
+        return SoftmaxTiling(rows, block, 4, ceil_div(op.width, block))
     if width > 32768 or (width > 8192 and outer < target.processors // 4):
-        return SoftmaxTiling(1, 4096, 4, parts=min(ceil_div(op.width, 4096), 256))
-    return SoftmaxTiling(1, width, min(max(width // 512, 1), 16))
+        block = 1024 if outer * op.width < 4096 * target.processors else 4096
+        return SoftmaxTiling(1, block, 4, parts=min(ceil_div(op.width, block), 256))
+    warps = max(width // 1024, min(width // 128, 8) if outer <= target.processors else min(width // 512, 2), 1)
+    return SoftmaxTiling(1, width, min(warps, 16) if target.vendor == "amd" else warps)
+
+
+def _has_ends(op: Softmax, tiling: SoftmaxTiling) -> bool:
+    """Whether rows start off a vector's boundary, and are long enough to be worth splitting into a body and ends."""
+    return op.inner == 1 and op.width % 8 != 0 and tiling.block >= 512 and op.width >= 16
+
+
+def _strided_tiling(op: Softmax, width: int) -> SoftmaxTiling:
+    if width <= 32 and op.inner >= 64:
+        return SoftmaxTiling(128, 1, 2, pieces=op.width)
+    rows = min(power_of_two(op.inner), max(16, 4096 // width), 256)
+    if rows * width <= 16384:
+        return SoftmaxTiling(rows, width, max(min(rows * width // 1024, 8), 1))
+    return SoftmaxTiling(rows, 4096 // rows, 4, parts=min(ceil_div(op.width * rows, 4096), 64))
 
 
 def _quantized_recipe(op: Softmax, exponentials: np.ndarray, problem: Problem, batch: int) -> Recipe:

@@ -20,7 +20,10 @@ _BLOCK = 128
 
 
 def winograd_wins(op: AnyConvolution, problem: Problem, batch: int, target: Target) -> bool:
-    return False
+    """Where TFLite recommends it. It computes in float32, so it cannot keep up with tensor cores in half precision."""
+    window, has_filters = op.window, isinstance(op, Convolution) or op.has_winograd_filters
+    is_small = has_filters and batch * _tiles(window) <= 4 * target.processors
+    return problem.inputs[0].dtype == _FLOAT32 and (is_small or min(window.channels, window.out_channels) >= 128)
 
 
 def winograd_recipe(op: AnyConvolution, problem: Problem, batch: int, target: Target) -> Recipe:

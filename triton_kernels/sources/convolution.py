@@ -38,7 +38,7 @@ def matrix(
     wait_for_input(C)
 
     total = tl.zeros((C.block_rows, C.block_columns), tl.float32 if C.is_float else tl.int32)
-    for start in range(0, C.depth, C.block_depth):
+    for start in tl.range(0, C.depth, C.block_depth, loop_unroll_factor=C.unrolled):
         step = tl.arange(0, C.block_depth)
         k, across = start + step[None, :], start + step[:, None]
         mask = is_row & below(k, C.depth, C.block_depth)

@@ -42,7 +42,7 @@ def finish(
     """From int32 or float32 accumulators to what is stored. `other` points to the residuals."""
     if words is not None:
         if C.adds_bias:
-            value += constants[0][C.ROW_BIAS].to(value.dtype, bitcast=True)
+            value = with_bias(value, constants[0][C.ROW_BIAS].to(value.dtype, bitcast=True))
         value = _scale(value, constants[0], C)
     if C.is_float:
         value = _clamp_float(value, C.bounds)
@@ -58,6 +58,12 @@ def finish(
         if C.looks_up_floats:
             value = value.to(tl.float32, bitcast=True)
     return value
+
+
+@triton.jit
+def with_bias(total: tl.tensor, bias: tl.tensor) -> tl.tensor:
+    """Triton would move a plain sum into a tl.dot's accumulator, which saturates where TFLite wraps."""
+    return total - (0 - bias)
 
 
 @triton.jit

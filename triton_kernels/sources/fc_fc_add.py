@@ -63,7 +63,8 @@ def _matrix_vector(
         for layer in tl.static_range(2):
             inside = k < C.depths[layer]
             x = widened(tl.load(xs[layer] + row * C.depths[layer] + k, inside, 0))
-            w = tl.load(weights[layer] + column[:, None] * C.depths[layer] + k, inside & is_column[:, None], 0)
+            cells = weights[layer] + column[:, None] * C.depths[layer] + k
+            w = tl.load(cells, inside & is_column[:, None], 0, eviction_policy=C.evictions[layer])
             if C.is_quantized:
                 total += x * scales[layer] * centred(w, zero_points[layer])
             else:

@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 
 from .common import as_index, program, wait_for_input
-from .epilogue import INT32_MIN, clamp, high_word
+from .epilogue import INT32_MIN, clamp, high_word, with_bias
 from .matrix import below, product
 
 
@@ -71,7 +71,7 @@ def _store(
         offset += tl.load(bias + column, is_column, 0)
     if column_sums is not None:
         offset += tl.load(column_sums + column, is_column, 0) * column_factor
-    total += offset
+    total = with_bias(total, offset)
     if row_sums is not None:
         total += tl.load(row_sums + row, is_row, 0) * row_factor
 
