@@ -154,6 +154,7 @@ FAMILIES: dict[str, list[Callable[[], Case]]] = {
         partial(convolution, 32, 7, 512, 512, 3),
         partial(convolution, 32, 14, 1024, 256, 1),
         partial(convolution, 32, 56, 144, 144, 3, groups=144),  # MobileNetV2
+        partial(convolution, 32, 56, 128, 128, 3, groups=32),  # ResNeXt
     ],
 }
 

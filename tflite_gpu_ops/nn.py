@@ -9,6 +9,7 @@ import torch
 from . import ops
 from .arithmetic.rounding import split
 from .arithmetic.winograd import transformed_filters
+from .operations import has_narrow_groups
 from .ops.arguments import FLOATS, activation_epilogue, check_range, check_tensor, is_channels_last
 from .ops.convolution import Pair, check_settings, convolve, settings_for, unmet_need
 from .ops.gemm import BYTES
@@ -125,8 +126,8 @@ class Conv2d(_Frozen):
 
     def _pack(self) -> None:
         weight, settings = self.weight, self.settings
-        is_depthwise = weight.shape[1] == 1 < settings.groups
-        order, back = ((2, 3, 1, 0), (3, 2, 0, 1)) if is_depthwise else ((0, 2, 3, 1), (0, 3, 1, 2))
+        is_narrow = has_narrow_groups(weight.shape[1], weight.shape[0], settings.groups)
+        order, back = ((2, 3, 1, 0), (3, 2, 0, 1)) if is_narrow else ((0, 2, 3, 1), (0, 3, 1, 2))
         self.weight, filters = weight.permute(order).contiguous().permute(back), None
         may_win = settings.algorithm == "auto" and weight.dtype == torch.float32 and min(weight.shape[:2]) >= 64
         if (may_win or settings.algorithm == "winograd") and not (

@@ -197,6 +197,11 @@ class View:
     """The same bytes under another shape."""
 
 
+def has_narrow_groups(group_depth: int, out_channels: int, groups: int) -> bool:
+    """Whether a float convolution is so near to depthwise that matrix tiles would be mostly empty."""
+    return groups > 1 and (group_depth == 1 or max(group_depth, out_channels // groups) <= min(8, groups))
+
+
 def strides_of(shape: Shape) -> Shape:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from tflite_gpu_ops.ops import dispatch
+from tflite_gpu_ops.ops import dispatch, shortcuts
 
 from ..support.operators import Runner
 
@@ -10,6 +10,7 @@ from ..support.operators import Runner
 def _fresh_start():
     torch.manual_seed(0)
     dispatch._kernel.cache_clear()  # some tests force a tiling
+    shortcuts._shortcuts.clear()
 
 
 @pytest.fixture(params=["reference", "triton"])

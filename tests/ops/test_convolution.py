@@ -22,8 +22,9 @@ CASES = [
     ("simd", "convolution_simd", (2, 37, 5, 7), (65, 37, 1, 1), {}),
     ("winograd", "convolution_winograd", (2, 5, 9, 6), (3, 5, 3, 3), {"padding": 1}),
     ("winograd", "convolution_winograd", (1, 16, 6, 10), (16, 16, 3, 3), {"padding": (0, 3)}),
+    ("auto", "depthwise", (2, 20, 6, 7), (15, 4, 3, 3), {"groups": 5, "padding": 1}),
 ]
-ONE_OF_EACH = [CASES[index] for index in (0, 4, 6, 8, 9)]
+ONE_OF_EACH = [CASES[index] for index in (0, 4, 6, 8, 9, 11)]
 NAMES = "algorithm", "kernel", "shape", "weight_shape", "options"
 
 

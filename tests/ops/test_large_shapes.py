@@ -39,6 +39,14 @@ def test_convolution(pick):
     check(ops.conv2d(x, weight, bias, **options), functional.conv2d, x, weight, bias, **options)
 
 
+@pytest.mark.parametrize("depth", [1, 4, 8, 16])
+@pytest.mark.parametrize("stride", [1, 2])
+def test_narrow_groups(depth, stride):
+    x, weight = random(16, 128, 28, 28, dtype=torch.float16), random(128, depth, 3, 3, dtype=torch.float16)
+    options = {"stride": stride, "padding": 1, "groups": 128 // depth}
+    check(ops.conv2d(x, weight, **options), functional.conv2d, x, weight, **options)
+
+
 @pytest.mark.parametrize("channels", [128, 512])
 def test_auto_takes_winograd_for_deep_float32_layers_only(channels):
     x, weight = random(2, channels, 28, 28), random(channels, channels, 3, 3, scale=0.02)

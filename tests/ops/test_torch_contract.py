@@ -1,6 +1,8 @@
 """What torch expects of every custom operator."""
 
+import gc
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -9,11 +11,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import tflite_gpu_ops as tgo
 from tflite_gpu_ops import ops
-from tflite_gpu_ops.ops import dispatch
+from tflite_gpu_ops.ops import dispatch, shortcuts
 
 from ..support.backends import HAS_GPU
 from ..support.calls import CALLS
-from ..support.operators import assert_close, exactly, random
+from ..support.operators import assert_close, exactly, misaligned, random, scattered
 
 each_call = pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
 
@@ -200,3 +202,40 @@ def test_each_kernel_waits_for_the_weights_that_the_one_before_it_writes():
         got = ops.conv2d(x, weight, ops.softmax(seed[0, :, 0, 0]))
         want = torch.conv2d(x.double(), seed.double().softmax(1), seed[0, :, 0, 0].double().softmax(0))
         assert_close(got, want.cpu(), noise=2e-5)
+
+
+@pytest.mark.gpu
+@each_call
+def test_repeated_calls_from_many_threads_and_streams(call):
+    def repeat(_):
+        with torch.cuda.stream(torch.cuda.Stream()):
+            batches = [[laid_out(x) for x in call.make_arguments(3)] for _ in range(10)]
+            for arguments, result in [(arguments, call.function(*arguments)) for arguments in batches]:
+                check(call, result, arguments)
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(repeat, range(4)))
+    assert len(shortcuts._shortcuts) == 1
+
+
+def laid_out(x):
+    return x.to(memory_format=torch.channels_last) if x.dim() == 4 else x
+
+
+@pytest.mark.gpu
+def test_a_repeated_call_notices_what_changed_and_keeps_no_tensor():
+    gc.collect()
+    a, b, before = random(4, 8), random(4, 8), torch.cuda.memory_allocated()
+    for _ in range(2):
+        for tensors in (
+            [a, a],
+            [a, b],
+            [b, a],
+            [a, misaligned(b)],
+            [a, scattered(b)],
+            [a[:3], b[:3]],
+            [a.int(), b.int()],
+        ):
+            assert torch.equal(ops.cat(tensors, 1), torch.cat(tensors, 1))
+    del tensors
+    assert torch.cuda.memory_allocated() == before

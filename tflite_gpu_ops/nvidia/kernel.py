@@ -58,20 +58,25 @@ class KernelLaunch:
     def __init__(self, function: NvidiaFunction, arguments: tuple, blocks: int) -> None:
         self.function, self.device, self.overlaps = function.handle, function.device, function.overlaps
         self.sizes = (blocks, 1, 1), (function.binary.threads, 1, 1), function.binary.shared_bytes
-        self._arguments = arguments  # the tensors must live as long as their addresses
-        values = [*map(_bits, flattened(arguments)), *_SCRATCH_POINTERS]
-        self._values = array("q", values)
-        first = self._values.buffer_info()[0]
-        self._addresses = array("Q", range(first, first + 8 * len(values), 8))
+        self._arguments = list(flattened(arguments))  # the tensors must live as long as their addresses
+        self.values = array("q", [*map(_bits, self._arguments), *_SCRATCH_POINTERS])
+        first = self.values.buffer_info()[0]
+        self._addresses = array("Q", range(first, first + 8 * len(self.values), 8))
         self._table = c_void_p(self._addresses.buffer_info()[0])
+        self._config = driver.LaunchConfig(*self.sizes, 0, addressof(_PROGRAMMATIC_STREAM_SERIALIZATION), self.overlaps)
 
     def __call__(self) -> None:
-        stream, attribute = driver.current_stream(self.device), addressof(_PROGRAMMATIC_STREAM_SERIALIZATION)
-        config = driver.LaunchConfig(*self.sizes, stream, attribute, self.overlaps)
-        driver.call_on(self.device, "cuLaunchKernelEx", byref(config), self.function, self._table, None)
+        """One thread at a time."""
+        self._config.stream = driver.current_stream(self.device)
+        driver.call_on(self.device, "cuLaunchKernelEx", byref(self._config), self.function, self._table, None)
 
     def node(self) -> ctypes.Structure:
         return driver.KernelNode(self.function, *self.sizes, self._table)
+
+    def release_tensors(self) -> list[tuple[int, torch.Tensor]]:
+        """Their positions among `values`, which the caller must keep valid from now on."""
+        arguments, self._arguments = self._arguments, []
+        return [(position, x) for position, x in enumerate(arguments) if isinstance(x, torch.Tensor)]
 
 
 def _bits(argument: torch.Tensor | int | float) -> int:

@@ -7,7 +7,7 @@ import torch
 
 from ..operations import Concat
 from .arguments import channels_last_order, check_tensor, checked_axis, is_channels_last, new_result
-from .dispatch import run
+from .dispatch import Run, run
 from .library import define
 
 _CARRIERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
@@ -36,10 +36,10 @@ def _allocate(tensors: list[torch.Tensor], dim: int) -> torch.Tensor:
     return new_result(first, joined, all(map(is_channels_last, tensors)))
 
 
-def _fill(y: torch.Tensor, tensors: list[torch.Tensor], dim: int) -> None:
+def _fill(y: torch.Tensor, tensors: list[torch.Tensor], dim: int) -> Run:
     order = tuple(range(y.dim())) if y.is_contiguous() else channels_last_order(y.dim())
     *inputs, output = (_as_sample(x, order) for x in (*tensors, y) if x.numel())
-    run(_operation(order.index(dim % y.dim())), inputs, [], output)
+    return run(_operation(order.index(dim % y.dim())), inputs, [], output)
 
 
 def _as_sample(x: torch.Tensor, order: tuple[int, ...]) -> torch.Tensor:

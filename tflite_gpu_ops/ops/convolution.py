@@ -9,7 +9,7 @@ import torch
 from ..operations import DynamicConvolution, Shape, Window
 from ..selectors import ConvolutionKernel
 from .arguments import FLOATS, activation_epilogue, check_tensor, is_channels_last, new_result, with_depth
-from .dispatch import CACHED_CALLS, run
+from .dispatch import CACHED_CALLS, Run, run
 from .library import define
 
 Tensor = torch.Tensor
@@ -152,15 +152,16 @@ def _allocate(
 
 def _fill(
     y: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None, filters: Tensor | None, _: bool | None, *rest: object
-) -> None:
+) -> Run:
     settings = Settings._make(tuple(value) if isinstance(value, list) else value for value in rest)
     kernel, (stored, strides) = weight.shape[2:], _in_memory_order(weight.permute(0, 2, 3, 1))
     operation = _convolution(x.shape[1:], y.shape[1:], kernel, strides, settings, bias is not None, filters is not None)
     pixels = y.permute(0, 2, 3, 1)
     result = pixels if pixels.is_contiguous() else pixels.new_empty(pixels.shape)
-    run(operation, [x.permute(0, 2, 3, 1)], [stored, bias, filters], result)
+    done = run(operation, [x.permute(0, 2, 3, 1)], [stored, bias, filters], result)
     if result is not pixels:
         pixels.copy_(result)
+    return done
 
 
 def _in_memory_order(weight: Tensor) -> tuple[Tensor, Shape]:
@@ -195,10 +196,12 @@ def _allocate_bmm(a: Tensor, b: Tensor) -> Tensor:
     return a.new_empty((*a.shape[:2], b.shape[2]))
 
 
-def _fill_bmm(y: Tensor, a: Tensor, b: Tensor) -> None:
+def _fill_bmm(y: Tensor, a: Tensor, b: Tensor) -> Run:
     a, transposed = with_depth(a), with_depth(b.mT)
     is_ohwi = transposed.is_contiguous()
-    run(_batched_product(*y.shape[1:], a.shape[2], is_ohwi), [a, transposed if is_ohwi else transposed.mT], [], y)
+    return run(
+        _batched_product(*y.shape[1:], a.shape[2], is_ohwi), [a, transposed if is_ohwi else transposed.mT], [], y
+    )
 
 
 @functools.lru_cache(CACHED_CALLS)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ..backend import Kernel
+from ..backend import Kernel, Launch
 from ..operations import Computation, Operand, Problem
 from ..placement import check_choice, place, warn_once
 from ..recipe import MAX_TENSOR_BYTES, power_of_two
@@ -24,8 +24,15 @@ class _Choice(NamedTuple):
     hints: Hints | None = None
 
 
+class Run(NamedTuple):
+    kernel: str
+    inputs: list[torch.Tensor]
+    output: torch.Tensor
+    launches: list[Launch]
+
+
 _DEFAULT = _Choice()
-_choice = ContextVar("choice", default=_DEFAULT)
+choice = ContextVar("choice", default=_DEFAULT)
 _records: ContextVar[tuple[list[str], ...]] = ContextVar("records", default=())
 
 
@@ -38,11 +45,11 @@ def use_backend(
     With `gpu_info`, that GPU's vendor rules choose the kernels.
     """
     check_choice(backend, gpu_info, hints, opencl_device)
-    token = _choice.set(_Choice(backend, gpu_info, hints))
+    token = choice.set(_Choice(backend, gpu_info, hints))
     try:
         yield
     finally:
-        _choice.reset(token)
+        choice.reset(token)
 
 
 @contextlib.contextmanager
@@ -58,7 +65,7 @@ def recorded_kernels() -> Iterator[list[str]]:
 
 def run(
     operation: Computation, batched: Sequence[torch.Tensor], shared: Sequence[torch.Tensor | None], output: torch.Tensor
-) -> None:
+) -> Run:
     """The `batched` inputs and the contiguous output lead with the sample axis. Absent `shared` inputs are left out.
 
     Kernels are cached by the operation's identity, so it must come from a cache too.
@@ -67,11 +74,17 @@ def run(
     operands = [(x.shape[index < len(batched) :], x.dtype, index >= len(batched)) for index, x in enumerate(inputs)]
     operands.append((output.shape[1:], output.dtype, False))
     is_large = max([x.nbytes for x in (*inputs, output)]) > MAX_TENSOR_BYTES
-    kernel = _kernel(operation, tuple(operands), _typical(output.shape[0]), is_large, output.device, _choice.get())
-    for launch in kernel.bind(inputs, output, None):
+    kernel = _kernel(operation, tuple(operands), _typical(output.shape[0]), is_large, output.device, choice.get())
+    done = Run(f"{kernel.backend}.{kernel.name}", inputs, output, kernel.bind(inputs, output, None))
+    for launch in done.launches:
         launch()
+    record(done.kernel)
+    return done
+
+
+def record(kernel: str) -> None:
     for names in _records.get():
-        names.append(f"{kernel.backend}.{kernel.name}")
+        names.append(kernel)
 
 
 def _dense(x: torch.Tensor) -> torch.Tensor:
@@ -88,13 +101,13 @@ def _typical(samples: int) -> int:
 
 @functools.lru_cache(CACHED_CALLS)
 def _kernel(
-    operation: Computation, operands: tuple, batch: int, is_large: bool, device: torch.device, choice: _Choice
+    operation: Computation, operands: tuple, batch: int, is_large: bool, device: torch.device, chosen: _Choice
 ) -> Kernel:
     *inputs, output = (Operand(tuple(shape), numpy_dtype(dtype), shared) for shape, dtype, shared in operands)
-    placement = place(choice.backend, device, choice.gpu_info, choice.hints, has_wide_indices=is_large)
+    placement = place(chosen.backend, device, chosen.gpu_info, chosen.hints, has_wide_indices=is_large)
     kernel = placement.select(Problem(operation, tuple(inputs), output), batch)
     if kernel.scratch_bytes * batch > MAX_TENSOR_BYTES and not is_large:
-        return _kernel(operation, operands, batch, True, device, choice)
+        return _kernel(operation, operands, batch, True, device, chosen)
     if placement.selectors and kernel.backend == "reference":
         warn_once(f"{kernel.name}: {kernel.why}")
     kernel.compile()

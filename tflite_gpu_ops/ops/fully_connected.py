@@ -8,7 +8,7 @@ import torch
 
 from ..operations import FcFcAdd
 from .arguments import FLOATS, activation_epilogue, check_range, check_tensor, with_depth
-from .dispatch import CACHED_CALLS, run
+from .dispatch import CACHED_CALLS, Run, run
 from .library import define
 
 Tensor = torch.Tensor
@@ -80,10 +80,10 @@ def _fill(
     b1: Tensor | None,
     activation: str | None,
     *quantization: list,
-) -> None:
+) -> Run:
     x0, x1, y = (x if x.dim() == 2 else x.reshape(math.prod(x.shape[:-1]), x.shape[-1]) for x in (x0, x1, y))
     operation = _operation(activation, *map(tuple, quantization))
-    run(operation, [with_depth(x0), with_depth(x1)], [with_depth(w0), with_depth(w1), b0, b1], y)
+    return run(operation, [with_depth(x0), with_depth(x1)], [with_depth(w0), with_depth(w1), b0, b1], y)
 
 
 @functools.lru_cache(CACHED_CALLS)

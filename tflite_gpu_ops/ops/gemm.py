@@ -6,7 +6,7 @@ import torch
 
 from ..operations import QuantizedGemm
 from .arguments import check_range, check_tensor, with_depth
-from .dispatch import CACHED_CALLS, run
+from .dispatch import CACHED_CALLS, Run, run
 from .library import define
 
 Tensor = torch.Tensor
@@ -82,12 +82,12 @@ def _fill(
     zero_points: list[int],
     out_dtype: torch.dtype,
     clamp: list[int] | None,
-) -> None:
+) -> Run:
     limits, (x_zero, weight_zero, out_zero) = torch.iinfo(out_dtype), zero_points
     bounds = tuple(min(max(bound, limits.min), limits.max) for bound in clamp or (limits.min, limits.max))
     scaling = multiplier if multipliers is None else None, shift if shifts is None else None
     operation = _operation(bias is not None, x_zero, weight_zero, *scaling, out_zero, bounds)
-    run(operation, [with_depth(x, x_zero)], [with_depth(weight, weight_zero), bias, multipliers, shifts], y)
+    return run(operation, [with_depth(x, x_zero)], [with_depth(weight, weight_zero), bias, multipliers, shifts], y)
 
 
 _quantized_gemm = define(

@@ -6,28 +6,30 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
+from .dispatch import Run
+from .shortcuts import RealKernel
+
 _library = torch.library.Library("tflite_gpu", "DEF")
 
 
-def define(schema: str, allocate: Callable[..., torch.Tensor], fill: Callable[..., None]) -> Any:
+def define(schema: str, allocate: Callable[..., torch.Tensor], fill: Callable[..., Run]) -> Any:
     """`allocate` checks the arguments and makes the result, so it is the fake kernel too. `fill` writes it."""
     name = schema.partition("(")[0]
     _library.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
     operator = getattr(torch.ops.tflite_gpu, name).default
 
-    def compute(*arguments: Any) -> torch.Tensor:
-        result = allocate(*arguments)
-        if result.numel():
-            fill(result, *arguments)
-        return result
+    compute = RealKernel(allocate, fill)
 
     def refuse_gradients(keys: torch.DispatchKeySet, *arguments: Any) -> torch.Tensor:
         if (torch.is_grad_enabled() and torch._C._any_requires_grad(*arguments)) or _has_tangent(arguments):
             raise RuntimeError(
                 f"tflite_gpu.{name} has no gradient; call it under torch.no_grad(), or detach its inputs"
             )
+        keys = keys & torch._C._after_autograd_keyset
         with torch._C._AutoDispatchBelowAutograd():
-            return operator.redispatch(keys & torch._C._after_autograd_keyset, *arguments)
+            if keys.highestPriorityTypeId() == torch.DispatchKey.CUDA:  # nothing else is in the way
+                return compute(*arguments)
+            return operator.redispatch(keys, *arguments)
 
     _library.impl(name, compute, "CompositeExplicitAutograd")
     _library.impl(name, refuse_gradients, "Autograd", with_keyset=True)

@@ -7,7 +7,7 @@ import torch
 
 from ..operations import Softmax
 from .arguments import FLOATS, activation_epilogue, check_tensor, checked_axis
-from .dispatch import CACHED_CALLS, run
+from .dispatch import CACHED_CALLS, Run, run
 from .library import define
 
 
@@ -23,10 +23,10 @@ def _allocate(x: torch.Tensor, dim: int, beta: float, activation: str | None) ->
     return x.new_empty(x.shape)
 
 
-def _fill(y: torch.Tensor, x: torch.Tensor, dim: int, beta: float, activation: str | None) -> None:
+def _fill(y: torch.Tensor, x: torch.Tensor, dim: int, beta: float, activation: str | None) -> Run:
     shape = x.shape or (1,)
     operation = _operation(shape[dim], math.prod(shape[dim % len(shape) + 1 :]), beta, activation)
-    run(operation, [x[None]], [], y[None])
+    return run(operation, [x[None]], [], y[None])
 
 
 @functools.lru_cache(CACHED_CALLS)

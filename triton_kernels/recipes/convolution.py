@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, replace
 import numpy as np
 
 from tflite_gpu_ops.arithmetic.packing import Word, pack_epilogue
-from tflite_gpu_ops.operations import Convolution, DynamicConvolution, Problem, Window
+from tflite_gpu_ops.operations import Convolution, DynamicConvolution, Problem, Window, has_narrow_groups
 from tflite_gpu_ops.recipe import (
     Recipe,
     Target,
@@ -33,11 +33,16 @@ class DepthwiseTiling:
 
 
 def convolution_recipe(op: AnyConvolution, problem: Problem, batch: int, target: Target) -> Recipe | None:
-    is_float, is_depthwise = op.epilogue.dtype.kind == "f", op.is_depthwise and op.window.taps <= _MAX_UNROLLED_TAPS
+    is_float, window = op.epilogue.dtype.kind == "f", op.window
     if isinstance(op, DynamicConvolution) and not is_float:
         return None
-    if is_depthwise and _shares_weights(op, problem):
-        return _depthwise_recipe(op, problem, _depthwise_tiling(op.window, batch, target))
+    is_narrow = has_narrow_groups(window.channels // op.groups, window.out_channels, op.groups)
+    if (
+        (is_narrow if is_float else op.is_depthwise)
+        and window.taps <= _MAX_UNROLLED_TAPS
+        and _shares_weights(op, problem)
+    ):
+        return _depthwise_recipe(op, problem, _depthwise_tiling(window, op.groups, batch, target))
     if isinstance(op, Convolution) and not is_float:
         return _integer_recipe(op, problem, batch, target)
     match algorithm := _algorithm(op, problem, batch, target):
@@ -125,6 +130,7 @@ def _depthwise_recipe(op: AnyConvolution, problem: Problem, tiling: DepthwiseTil
     else:
         epilogue = pack_epilogue(op.epilogue, window.out_channels)
     constants = {"runs": runs, "strips": strips, "waits_for_weights": isinstance(op, DynamicConvolution)}
+    constants |= {"group_depth": window.channels // op.groups, "group_columns": window.out_channels // op.groups}
     last = finishing_pass(
         "depthwise",
         asdict(window) | asdict(tiling) | constants,
@@ -137,11 +143,11 @@ def _depthwise_recipe(op: AnyConvolution, problem: Problem, tiling: DepthwiseTil
     return Recipe("depthwise", why, [*conversion, last])
 
 
-def _depthwise_tiling(window: Window, batch: int, target: Target) -> DepthwiseTiling:
+def _depthwise_tiling(window: Window, groups: int, batch: int, target: Target) -> DepthwiseTiling:
     run = window.out_width * window.out_channels
-    block = min(max(power_of_two(run), 128), 512)
+    block = min(max(power_of_two(run), 128), 512 if groups == window.channels else 128)
     most_lines = 48 // window.kernel_width
     most = (most_lines - window.kernel_height) // window.stride_y + 1 if window.dilation_y == 1 else 1
     most = min(most, 7, batch * window.images * window.out_height * ceil_div(run, block) // (8 * target.processors))
     rows = ceil_div(window.out_height, ceil_div(window.out_height, max(most, 1)))
-    return DepthwiseTiling(block, rows, block // 128)
+    return DepthwiseTiling(block, rows, block // 128 if groups == window.channels else 4)

@@ -56,8 +56,9 @@ def fc_fc_add_recipe(op: FcFcAdd, problem: Problem, batch: int, target: Target) 
 def _fc_tiling(product: Product, is_quantized: bool, target: Target) -> MatrixTiling:
     if product.rows > (4 if product.columns * product.depth <= 2**22 else 2):
         return tilings.choose_tiling(replace(product, converts=is_quantized), target)
-    warps = 2 if is_quantized and product.depth > 1024 else 4
-    return MatrixTiling(1, 4 if is_quantized else 2, min(power_of_two(product.depth), 1024), warps, stages=1)
+    if product.depth > 1024:
+        return MatrixTiling(1, 4, 1024, 2 if is_quantized else 8, stages=1)
+    return MatrixTiling(1, 4 if is_quantized else 2, power_of_two(product.depth), stages=1)
 
 
 def quantized_gemm_recipe(op: QuantizedGemm, problem: Problem, batch: int, target: Target) -> Recipe | None:

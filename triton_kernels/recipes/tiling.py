@@ -72,8 +72,9 @@ def _suits(product: Product, rows: int, columns: int, tiles_per_processor: float
     else:
         is_deep = product.itemsize == 2 and product.depth >= 1024 and target.architecture == "90"
         most_cells = 128 * 256 if is_deep else 128 * 128
+    slack = 1.15 if product.depth <= 64 else 1.34  # a shallow product's time goes into its epilogue
     sides = (product.rows, rows), (product.columns, columns)
-    wastes = any(round_up(size, side) > 1.34 * round_up(size, 16) for size, side in sides)
+    wastes = any(round_up(size, side) > slack * round_up(size, 16) for size, side in sides)
     has_work = _tile_count(product, rows, columns) >= tiles_per_processor * target.processors
     return rows * columns <= most_cells and has_work and not wastes
 

@@ -27,8 +27,13 @@ def kernel(
     is_row, is_column = row < as_index(samples, C) * C.rows, below(column, C.columns, C.block_columns)
     wait_for_input(C)
 
+    bias = tl.zeros((C.block_columns,), tl.float32)  # fetched first, so that the wait for it is hidden
+    for layer in tl.static_range(len(biases)):
+        bias += widened(tl.load(biases[layer] + column, is_column, 0))
     if C.block_rows == 1:
-        total = _matrix_vector(xs, program(C) % strips, weights, column, is_column, scales, zero_points, C)[None, :]
+        total = _matrix_vector(xs, program(C) % strips, weights, column, is_column, bias, scales, zero_points, C)[
+            None, :
+        ]
     else:
         total = tl.zeros((C.block_rows, C.block_columns), tl.float32)
         for layer in tl.static_range(2):
@@ -39,8 +44,7 @@ def kernel(
                 total += part * scales[layer]
             else:
                 total = product(total, rows, is_row, columns, is_column[None, :], None, C.depths[layer], C)
-    for layer in tl.static_range(len(biases)):
-        total += widened(tl.load(biases[layer] + column, is_column, 0))[None, :]
+        total += bias[None, :]
     stored = is_row & is_column[None, :]
     tl.store(y + row * C.columns + column[None, :], finish(total, (), None, other, stored, C), stored)
 
@@ -52,21 +56,23 @@ def _matrix_vector(
     weights: tl.tuple,
     column: tl.tensor,
     is_column: tl.tensor,
+    bias: tl.tensor,
     scales: tl.tuple,
     zero_points: tl.tuple,
     C: tl.constexpr,
 ) -> tl.tensor:
     """One loop takes both layers, so that their loads are in flight together."""
-    total = tl.zeros((C.block_columns, C.block_depth), tl.float32)
+    total = tl.where(tl.arange(0, C.block_depth)[None, :] == 0, bias[:, None], 0)
     for start in range(0, max(C.depths[0], C.depths[1]), C.block_depth):
         k = start + tl.arange(0, C.block_depth)[None, :] + 0 * column[:, None]
+        vectors, matrices = (), ()
         for layer in tl.static_range(2):
-            inside = k < C.depths[layer]
-            x = widened(tl.load(xs[layer] + row * C.depths[layer] + k, inside, 0))
-            cells = weights[layer] + column[:, None] * C.depths[layer] + k
-            w = tl.load(cells, inside & is_column[:, None], 0, eviction_policy=C.evictions[layer])
-            if C.is_quantized:
-                total += x * scales[layer] * centred(w, zero_points[layer])
-            else:
-                total += x * widened(w)
+            inside, cells = k < C.depths[layer], weights[layer] + column[:, None] * C.depths[layer] + k
+            matrices += (tl.load(cells, inside & is_column[:, None], 0, eviction_policy=C.evictions[layer]),)
+            vectors += (tl.load(xs[layer] + row * C.depths[layer] + k, inside, 0),)
+        if C.is_quantized:
+            for layer in tl.static_range(2):
+                total += widened(vectors[layer]) * scales[layer] * centred(matrices[layer], zero_points[layer])
+        else:
+            total += widened(vectors[0]) * widened(matrices[0]) + widened(vectors[1]) * widened(matrices[1])
     return tl.sum(total, 1)
