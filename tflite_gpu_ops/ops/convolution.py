@@ -85,10 +85,10 @@ def settings_for(
     if not isinstance(padding, str):
         top, left = _pair("padding", padding)
         pads = [top, top, left, left]
-    elif padding == "valid" or (padding == "same" and stride == [1, 1]):
-        totals = [
-            (size - 1) * step * (padding == "same") for size, step in zip(weight.shape[2:], dilation, strict=False)
-        ]
+    elif padding == "valid":
+        pads = [0, 0, 0, 0]
+    elif padding == "same" and stride == [1, 1]:
+        totals = [(size - 1) * step for size, step in zip(weight.shape[2:], dilation, strict=False)]
         pads = [pad for total in totals for pad in (total // 2, total - total // 2)]
     else:
         raise ValueError(f"padding is {padding!r}; it must be numbers, 'valid', or 'same' with a stride of 1")
