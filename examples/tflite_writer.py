@@ -8,18 +8,17 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from numpy.typing import ArrayLike, DTypeLike
 
-# The table of options that each operator takes, and a version of it that has all the features used here.
-_OPERATORS = {
-    "ADD": ("AddOptions", 2),
-    "AVERAGE_POOL_2D": ("Pool2DOptions", 2),
-    "CONV_2D": ("Conv2DOptions", 3),
-    "DEPTHWISE_CONV_2D": ("DepthwiseConv2DOptions", 3),
-    "FULLY_CONNECTED": ("FullyConnectedOptions", 6),
-    "MAX_POOL_2D": ("Pool2DOptions", 2),
-    "MEAN": ("ReducerOptions", 2),
-    "RESHAPE": ("ReshapeOptions", 1),
-    "SOFTMAX": ("SoftmaxOptions", 2),
+# An operator's table of options has its name, as LeakyReluOptions does, or is listed here.
+_OPTION_TABLES = {
+    **dict.fromkeys(("AVERAGE_POOL_2D", "L2_POOL_2D", "MAX_POOL_2D"), "Pool2DOptions"),
+    **dict.fromkeys(("MEAN", "SUM", *(f"REDUCE_{x}" for x in ("ALL", "ANY", "MAX", "MIN", "PROD"))), "ReducerOptions"),
+    "BATCH_MATMUL": "BatchMatMulOptions",
+    "L2_NORMALIZATION": "L2NormOptions",
 }
+_TABLES_BY_LETTERS = {name.upper(): name for name in vars(schema.BuiltinOptions)}
+# Versions that have all the features used here.
+_VERSIONS = {"CONV_2D": 3, "DEPTHWISE_CONV_2D": 3, "FULLY_CONNECTED": 6}
+_VERSIONS |= dict.fromkeys(("ADD", "AVERAGE_POOL_2D", "BROADCAST_TO", "MAX_POOL_2D", "MEAN", "SOFTMAX"), 2)
 _ENUMERATIONS = {"padding": schema.Padding, "fusedActivationFunction": schema.ActivationFunctionType}
 
 
@@ -64,11 +63,14 @@ class ModelWriter:
         self.model.buffers.append(schema.BufferT(data=np.frombuffer(data.tobytes(), np.uint8)))
         return index
 
-    def operator(self, name: str, inputs: Sequence[int], output: int, **options: Any) -> int:
-        """Options have the schema's names. A padding or an activation is a word, such as "SAME"."""
-        (table, version), number = _OPERATORS.get(name, (None, 1)), getattr(schema.BuiltinOperator, name)
-        operator = schema.OperatorT(opcodeIndex=len(self.model.operatorCodes), inputs=list(inputs), outputs=[output])
-        code = schema.OperatorCodeT(builtinCode=number, deprecatedBuiltinCode=min(number, 127), version=version)
+    def operator(self, name: str, inputs: Sequence[int], output: Any, **options: Any) -> Any:
+        """`output` is a tensor or a list. Options have the schema's names; a padding or an activation is a word."""
+        number = getattr(schema.BuiltinOperator, name)
+        table = _OPTION_TABLES.get(name) or _TABLES_BY_LETTERS.get(name.replace("_", "") + "OPTIONS")
+        outputs = output if isinstance(output, list) else [output]
+        operator = schema.OperatorT(opcodeIndex=len(self.model.operatorCodes), inputs=list(inputs), outputs=outputs)
+        code = schema.OperatorCodeT(builtinCode=number, deprecatedBuiltinCode=min(number, 127))
+        code.version = _VERSIONS.get(name, 1)
         if table:
             values = {k: getattr(_ENUMERATIONS[k], v) if k in _ENUMERATIONS else v for k, v in options.items()}
             operator.builtinOptionsType = getattr(schema.BuiltinOptions, table)
@@ -76,6 +78,12 @@ class ModelWriter:
         self.model.operatorCodes.append(code)
         self.subgraph.operators.append(operator)
         return output
+
+    def custom(self, name: str, inputs: Sequence[int], outputs: list[int], options: bytes = b"") -> list[int]:
+        self.operator("CUSTOM", inputs, outputs)
+        self.model.operatorCodes[-1].customCode = name
+        self.subgraph.operators[-1].customOptions = list(options)
+        return outputs
 
     def connect(self, inputs: Sequence[int], outputs: Sequence[int]) -> None:
         self.subgraph.inputs, self.subgraph.outputs = list(inputs), list(outputs)

@@ -22,7 +22,15 @@ def test_triton(vendor, architecture):
     compiled = subprocess.check_output(command, cwd=ROOT, env=environment, text=True).split()
     assert set(compiled) == {
         *("concat", "convolution.constants", "convolution.matrix", "depthwise", "elementwise", "fc_fc_add", "pool"),
-        *("quantized_gemm", "quantized_softmax", "reduce", "softmax.normalize", "softmax.summarize", "softmax.whole"),
+        *(
+            "quantized_gemm",
+            "quantized_softmax.in_fixed_point",
+            "quantized_softmax.in_float32",
+            "reduce",
+            "softmax.normalize",
+            "softmax.summarize",
+            "softmax.whole",
+        ),
         *("winograd.gather", "winograd.spread"),
     }
 

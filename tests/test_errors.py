@@ -1,14 +1,20 @@
 """Bad files, bad inputs and back ends that are not there."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
+from tflite import TensorType
 from tflite_writer import ModelWriter
 
 import tflite_gpu_ops as tgo
 
 from .support import networks
 from .support.backends import HAS_GPU
+from .support.cases import CASES
+from .support.damage import damaged, runs
+from .support.generators import Generator
 
 IMAGE = torch.zeros(1, 6, 6, 3, dtype=torch.int8)
 
@@ -19,7 +25,16 @@ def test_a_missing_file(tmp_path):
     assert isinstance(caught.value, FileNotFoundError)
 
 
-@pytest.mark.parametrize(("content", "cause"), [(b"", "empty"), (b"<!DOCTYPE html>", "DOCTYPE")])
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "empty"),
+        (b"\xef\xbb\xbf\n\n<!DOCTYPE html>", "a web page"),
+        (b"version https://git-lfs.github.com/spec/v1\noid sha256:", "a Git LFS pointer"),
+        (b"PK\x03\x04\x14\x00", "a zip bundle"),
+        (b"GIF89a", "starts with b'GIF89a'"),
+    ],
+)
 def test_another_kind_of_file(content, cause):
     with pytest.raises(tgo.ModelError, match=cause):
         tgo.load(content)
@@ -32,18 +47,40 @@ def test_a_download_that_was_cut_short():
             tgo.load(content[:length])
 
 
-def test_a_damaged_byte_gives_a_model_error_or_a_model_that_runs():
-    content, rng, refused = networks.classifier(size=2, channels=4), np.random.default_rng(0), 0
-    for _ in range(400):
-        damaged = bytearray(content)
-        damaged[rng.integers(len(content))] = rng.choice([0, 1, 3, 127, 128, 255])
-        try:
-            model = tgo.load(damaged, "cpu", limits=tgo.Limits(tensor_bytes=2**16))
-        except tgo.ModelError:
-            refused += 1
-        else:
-            model(*(torch.zeros(info.shape, dtype=info.dtype) for info in model.inputs))
-    assert refused > 50
+def test_a_damaged_example_gives_a_model_error_or_a_model_that_runs():
+    content = (Path(__file__).parents[1] / "examples" / "digits" / "model.tflite").read_bytes()
+    outcomes = [runs(damaged(content, np.random.default_rng(seed))) for seed in range(400)]
+    assert 50 < sum(outcomes) < 350
+
+
+@pytest.mark.parametrize("key", list({key[0]: key for key in CASES}.values()), ids="-".join)
+def test_a_damaged_operator_gives_a_model_error_or_a_model_that_runs(key):
+    content = CASES[key](Generator(0, key[1]), key[0])
+    assert sum(runs(damaged(content, np.random.default_rng(seed))) for seed in range(30)) < 30
+
+
+def one_operator(name, dtype="float32", custom=False):
+    w = ModelWriter()
+    x, y = w.tensor([1], "float32"), w.tensor([1], "float32")
+    w.custom(name, [x], [y]) if custom else w.operator(name, [x], y)
+    w.subgraph.tensors[x].type = w.subgraph.tensors[y].type = getattr(TensorType, dtype.upper())
+    w.connect([x], [y])
+    return w.content()
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (one_operator("edgetpu-custom-op", custom=True), "compiled for an Edge TPU"),
+        (one_operator("FlexMul", custom=True), "'FlexMul'; Flex operators need TensorFlow"),
+        (one_operator("Mine", custom=True), "'Mine'; register_custom_op"),
+        (one_operator("RESHAPE", "string"), r"RESHAPE \(string -> string\)"),
+    ],
+    ids=range(4),
+)
+def test_what_cannot_run_is_named(content, message):
+    with pytest.raises(tgo.ModelError, match=message):
+        tgo.load(content)
 
 
 def test_one_message_lists_all_unsupported_operators():
@@ -57,10 +94,10 @@ def test_one_message_lists_all_unsupported_operators():
         tgo.load(w.content())
 
 
-@pytest.mark.parametrize("limit", [{"tensor_bytes": 200}, {"rank": 3}, {"operators": 2}])
+@pytest.mark.parametrize("limit", [{"tensor_bytes": 200}, {"rank": 3}, {"operators": 2}, {"total_bytes": 300}])
 def test_a_limit_is_named(limit):
     with pytest.raises(tgo.ModelError, match=f"Limits\\({next(iter(limit))}="):
-        tgo.load(networks.classifier(), limits=tgo.Limits(**limit))
+        tgo.load(networks.classifier(), limits=tgo.Limits(**limit))(IMAGE)
 
 
 def test_a_huge_result_is_refused_before_it_is_allocated():

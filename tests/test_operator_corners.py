@@ -3,18 +3,13 @@
 import numpy as np
 import pytest
 import torch
-from ai_edge_litert.interpreter import OpResolverType
 from tflite_writer import ModelWriter
 
 import tflite_gpu_ops as tgo
-from tflite_gpu_ops.arithmetic import profiles
-from tflite_gpu_ops.arithmetic.rounding import Float32Product
 
-from .support import generators as make
 from .support import networks
 from .support.backends import load
-from .support.generators import Generator
-from .support.litert import LiteRT, assert_same, check_against_litert, random_array, with_shapes
+from .support.litert import assert_same, check_against_litert, random_array
 
 VALID = {"padding": "VALID", "strideH": 1, "strideW": 1}
 SPECIAL = np.array([np.nan, np.inf, -np.inf, 3e9, -3e9, 3e38, -3e38, 0.0, -0.0, 1e-40], np.float32)
@@ -116,23 +111,6 @@ def test_an_integer_softmax_row_that_makes_litert_abort(backend):
     x, y = w.tensor((1, 1024), "int8", 0.1), w.tensor([], "int16", 2**-16, -32768)
     result = load(single(w, "SOFTMAX", [x], y, beta=1.0), backend)(torch.zeros(1, 1024, dtype=torch.int8))
     assert_same(result, np.full((1, 1024), 64 - 32768, np.int16))
-
-
-class Float32Rounding(profiles.Profile):
-    def convolution(self, x, weight_scales, y):
-        return Float32Product(np.float32(x.scale) * weight_scales / np.float32(y.scale))
-
-
-@pytest.mark.parametrize("seed", range(3))
-@pytest.mark.parametrize("dtype", ["int8", "uint8"])
-@pytest.mark.parametrize("depthwise", [False, True])
-def test_the_epilogue_can_round_as_xnnpack_does(depthwise, dtype, seed, backend, monkeypatch):
-    monkeypatch.setitem(profiles.PROFILES, "float32 rounding", Float32Rounding())
-    monkeypatch.setattr(make, "ACTIVATIONS", ["NONE"])
-    content = (make.aligned_depthwise if depthwise else make.convolution)(Generator(seed, dtype))
-    oracle = LiteRT(with_shapes(content), OpResolverType.AUTO)
-    (kernel,) = check_against_litert(content, backend, oracle=oracle, arithmetic="float32 rounding")
-    assert kernel.startswith(backend)
 
 
 @pytest.mark.parametrize(

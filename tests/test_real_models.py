@@ -12,15 +12,11 @@ from .support.litert import LiteRT, as_tuple, assert_same
 SMALL = "resnet8_int8", "kws_int8", "ad01_int8"
 LARGE = "mobilenet_v2_uint8", "mobilenet_v2_int8", "vww_int8"
 CASES = (
-    "avg_pool_same_border_int8",
-    "batch_reshape_baked_in",
-    "conv_same_stride_dilation_int8",
-    "conv_stride_beyond_kernel",
-    "depthwise_multiplier_int8",
-    "fc_per_channel_keep_dims_int8",
-    "mean_odd_axes_int8",
-    "requantize_rounding_ties",
-    "softmax_large_logits",
+    *("avg_pool_same_border_int8", "batch_reshape_baked_in", "broadcast_constant_first_rank5", "concat_uint8_rescale"),
+    *("conv_same_stride_dilation_int8", "conv_stride_beyond_kernel", "depthwise_multiplier_int8"),
+    *("fc_fc_add_shared_output", "fc_per_channel_keep_dims_int8", "mean_odd_axes_int8", "requantize_rounding_ties"),
+    *("resize_bilinear_modes", "shared_tensor_inputs_and_outputs", "softmax_large_logits", "strided_slice_masks"),
+    "transpose_conv_output_sizes",
 )
 
 

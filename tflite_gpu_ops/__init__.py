@@ -9,6 +9,7 @@ from .limits import Limits
 if TYPE_CHECKING:
     from . import nn, ops, selectors
     from .arithmetic.rounding import quantize_multiplier
+    from .importer.lowerings.custom import register_custom_op
     from .ops.dispatch import use_backend
     from .runtime.model import Model, load
     from .runtime.program import Step
@@ -25,6 +26,7 @@ __all__ = [
     "nn",
     "ops",
     "quantize_multiplier",
+    "register_custom_op",
     "selectors",
     "use_backend",
 ]
@@ -36,6 +38,7 @@ _LAZY = {
     "TensorInfo": ".runtime.tensor_info",
     "load": ".runtime.model",
     "quantize_multiplier": ".arithmetic.rounding",
+    "register_custom_op": ".importer.lowerings.custom",
     "use_backend": ".ops.dispatch",
 }
 _SUBPACKAGES = "nn", "ops", "selectors"

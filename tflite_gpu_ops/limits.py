@@ -13,6 +13,9 @@ class Limits:
     tensor_bytes: int = 2**30
     rank: int = 8
     operators: int = 100_000
+    total_bytes: int = 2**32  # of the constants made at load, and of the tensors that are alive at once
+    subgraph_depth: int = 32
+    loop_turns: int = 20_000  # of all loops together, the steps of a sequence included
 
     def check_tensor(self, what: str, shape: tuple[int, ...], itemsize: int) -> None:
         self.check("rank", len(shape), f"the rank of {what}")

@@ -4,6 +4,7 @@ An operation describes one sample. Its tensors are contiguous, and it views them
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -74,7 +75,7 @@ class Convolution:
     """Sum of (x - zero_point) * weights, where padding adds nothing. A matrix product is a 1x1 convolution.
 
     Weights are [out_channels, kernel_height, kernel_width, channels / groups]: float32, or int16 with their zero
-    point taken off.
+    point taken off. An int64 bias asks for a 64-bit sum.
     """
 
     window: Window
@@ -170,13 +171,17 @@ class Reduce:
 
 @dataclass(frozen=True, eq=False)
 class Softmax:
-    """Over the middle axis of [..., width, inner]. Integers take `exponentials` by their distance below the maximum."""
+    """Over the middle axis of [..., width, inner]. Bytes take `exponentials` by their distance below the maximum.
+
+    Integer ones ask for TFLite's fixed point. Float ones are summed from left to right, and divided by `out_scale`.
+    """
 
     width: int
     beta: float
     exponentials: np.ndarray | None
     epilogue: Epilogue
     inner: int = 1  # only floats may have more
+    out_scale: float = 1.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -192,9 +197,33 @@ class Concat:
     axis: int
 
 
+@dataclass(frozen=True, eq=False)
+class Copy:
+    """The values at offset + index · strides, for each index of `shape`. A stride may be zero or negative."""
+
+    shape: Shape
+    strides: Shape
+    offset: int
+    epilogue: Epilogue
+
+
+@dataclass(frozen=True, eq=False)
+class Formula:
+    """A function of one sample's torch tensors, for what has no kernel. It must suit torch.vmap and graph capture.
+
+    With `parts` it gives several tensors, and the output is their bytes. A foreign function is a user's: it need suit
+    neither, and is called for each sample in turn.
+    """
+
+    name: str
+    function: Callable
+    parts: tuple["Operand", ...] = ()
+    is_foreign: bool = False
+
+
 @dataclass(frozen=True)
 class View:
-    """The same bytes under another shape."""
+    """The same bytes under another shape or dtype."""
 
 
 def has_narrow_groups(group_depth: int, out_channels: int, groups: int) -> bool:
@@ -207,7 +236,17 @@ def strides_of(shape: Shape) -> Shape:
 
 
 Computation = (
-    Convolution | DynamicConvolution | FcFcAdd | QuantizedGemm | Pool | Reduce | Softmax | Elementwise | Concat
+    Convolution
+    | DynamicConvolution
+    | FcFcAdd
+    | QuantizedGemm
+    | Pool
+    | Reduce
+    | Softmax
+    | Elementwise
+    | Concat
+    | Copy
+    | Formula
 )
 Operation = Computation | View
 

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from tflite_gpu_ops.arithmetic import softmax
-from tflite_gpu_ops.arithmetic.packing import LAYOUT, Scaling
+from tflite_gpu_ops.arithmetic.packing import LAYOUT
 from tflite_gpu_ops.backend import Launch
 from tflite_gpu_ops.kernel_cache import cached, fingerprint
 from tflite_gpu_ops.nvidia.kernel import Binary, NvidiaFunction
@@ -38,7 +38,7 @@ class Specialization:
             "has_wide_indices": target.has_wide_indices,
         }
         # Contracting a product and a sum into one instruction would change the bits of a rounding.
-        contracts = self.constants.get("scaling", Scaling.NONE) == Scaling.NONE
+        contracts = self.constants.get("is_float", True) and not self.constants.get("scaling")
         self.options = {"num_warps": description.warps, "num_stages": description.stages, "enable_fp_fusion": contracts}
 
     def __repr__(self) -> str:

@@ -8,6 +8,7 @@ from tflite_writer import ModelWriter
 from .litert import random_array
 
 DTYPES = "float32", "int8", "uint8"
+QUANTIZED = "int8", "uint8", "int16"
 ACTIVATIONS = "NONE", "NONE", "RELU", "RELU6", "RELU_N1_TO_1"
 
 
@@ -16,6 +17,7 @@ class Generator(ModelWriter):
         super().__init__()
         self.rng, self.dtype = np.random.default_rng([seed, *dtype.encode()]), dtype
         self.is_float = dtype == "float32"
+        self.adjust, self.calls, self.runs_on, self.tolerance = lambda *inputs: inputs, 1, None, 1e-5
 
     def pick(self, *choices):
         return choices[self.rng.integers(len(choices))]
@@ -34,14 +36,37 @@ class Generator(ModelWriter):
 
     def activation(self, shape, scale, dtype=None):
         dtype = dtype or self.dtype
-        return self.tensor(shape, dtype, *(() if dtype == "float32" else (scale, self.zero_point(dtype))))
+        return self.tensor(
+            shape,
+            dtype,
+            *(
+                ()
+                if dtype not in QUANTIZED
+                else (scale / 128 if dtype == "int16" == self.dtype else scale, self.zero_point(dtype))
+            ),
+        )
 
     def like(self, x):
         quantization = self.subgraph.tensors[x].quantization
         return self.tensor([], self.dtype, *((quantization.scale, quantization.zeroPoint) if quantization else ()))
 
     def scale_of(self, tensor):
-        return 1.0 if self.is_float else float(self.subgraph.tensors[tensor].quantization.scale[0])
+        return (
+            1.0
+            if self.subgraph.tensors[tensor].quantization is None
+            else float(self.subgraph.tensors[tensor].quantization.scale[0])
+        )
+
+    def integers(self, *values, dtype="int32"):
+        return self.constant(np.array(values[0] if len(values) == 1 else values, dtype))
+
+    def shape(self, least=1, most=4):
+        return self.between(1, 5, self.between(least, most))
+
+    def variable(self, *arguments):
+        index = self.tensor(*arguments)
+        self.subgraph.tensors[index].isVariable = True
+        return index
 
     def done(self, inputs, *outputs):
         self.connect(inputs, outputs)
@@ -203,7 +228,7 @@ def dequantize(g):
     if g.is_float:
         x = g.tensor(shape, "float16")
     else:
-        count = g.pick(1, shape[axis])
+        count = 1 if g.dtype == "int16" else g.pick(1, shape[axis])
         zero_points = [g.zero_point(g.dtype) for _ in range(count)]
         x = g.tensor(shape, g.dtype, [g.scale(0.05) for _ in range(count)], zero_points, axis)
     return g.done([x], g.operator("DEQUANTIZE", [x], g.tensor(shape, "float32")))

@@ -34,20 +34,56 @@ class LiteRT:
         return [random_array(rng, (samples, *details["shape"]), details["dtype"]) for details in self.inputs]
 
 
+class Micro:
+    def __init__(self, content):
+        from tflite_micro.python.tflite_micro import runtime
+
+        self.interpreter = runtime.Interpreter.from_bytes(content, arena_size=2**26)
+        self.output_count = len(schema.ModelT.InitFromPackedBuf(content).subgraphs[0].outputs)
+
+    def run(self, inputs):
+        runs = []
+        for sample in zip(*inputs, strict=True):
+            for position, x in enumerate(sample):
+                self.interpreter.set_input(np.array(x), position)
+            self.interpreter.invoke()
+            runs.append([self.interpreter.get_output(position) for position in range(self.output_count)])
+        return [np.stack(tensors) for tensors in zip(*runs, strict=True)]
+
+
+def runtime_for(arithmetic, content):
+    """A fresh one, with its state reset."""
+    if arithmetic == "micro":
+        return Micro(content)
+    return LiteRT(content, OpResolverType.AUTO if arithmetic == "xnnpack" else OpResolverType.BUILTIN_REF)
+
+
+def run_alone(arithmetic, content, calls):
+    """For each call's batch of inputs, its outputs. Each sample goes through all calls on a runtime of its own."""
+    sequences = [np.stack(steps, 1) for steps in zip(*calls, strict=True)]
+    runs = [runtime_for(arithmetic, content).run(sample) for sample in zip(*sequences, strict=True)]
+    return list(zip(*(np.stack(outputs, 1) for outputs in zip(*runs, strict=True)), strict=True))
+
+
 def with_shapes(content):
     """Generated models leave shapes to be inferred. XNNPACK and tflite-micro need them declared."""
     writer = ModelWriter()
     writer.model = schema.ModelT.InitFromPackedBuf(content)
-    for tensor, details in zip(
-        writer.model.subgraphs[0].tensors, LiteRT(content).interpreter.get_tensor_details(), strict=False
-    ):
-        tensor.shape = details["shape"]
+    tensors = writer.model.subgraphs[0].tensors
+    for details in LiteRT(content).interpreter.get_tensor_details():
+        if details["index"] < len(tensors):
+            tensors[details["index"]].shape = details["shape"]
     return writer.content()
 
 
 def random_array(rng, shape, dtype):
+    dtype = str(dtype).removeprefix("torch.") if isinstance(dtype, torch.dtype) else dtype
     if np.dtype(dtype).kind == "f":
         return rng.standard_normal(shape).astype(dtype)
+    if np.dtype(dtype) == bool:
+        return rng.random(shape) < 0.5
+    if np.dtype(dtype).itemsize > 2:  # small enough to multiply
+        return rng.integers(0 if np.dtype(dtype).kind == "u" else -300, 300, shape).astype(dtype)
     return rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
 
 
@@ -55,7 +91,7 @@ def assert_same(got, want, tolerance=1e-5):
     """Integers are equal. Floats are within `tolerance` of the largest finite value."""
     got, want = got.cpu().numpy(), np.asarray(want)
     assert (got.shape, got.dtype) == (want.shape, want.dtype)
-    if want.dtype.kind != "f" or tolerance == 0:
+    if want.dtype.kind not in "fc" or tolerance == 0:
         np.testing.assert_array_equal(got, want)
     else:
         np.testing.assert_allclose(got, want, 0, tolerance * np.abs(want[np.isfinite(want)]).max(initial=1e-30))

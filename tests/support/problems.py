@@ -19,8 +19,9 @@ _GENERATORS = (
 def model_problems():
     for generate in _GENERATORS:
         for dtype in make.DTYPES:
-            loaded = tgo.load(generate(make.Generator(1, dtype)), backend="reference")._loaded
-            yield from ((node.problem, 4096) for node in loaded.graph(loaded.declared_key()).nodes)
+            arithmetic = "xnnpack" if dtype == "int8" else "reference"
+            loaded = tgo.load(generate(make.Generator(1, dtype)), backend="reference", arithmetic=arithmetic)._loaded
+            yield from ((node.problem, 4096) for node in loaded.graph(loaded.declared_key()).nodes if node.problem)
 
 
 def operator_problems():

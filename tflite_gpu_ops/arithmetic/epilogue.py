@@ -29,16 +29,21 @@ class Epilogue:
     curve: Curve = Curve.NONE  # for floats
 
     @property
+    def has_stages(self) -> bool:
+        stages = self.bias, self.rounding, self.clamp, self.residual, self.table
+        return bool(self.curve or np.any(self.zero_point)) or any(stage is not None for stage in stages)
+
+    @property
     def bounds(self) -> tuple[float, float]:
         return self.clamp or dtype_range(self.dtype)
 
 
 def dtype_range(dtype: np.dtype) -> tuple[float, float]:
-    if dtype.kind == "f":
+    if dtype.kind not in "iu":
         return -np.inf, np.inf
     return np.iinfo(dtype).min, np.iinfo(dtype).max
 
 
 def values_by_byte(dtype: np.dtype) -> np.ndarray:
-    """The 256 values of an 8-bit dtype, in the order in which tables are indexed."""
-    return np.arange(256, dtype=np.uint8).view(dtype).astype(np.int64)
+    """All values of an 8-bit or 16-bit dtype, in the order in which tables are indexed: by their bits."""
+    return np.arange(256**dtype.itemsize).astype(dtype).astype(np.int64)

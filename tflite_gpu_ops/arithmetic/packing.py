@@ -23,6 +23,7 @@ class Word(IntEnum):
     SUM_SECOND = 7
     SUM_OFFSET = 8
     SUM_SHIFT = 9
+    SUM_ZERO_POINT = 10
     SUM_ROWS = 16  # the rounding of a staged sum: rows of one channel
     TABLE = 32
     FIRST_TABLE = 288
@@ -75,6 +76,7 @@ class Form:
     adds_bias: bool
     rounds_negatives: bool  # HIGH_WORD takes 2**31 off negative products, whose ties go the other way
     clamps: bool  # more narrowly than the dtype does
+    moves_sum: bool  # a linear sum has a zero point of its own
     looks_up: bool
     looks_up_floats: bool
     curve: int
@@ -127,6 +129,7 @@ def pack_epilogue(epilogue: Epilogue, row_length: int = 1, reach: np.ndarray | i
         adds_bias=Row.BIAS in rows,
         rounds_negatives=rounds_negatives,
         clamps=epilogue.bounds != dtype_range(epilogue.dtype),
+        moves_sum=isinstance(epilogue.residual, LinearSum) and epilogue.residual.zero_point != 0,
         looks_up=epilogue.table is not None,
         looks_up_floats=epilogue.table is not None and epilogue.table.dtype.kind == "f",
         curve=int(epilogue.curve),
@@ -179,7 +182,7 @@ def _fixed_point_rows(rounding: FixedPoint) -> dict[Row, np.ndarray]:
 def _put_sum(words: np.ndarray, total: Sum) -> None:
     _put(words, Word.SUM_LOW, np.array(total.clamp, np.int32))
     if isinstance(total, LinearSum):
-        _put(words, Word.SUM_FIRST, np.array([total.first, total.second, total.offset, total.shift]))
+        _put(words, Word.SUM_FIRST, np.array([total.first, total.second, total.offset, total.shift, total.zero_point]))
     elif isinstance(total, StagedSum):
         _put(words, Word.FIRST_TABLE, total.first)
         _put(words, Word.SECOND_TABLE, total.second)

@@ -27,7 +27,7 @@ class FixedPoint:
 
 @dataclass(frozen=True, eq=False)
 class Float32Product:
-    """float32(a) * scale in float32, ties to even, saturating: XNNPACK's rounding."""
+    """float32(a) * scale in float32, ties to even, saturating: XNNPACK's rounding. NaN goes to the top."""
 
     scale: np.ndarray
 
@@ -60,14 +60,18 @@ def quantize_multiplier(real: float) -> tuple[int, int]:
     """Split `real` into (multiplier, shift), with real ≈ multiplier * 2**(shift - 31)."""
     if not 0 <= real < math.inf:
         raise ValueError(f"a multiplier must be finite and not negative, got {real}")
+    return scaling(real)
+
+
+def scaling(real: ArrayLike) -> tuple[int, int]:
     multiplier, exponent = split(real)
     return int(multiplier[0]), int(exponent[0])
 
 
 def split(real: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     fraction, exponent = np.frexp(np.array(real, np.float64, ndmin=1))
-    multiplier = np.floor(fraction * 2**31 + 0.5).astype(np.int64)
-    carry = multiplier >> 31
+    multiplier = np.trunc(fraction * 2**31 + np.copysign(0.5, fraction)).astype(np.int64)
+    carry = (multiplier == 2**31).astype(np.int64)
     multiplier, exponent = multiplier >> carry, exponent + carry
     vanishes = exponent < -31
     return np.where(vanishes, 0, multiplier), np.where(vanishes, 0, exponent)
@@ -79,6 +83,12 @@ def double_rounding(multiplier: np.ndarray, exponent: np.ndarray) -> FixedPoint:
     away = (right > 0).astype(np.int64)
     left = np.maximum(exponent, 0) % 32  # x86 takes the count of a shift modulo 32
     return FixedPoint(left, multiplier, 2**30 + (away << 30 + right), away, 31 + right)
+
+
+def short_rounding(multiplier: np.ndarray, exponent: np.ndarray) -> FixedPoint:
+    """For 64-bit accumulators: the multiplier is cut to 16 bits, and ties go up."""
+    zeros, shift = np.zeros_like(multiplier), np.maximum(15 - exponent, 1)
+    return FixedPoint(zeros, np.minimum(multiplier + 2**15 >> 16, 32767), 1 << shift - 1, zeros, shift)
 
 
 def rounded_division(divisor: int) -> FixedPoint:

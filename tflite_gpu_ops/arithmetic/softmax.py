@@ -1,45 +1,43 @@
-"""The constants of TFLite's fixed-point softmax."""
+"""The integer softmaxes of TFLite."""
 
 import math
 
 import numpy as np
 
-from .rounding import double_rounding, split
+from . import fixed_point as fixed
+from .libm import expf
+from .rounding import scaling
+from .tables import interpolated_table
 
 # Newton's iteration for 1/x starts at 48/17 - 32/17 x, with 29 fraction bits.
-NEWTON_INTERCEPT = round(2**29 * 48 / 17)
-NEWTON_SLOPE = -round(2**29 * 32 / 17)
+NEWTON_INTERCEPT, NEWTON_SLOPE = fixed.constant(48 / 17, 2), fixed.constant(-32 / 17, 2)
+_DISTANCES = np.arange(256)
 
 
 def exponentials(scale: float) -> np.ndarray:
     """exp(-scale * d) with 31 fraction bits, for each distance d of a byte below its row's maximum."""
-    multiplier, exponent = split(min(scale * 2**26, 2**31 - 1))
-    distance = np.arange(256)
-    counts = distance <= math.floor(31 * 2.0 ** (26 - int(exponent[0])))
-    return np.where(counts, _exp(double_rounding(multiplier, exponent)(-distance * counts)), 0)
+    differences, counts = scaled_differences(scale)
+    return fixed.exp(differences, 5) * counts
 
 
-def _exp(a: np.ndarray) -> np.ndarray:
-    """For a <= 0 with 26 fraction bits: a Taylor series on the last quarter, times one factor for each higher bit."""
-    quarter = 2**24
-    remainder = a % quarter - quarter
-    t = remainder * 32 + 2**28
-    square = _high(t, t)
-    cubic_and_quartic = _high(_shift(_high(square, square), 2) + _high(square, t), _fraction(1 / 3))
-    centre = _fraction(math.exp(-1 / 8))
-    y = centre + _high(t + _shift(cubic_and_quartic + square, 1), centre)
-    for power in range(-2, 5):
-        y = np.where((remainder - a) >> 26 + power & 1, _high(y, _fraction(math.exp(-(2.0**power)))), y)
-    return np.where(a == 0, 2**31 - 1, y)
+def scaled_differences(scale: float) -> tuple[np.ndarray, np.ndarray]:
+    """-scale * d with 26 fraction bits, and whether that fits."""
+    multiplier, exponent = difference_scaling(scale)
+    counts = math.floor(31 * 2.0 ** (26 - exponent)) >= _DISTANCES
+    return fixed.rescaled(-_DISTANCES * counts, multiplier, exponent), counts
 
 
-def _fraction(value: float) -> int:
-    return math.floor(value * 2**31 + 0.5)
+def difference_scaling(scale: float) -> tuple[int, int]:
+    return scaling(min(scale * 2**26, 2**31 - 1))
 
 
-def _high(a: np.ndarray, b: np.ndarray | int) -> np.ndarray:
-    return (a * b + 2**30) >> 31
+def float_exponentials(scale: np.float32) -> np.ndarray:
+    return expf(-scale * _DISTANCES.astype(np.float32))
 
 
-def _shift(a: np.ndarray, bits: int) -> np.ndarray:
-    return (a + 2 ** (bits - 1) - (a < 0)) >> bits
+def int16_tables(scale: float) -> tuple[np.ndarray, np.ndarray]:
+    """The exponential of each distance, and 1 / (1 + x) for x from 0 to 1, both with 15 fraction bits."""
+    exp = interpolated_table(np.exp, 10 / 65535, 32767, 2 / 65535, 0, np.float64)
+    inverse = interpolated_table(lambda x: 1 / (1 + x), 1 / 65535, -32768, 2 / 65535, 0, np.float64)
+    differences = fixed.rescaled(-np.arange(2**16), *scaling(scale / (10 / 65535)))
+    return exp[fixed.saturated(differences + 32767, 16)], inverse[np.arange(-(2**15), 2**15)]

@@ -21,13 +21,14 @@ class FloatSum:
 
 @dataclass(frozen=True)
 class LinearSum:
-    """clamp((a * first + b * second + offset) >> shift), which never leaves int32."""
+    """clamp((a * first + b * second + offset >> shift) + zero_point), which never leaves int32."""
 
     first: int
     second: int
     offset: int
     shift: int
     clamp: tuple[float, float]
+    zero_point: int = 0
 
     def swapped(self) -> Self:
         return replace(self, first=self.second, second=self.first)
@@ -35,7 +36,7 @@ class LinearSum:
 
 @dataclass(frozen=True, eq=False)
 class StagedSum:
-    """clamp(rounding(first[a] + second[b]) + zero_point), with the tables indexed by byte."""
+    """clamp(rounding(first[a] + second[b]) + zero_point), with the tables indexed by the values' bits."""
 
     first: np.ndarray
     second: np.ndarray
@@ -58,7 +59,7 @@ def simplify(staged: StagedSum, values: np.ndarray, slopes: tuple[float, float])
     low, high = staged.clamp
     want = np.clip(staged.rounding(staged.first[:, None] + staged.second) + staged.zero_point, low, high)
     above_low, below_high = want > low, want < high
-    shift = int(np.log2(2**31 / (256 * max(sum(slopes), 1) + 256)))
+    shift = int(np.log2(2**31 / (256 * max(sum(map(abs, slopes)), 1) + 256)))
     if shift < 8 or not (above_low.any() and below_high.any()):
         return staged
     want = want.astype(np.int64) << shift

@@ -13,7 +13,8 @@ def select(target: Target, problem: Problem, batch: int) -> Pipeline | None:
     op = problem.operation
     if not isinstance(op, Convolution) or not fits_32_bits(problem):
         return None
-    if op.epilogue.dtype.itemsize != 1 or problem.output.dtype.itemsize != 1 or weight_offset(op) is None:
+    dtypes = problem.inputs[0].dtype, op.epilogue.dtype, problem.output.dtype
+    if any(dtype.itemsize != 1 for dtype in dtypes) or weight_offset(op) is None:
         return None
     recipe = convolution_recipe(op, batch, target) if op.groups == 1 else depthwise_recipe(op, batch, target)
     return Pipeline("cuda", problem, recipe, target, CudaFunction) if recipe else None

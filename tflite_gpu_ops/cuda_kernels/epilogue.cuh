@@ -35,7 +35,7 @@ template <int COUNT>
 struct Epilogue {
   const int* words;
   Channel channels[COUNT], sum;
-  int low, high, sum_low, sum_high, first, second, offset, shift;
+  int low, high, sum_low, sum_high, first, second, offset, shift, zero_point;
 
   DEVICE Epilogue(const int* words, int first_channel) : words(words) {
 #pragma unroll
@@ -52,7 +52,7 @@ struct Epilogue {
     sum = channel(words + WORD_SUM_ROWS, 1);
     low = words[WORD_LOW], high = words[WORD_HIGH], sum_low = words[WORD_SUM_LOW], sum_high = words[WORD_SUM_HIGH];
     first = words[WORD_SUM_FIRST], second = words[WORD_SUM_SECOND];
-    offset = words[WORD_SUM_OFFSET], shift = words[WORD_SUM_SHIFT];
+    offset = words[WORD_SUM_OFFSET], shift = words[WORD_SUM_SHIFT], zero_point = MOVES_SUM ? words[WORD_SUM_ZERO_POINT] : 0;
   }
 
   static DEVICE Channel channel(const int* rows, int length) {
@@ -63,7 +63,7 @@ struct Epilogue {
   }
 
   DEVICE int add(int a, int b) const {
-    if (ADDITION == ADDITION_LINEAR) return (a * first + b * second + offset) >> shift;
+    if (ADDITION == ADDITION_LINEAR) return ((a * first + b * second + offset) >> shift) + zero_point;
     return fixed_point(words[WORD_FIRST_TABLE + (a & 255)] + words[WORD_SECOND_TABLE + (b & 255)], sum);
   }
 

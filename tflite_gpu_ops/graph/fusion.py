@@ -8,8 +8,9 @@ from typing import TypeGuard
 import numpy as np
 
 from ..arithmetic.epilogue import Epilogue, values_by_byte
-from ..arithmetic.rounding import Quotient, Unrounded
-from ..operations import Concat, Convolution, Elementwise, FcFcAdd, Operation, QuantizedGemm, Softmax, View
+from ..arithmetic.rounding import Float32Product, Quotient, Unrounded
+from ..arithmetic.sums import FloatSum
+from ..operations import Concat, Convolution, Elementwise, FcFcAdd, Formula, Operation, QuantizedGemm, Softmax, View
 from .graph import Graph, Node, Value
 
 # A rule gets the producer and the consumer, and returns the node that replaces both, or None to decline.
@@ -41,7 +42,7 @@ def _residual_into_epilogue(producer: Node, consumer: Node) -> Node | None:
     host, add = producer.operation, consumer.operation
     if not (isinstance(host, Convolution | Softmax) and isinstance(add, Elementwise) and add.epilogue.residual):
         return None
-    if host.epilogue.residual or host.epilogue.table is not None:
+    if host.epilogue.residual or host.epilogue.table is not None or host.epilogue.curve:
         return None
     if any(value.operand != consumer.output.operand for value in consumer.inputs):
         return None
@@ -73,7 +74,7 @@ def _is_bare_float_layer(op: Operation) -> TypeGuard[Convolution]:
         return False
     low, high = op.epilogue.bounds
     is_layer = op.window.is_pointwise and op.groups == op.window.height == op.window.width == 1
-    return is_layer and min(-low, high) >= np.finfo(op.epilogue.dtype).max
+    return is_layer and not op.epilogue.curve and min(-low, high) >= np.finfo(op.epilogue.dtype).max
 
 
 def _conversion_into_softmax(producer: Node, consumer: Node) -> Node | None:
@@ -82,9 +83,9 @@ def _conversion_into_softmax(producer: Node, consumer: Node) -> Node | None:
     if not (isinstance(softmax, Softmax) and isinstance(step, Elementwise)) or step.channel_axis is not None:
         return None
     own, conversion = softmax.epilogue, step.epilogue
-    if own.residual or own.table is not None:
+    if own.residual or own.table is not None or own.curve or (own.clamp and own.dtype.kind == "f"):
         return None
-    if own.dtype.kind == "f" and isinstance(conversion.rounding, Quotient):
+    if own.dtype.kind == "f" and isinstance(conversion.rounding, Quotient | Float32Product):
         return replace(producer, operation=replace(softmax, epilogue=conversion), output=consumer.output)
     if own.dtype.itemsize == 1 and isinstance(conversion.rounding, Unrounded) and conversion.bias is not None:
         table = (values_by_byte(own.dtype) + conversion.bias).astype(np.float32) * conversion.rounding.scale
@@ -94,7 +95,7 @@ def _conversion_into_softmax(producer: Node, consumer: Node) -> Node | None:
 
 def _table_into_epilogue(producer: Node, consumer: Node) -> Node | None:
     table = _plain_table(consumer)
-    if table is None or isinstance(producer.operation, View | Concat | QuantizedGemm):
+    if table is None or isinstance(producer.operation, View | Concat | QuantizedGemm | Formula):
         return None
     epilogue = producer.operation.epilogue
     if epilogue.table is not None:
@@ -103,10 +104,26 @@ def _table_into_epilogue(producer: Node, consumer: Node) -> Node | None:
     return replace(producer, operation=fused, output=consumer.output)
 
 
+def _activation_into_epilogue(producer: Node, consumer: Node) -> Node | None:
+    """A float RELU narrows the last clamp, and a LOGISTIC or a TANH follows it."""
+    host, step = producer.operation, consumer.operation
+    if not isinstance(step, Elementwise) or isinstance(host, View | Concat | QuantizedGemm | Formula):
+        return None
+    own, added = host.epilogue, step.epilogue
+    if not own.dtype == added.dtype == np.float32 or own.curve or added.residual or added.rounding:
+        return None
+    low, high = np.clip(own.residual.clamp if own.residual else own.bounds, *added.bounds).tolist()
+    clamped = replace(own, residual=FloatSum((low, high))) if own.residual else replace(own, clamp=(low, high))
+    fused = replace(host, epilogue=replace(clamped, curve=added.curve))
+    return replace(producer, operation=fused, output=consumer.output)
+
+
 def _offset_into_convolution(producer: Node, consumer: Node) -> Node | None:
     """A table that only adds a constant, as from uint8 to int8, is a change of zero point."""
     table, convolution = _plain_table(producer), consumer.operation
     if table is None or not isinstance(convolution, Convolution) or consumer.inputs[0] is not producer.output:
+        return None
+    if table.dtype.kind not in "iu" or table.itemsize > 1:
         return None
     offsets = table - values_by_byte(producer.inputs[0].dtype)
     if (offsets != offsets[0]).any():
@@ -124,4 +141,10 @@ def _plain_table(node: Node) -> np.ndarray | None:
     return epilogue.table if all(stage is None for stage in stages) else None
 
 
-RULES: list[Rule] = [_residual_into_epilogue, _conversion_into_softmax, _table_into_epilogue, _offset_into_convolution]
+RULES: list[Rule] = [
+    _residual_into_epilogue,
+    _conversion_into_softmax,
+    _activation_into_epilogue,
+    _table_into_epilogue,
+    _offset_into_convolution,
+]

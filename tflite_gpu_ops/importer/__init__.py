@@ -1,8 +1,10 @@
 """.tflite bytes -> graph."""
 
 from . import lowerings as lowerings  # importing them fills the table
-from .builder import Lowered, check_supported, lower
+from .builder import BadValueError
 from .file import ModelFile, Subgraph, Tensor
 from .reader import read_model
+from .table import check_supported
+from .walk import Importer, Lowered
 
-__all__ = ["Lowered", "ModelFile", "Subgraph", "Tensor", "check_supported", "lower", "read_model"]
+__all__ = ["BadValueError", "Importer", "Lowered", "ModelFile", "Subgraph", "Tensor", "check_supported", "read_model"]

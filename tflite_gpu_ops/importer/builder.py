@@ -1,21 +1,23 @@
-"""The table of lowerings, and the walk that turns a subgraph into a graph for given input shapes."""
+"""What a lowering sees: its operator's options and tensors, and the graph so far."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 from tflite import ActivationFunctionType
 
-from ..arithmetic.epilogue import dtype_range
-from ..arithmetic.profiles import Affine, Profile
+from ..arithmetic.affine import Affine
+from ..arithmetic.epilogue import Epilogue, dtype_range
+from ..arithmetic.profiles import Profile
 from ..errors import ModelError
-from ..graph.graph import Graph, Node, Value
+from ..graph.graph import Node, Value
 from ..limits import Limits
-from ..operations import Operation, Problem, Shape
+from ..operations import Copy, Formula, Operand, Operation, Problem, Shape, View, strides_of
 from .file import ModelFile, Operator, Quantization, Subgraph, Tensor
-from .reader import PLAIN_TYPES
 
 # Computes a step on constants. The caller supplies it, so that the importer needs no back end.
 Evaluate = Callable[[Problem, Sequence[np.ndarray]], np.ndarray]
@@ -28,55 +30,106 @@ _ACTIVATIONS = {
 }
 
 
+class NeedsValueError(Exception):
+    """Shapes or control flow depend on a value that only a run can give."""
+
+
+class BadValueError(ValueError):
+    """An operator got a value that LiteRT stops at, such as an index out of range."""
+
+
 def require(condition: Any, problem: str) -> None:
     if not condition:
         raise ModelError(problem)
 
 
-@dataclass(frozen=True)
-class Lowered:
-    graph: Graph
-    tensors: dict[int, Value]  # the inputs and every operator's result, by index in the file
+@dataclass
+class Context:
+    """What the subgraphs of one lowering share. When `is_run`, every input is a constant, so lowering computes."""
+
+    file: ModelFile
+    profile: Profile
+    limits: Limits
+    evaluate: Evaluate
+    call: Callable[["Context", int, Sequence[Value]], list[Value]]  # lowers a subgraph in place
+    initial_state: dict[str, np.ndarray]
+    is_run: bool = False
+    state_shapes: dict[str, Shape] = field(default_factory=dict)  # where they are not the initial ones
+    nodes: list[Node] = field(default_factory=list)
+    state: dict[str, Value] = field(default_factory=dict)
+    state_inputs: dict[str, tuple[Value, np.ndarray]] = field(default_factory=dict)  # with their values before any call
+    faults: list[tuple[Value, str]] = field(default_factory=list)  # flags, and what it means if one is set
+    approximated: set[str] = field(default_factory=set)  # operators that the profile has no promise for
+    depth: int = 0
+    turns: int = 0
+    operators: int = 0
+    folded_bytes: int = 0
 
 
 class Builder:
-    """What a lowering sees: its operator's options and tensors, and the graph so far."""
-
     operator: Operator
     options: defaultdict[str, Any]  # an absent table reads as zeros, as in LiteRT
+    profile: Profile
 
-    def __init__(self, subgraph: Subgraph, profile: Profile, limits: Limits, evaluate: Evaluate) -> None:
-        self.subgraph, self.profile, self.limits, self.evaluate = subgraph, profile, limits, evaluate
+    def __init__(self, context: Context, index: int) -> None:
+        self.context, self.limits, self.index = context, context.limits, index
+        self.subgraph: Subgraph = context.file.subgraphs[index]
         self.values: dict[int, Value] = {}
-        self.nodes: list[Node] = []
 
     @property
     def result(self) -> Tensor:
         return self.subgraph.tensors[self.operator.outputs[0]]
 
+    @property
+    def inputs(self) -> list[Value]:
+        return [self.input(position) for position in range(len(self.operator.inputs))]
+
     def has(self, position: int) -> bool:
         return position < len(self.operator.inputs) and self.operator.inputs[position] >= 0
 
     def tensor(self, position: int) -> Tensor:
+        require(self.has(position), f"input {position} is missing")
         return self.subgraph.tensors[self.operator.inputs[position]]
 
     def input(self, position: int) -> Value:
+        require(self.has(position), f"input {position} is missing")
         return self.value(self.operator.inputs[position])
 
-    def constant(self, position: int, role: str) -> np.ndarray:
-        constant = self.input(position).constant
-        if constant is None:
-            raise ModelError(f"{role} computed at run time is not supported")
-        return constant
+    def constant(self, position: int) -> np.ndarray:
+        return known(self.input(position))
+
+    def integers(self, position: int) -> list[int]:
+        require(self.input(position).dtype.kind in "iu", f"input {position} must hold integers")
+        return self.constant(position).ravel().tolist()
 
     def value(self, index: int) -> Value:
-        if index in self.values:
-            return self.values[index]
         tensor = self.subgraph.tensors[index]
-        require(tensor.type in PLAIN_TYPES, f"tensor {tensor.name!r} is {tensor.type}, which is not supported")
-        data = np.zeros(tensor.shape, tensor.dtype) if 0 in tensor.shape else tensor.data
-        require(data is not None, f"tensor {tensor.name!r} is read before anything writes it")
-        return Value(tensor.shape, tensor.dtype, data)
+        if tensor.is_variable:
+            return self.read_state(f"{self.index}_{index}", tensor)
+        if index not in self.values:
+            data = np.zeros(tensor.shape, tensor.dtype) if 0 in tensor.shape else tensor.data
+            require(data is not None, f"tensor {tensor.name!r} is read before anything writes it")
+            return Value(tensor.shape, tensor.dtype, data)
+        return self.values[index]
+
+    def read_state(self, name: str, tensor: Tensor) -> Value:
+        context = self.context
+        if name not in context.state:
+            initial = context.initial_state.get(name)
+            if initial is None:  # as LiteRT resets a variable tensor
+                zero = tensor.quantization.zero_points[0] if tensor.quantization and tensor.type == "int8" else 0
+                initial = np.broadcast_to(np.array(zero).astype(tensor.dtype), tensor.shape)
+            if context.is_run or not context.file.changes_state:
+                context.state[name] = literal(initial)
+            else:
+                context.state[name] = Value(context.state_shapes.get(name, initial.shape), initial.dtype)
+                context.state_inputs[name] = context.state[name], initial
+        require(context.state[name].dtype == tensor.dtype, f"{tensor.name!r} does not have its variable's type")
+        return context.state[name]
+
+    def write_variable(self, position: int, value: Value) -> None:
+        require(self.tensor(position).is_variable, f"input {position} must be a variable")
+        self.context.state[f"{self.index}_{self.operator.inputs[position]}"] = value
 
     def clamp(self) -> tuple[float, float]:
         """The range of the result under the fused activation. Even with none, LiteRT keeps floats finite."""
@@ -84,24 +137,139 @@ class Builder:
         if self.result.dtype.kind == "f":
             largest = float(np.finfo(self.result.dtype).max)
             return max(low, -largest), min(high, largest)
-        if np.isinf(low):
-            return dtype_range(self.result.dtype)
+        least, most = dtype_range(self.result.dtype)
+        if np.isinf(low) or not self.result.is_quantized:
+            return int(max(low, least)), int(min(high, most))
         result = affine(self.result)
         return self.profile.activation_bound(low, result), self.profile.activation_bound(high, result)
 
-    def emit(self, operation: Operation, inputs: Sequence[Value], shape: Shape) -> None:
-        """Define the operator's result. With constant inputs it is computed now."""
-        index, dtype = self.operator.outputs[0], self.result.dtype
-        require(index not in self.values, f"tensor {self.result.name!r} is written twice")
-        self.limits.check_tensor("the result", shape, dtype.itemsize)
-        node = Node(operation, tuple(inputs), Value(shape, dtype), (self.operator.name,))
+    def add(
+        self, operation: Operation, inputs: Sequence[Value], shape: Sequence[int], dtype: DTypeLike | None = None
+    ) -> Value:
+        """A step, by default with the result's dtype. With constant inputs it is computed now."""
+        output = self._checked(shape, self.result.dtype if dtype is None else np.dtype(dtype))
+        node = Node(operation, tuple(inputs), output, (self.operator.name,))
         constants = [value.constant for value in inputs if value.constant is not None]
+        if output.operand.size == 0:
+            return literal(np.zeros(output.shape, output.dtype))
         if len(constants) < len(inputs):
-            self.nodes.append(node)
-            self.values[index] = node.output
-        else:
-            data = self.evaluate(node.problem, constants) if node.problem else np.resize(constants[0], shape)
-            self.values[index] = Value(shape, dtype, data.astype(dtype, copy=False))
+            self.context.nodes.append(node)
+            return output
+        if node.problem is None:
+            return literal(constants[0].reshape(output.shape))
+        if not self.context.is_run:
+            self.context.folded_bytes += output.operand.nbytes
+            self.limits.check("total_bytes", self.context.folded_bytes, "the size of the constants computed at load")
+        return literal(self.context.evaluate(node.problem, constants))
+
+    def emit(self, operation: Operation, inputs: Sequence[Value], shape: Sequence[int]) -> None:
+        self.define(self.add(operation, inputs, shape))
+
+    def define(self, *values: Value) -> None:
+        """The operator's results."""
+        require(len(values) == len(self.operator.outputs), f"it must have {len(values)} output(s)")
+        for index, value in zip(self.operator.outputs, values, strict=True):
+            tensor = self.subgraph.tensors[index]
+            require(index not in self.values, f"tensor {tensor.name!r} is written twice")
+            require(value.dtype == tensor.dtype, f"tensor {tensor.name!r} must be {value.dtype}, not {tensor.type}")
+            self.values[index] = value
+
+    def formula(
+        self, function: Callable, inputs: Sequence[Value], shape: Sequence[int], dtype: DTypeLike | None = None
+    ) -> Value:
+        """`function` takes and gives torch tensors of one sample. Its result is cast and broadcast."""
+        return self.add(Formula(self.operator.name.lower(), function), inputs, shape, dtype)
+
+    def formulas(
+        self,
+        function: Callable,
+        inputs: Sequence[Value],
+        results: Sequence[tuple[Shape, np.dtype]],
+        is_foreign: bool = False,
+    ) -> list[Value]:
+        """For several results. They pass through one tensor of bytes."""
+        parts = tuple(self._checked(shape, dtype).operand for shape, dtype in results)
+        starts = np.cumsum([0, *(part.nbytes for part in parts)]).tolist()
+        joined = self.add(
+            Formula(self.operator.name.lower(), function, parts, is_foreign), inputs, starts[-1:], np.uint8
+        )
+        return [self._part(joined, start, part) for start, part in zip(starts, parts, strict=False)]
+
+    def reshaped(self, x: Value, shape: Sequence[int]) -> Value:
+        require(math.prod(shape) == x.operand.size, f"the shape {list(x.shape)} cannot become {list(shape)}")
+        return x if tuple(shape) == x.shape else self.add(View(), [x], shape, x.dtype)
+
+    def strided(
+        self,
+        x: Value,
+        shape: Sequence[int],
+        strides: Sequence[int],
+        offset: int = 0,
+        result_shape: Sequence[int] | None = None,
+    ) -> Value:
+        result_shape = shape if result_shape is None else result_shape
+        axes = [(size, stride) for size, stride in zip(shape, strides, strict=True) if size != 1]
+        sizes, steps = tuple(size for size, _ in axes), tuple(stride for _, stride in axes)
+        if math.prod(shape) == x.operand.size and offset == 0 and steps == strides_of(sizes):
+            return self.reshaped(x, result_shape)
+        ends = [offset + sum(side((size - 1) * stride, 0) for size, stride in axes) for side in (min, max)]
+        require(0 in shape or (ends[0] >= 0 and ends[1] < x.operand.size), "it reads outside its input")
+        return self.add(Copy(sizes, steps, offset, Epilogue(x.dtype)), [x], result_shape, x.dtype)
+
+    def permuted(self, x: Value, order: Sequence[int], shape: Shape | None = None) -> Value:
+        """`x` is first viewed as `shape`."""
+        shape = x.shape if shape is None else shape
+        require(
+            math.prod(shape) == x.operand.size and min(shape, default=0) >= 0,
+            f"the shape {list(x.shape)} does not divide into {list(shape)}",
+        )
+        return self.strided(x, [shape[axis] for axis in order], [strides_of(shape)[axis] for axis in order])
+
+    def broadcast(self, x: Value, shape: Shape) -> Value:
+        require(broadcast_shape(x.shape, shape) == shape, f"{list(x.shape)} does not broadcast to {list(shape)}")
+        strides = [stride * (size > 1) for size, stride in zip(x.shape, strides_of(x.shape), strict=True)]
+        return self.strided(x, shape, [0] * (len(shape) - len(strides)) + strides)
+
+    def fail_where(self, is_bad: Callable, x: Value, message: str) -> None:
+        """Makes a call raise if `is_bad` holds for any value of `x`. The operator must still be safe to run."""
+        flag, message = self.formula(lambda x: is_bad(x).any(), [x], (1,), np.uint8), f"{self.operator.name}: {message}"
+        if flag.constant is None:
+            self.context.faults.append((flag, message))
+        elif flag.constant.any():
+            raise BadValueError(message) if self.context.is_run else ModelError(message)
+
+    def _checked(self, shape: Sequence[int], dtype: np.dtype) -> Value:
+        require(min(shape, default=0) >= 0, f"the result would have the shape {list(shape)}")
+        self.limits.check_tensor("the result", tuple(shape), dtype.itemsize)
+        return Value(tuple(shape), dtype)
+
+    def _part(self, joined: Value, start: int, part: Operand) -> Value:
+        raw = self.strided(joined, (part.nbytes,), (1,), start)
+        if raw.constant is not None:
+            return literal(raw.constant.view(part.dtype).reshape(part.shape))
+        return self.add(View(), [raw], part.shape, part.dtype)
+
+
+def literal(array: np.ndarray) -> Value:
+    return Value(array.shape, array.dtype, array)
+
+
+def known(value: Value) -> np.ndarray:
+    if value.constant is None:
+        raise NeedsValueError
+    return value.constant
+
+
+def checked_axis(axis: int, rank: int) -> int:
+    require(-rank <= axis < rank, f"the axis {axis} does not fit rank {rank}")
+    return axis % rank
+
+
+def broadcast_shape(*shapes: Shape) -> Shape:
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        raise ModelError(f"the shapes {' and '.join(str(list(shape)) for shape in shapes)} do not broadcast") from None
 
 
 def quantization(tensor: Tensor, allow_zero_scale: bool = False) -> Quantization:
@@ -119,59 +287,3 @@ def affine(tensor: Tensor, allow_zero_scale: bool = False) -> Affine:
     parameters = quantization(tensor, allow_zero_scale)
     require(parameters.scales.size == 1, f"tensor {tensor.name!r} must have one scale, not one for each channel")
     return Affine(float(parameters.scales[0]), int(parameters.zero_points[0]), tensor.dtype)
-
-
-@dataclass(frozen=True)
-class Lowering:
-    function: Callable[[Builder], None]
-    options_type: str
-    types: frozenset[tuple[str, ...]]  # those of the leading inputs, then that of the result
-
-    def refuses(self, operator: Operator, subgraph: Subgraph) -> str | None:
-        """The operator with its types, if they are not among those served."""
-        count = len(next(iter(self.types))) - 1
-        indices = (*operator.inputs[:count], *operator.outputs[:1])
-        require(len(indices) > count and min(indices) >= 0, f"the file is damaged: a {operator.name} lacks a tensor")
-        types = tuple(subgraph.tensors[index].type for index in indices)
-        return None if types in self.types else f"{operator.name} ({', '.join(types[:-1])} -> {types[-1]})"
-
-
-LOWERINGS: dict[str, Lowering] = {}
-
-
-def lowers(name: str, options_type: str, types: Sequence[tuple[str, ...]]) -> Callable[[Callable], Callable]:
-    def register(function: Callable[[Builder], None]) -> Callable[[Builder], None]:
-        LOWERINGS[name] = Lowering(function, options_type, frozenset(types))
-        return function
-
-    return register
-
-
-def check_supported(file: ModelFile) -> None:
-    refusals = {
-        LOWERINGS[operator.name].refuses(operator, subgraph) if operator.name in LOWERINGS else operator.name
-        for subgraph in file.subgraphs
-        for operator in subgraph.operators
-    }
-    unsupported = sorted(filter(None, refusals))
-    require(not unsupported, f"unsupported operators: {', '.join(unsupported)}")
-
-
-def lower(subgraph: Subgraph, shapes: Sequence[Shape], profile: Profile, limits: Limits, evaluate: Evaluate) -> Lowered:
-    """Shapes are inferred from `shapes`, those of the inputs, as LiteRT does. The declared ones may be stale."""
-    builder = Builder(subgraph, profile, limits, evaluate)
-    for index, shape in zip(subgraph.inputs, shapes, strict=True):
-        tensor = subgraph.tensors[index]
-        require(tensor.type in PLAIN_TYPES, f"input {tensor.name!r} is {tensor.type}, which is not supported")
-        limits.check_tensor(f"input {tensor.name!r}", shape, tensor.dtype.itemsize)
-        builder.values[index] = Value(shape, tensor.dtype)
-    for position, operator in enumerate(subgraph.operators):
-        lowering = LOWERINGS[operator.name]
-        builder.operator = operator
-        builder.options = defaultdict(int, operator.options if operator.options_type == lowering.options_type else {})
-        try:
-            lowering.function(builder)
-        except ModelError as error:
-            raise ModelError(f"operator {position} ({operator.name}): {error}") from None
-    inputs, outputs = (tuple(map(builder.value, indices)) for indices in (subgraph.inputs, subgraph.outputs))
-    return Lowered(Graph(inputs, tuple(builder.nodes), outputs), builder.values)

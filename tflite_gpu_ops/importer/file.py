@@ -1,11 +1,18 @@
 """What a .tflite file says, as plain values whose indices and sizes have been checked."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from ..errors import ModelError
 from ..operations import Shape
+
+_PLAIN = "bool", "complex64", "float16", "float32", "float64", "int8", "int16", "int32", "int64"
+# int4 is unpacked when it is read, and a resource is its number in the file.
+DTYPES = {name: np.dtype(name) for name in (*_PLAIN, "uint8", "uint16", "uint32", "uint64")}
+DTYPES |= {"int4": np.dtype(np.int8), "resource": np.dtype(np.int32)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -15,6 +22,7 @@ class Quantization:
     scales: np.ndarray
     zero_points: np.ndarray
     axis: int
+    stated_axis: int  # as the file has it, even beside one scale
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,13 +30,21 @@ class Tensor:
     name: str
     shape: Shape
     dynamic_axes: frozenset[int]
-    type: str  # such as "int8", or "sparse float16" where more than the element type decides what can read it
+    type: str  # such as "int8", or "blockwise-quantized int4" where more than the element type decides what can read it
     quantization: Quantization | None
     data: np.ndarray | None
+    is_variable: bool = False
 
     @property
     def dtype(self) -> np.dtype:
-        return np.dtype(self.type)
+        if self.type not in DTYPES:
+            raise ModelError(f"tensor {self.name!r} is {self.type}, which is not supported")
+        return DTYPES[self.type]
+
+    @property
+    def is_quantized(self) -> bool:
+        """Plain integers have no scale, or one of zero."""
+        return self.type in ("int8", "uint8", "int16") and bool(self.quantization and self.quantization.scales.any())
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +54,8 @@ class Operator:
     outputs: tuple[int, ...]
     options_type: str
     options: dict[str, Any]  # by the schema's accessor names, such as "StrideH"
+    custom_options: bytes = b""
+    intermediates: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,3 +76,30 @@ class Signature:
 class ModelFile:
     subgraphs: tuple[Subgraph, ...]
     signatures: dict[str, Signature]
+
+    @functools.cached_property
+    def resources(self) -> dict[tuple, int]:
+        """The resource variables, numbered in the order in which the file first mentions them."""
+        names = dict.fromkeys(map(resource_name, self._operators("VAR_HANDLE")))
+        return {name: number for number, name in enumerate(names)}
+
+    @functools.cached_property
+    def initializers(self) -> list[int]:
+        return sorted({operator.options.get("InitSubgraphIndex", 0) for operator in self._operators("CALL_ONCE")})
+
+    @functools.cached_property
+    def changes_state(self) -> bool:
+        """Otherwise variables keep their first values, and are constants."""
+        return any(
+            any(op.name == "ASSIGN_VARIABLE" for op in subgraph.operators)
+            or any(x.is_variable for x in subgraph.tensors)
+            for index, subgraph in enumerate(self.subgraphs)
+            if index not in self.initializers
+        )
+
+    def _operators(self, name: str) -> list[Operator]:
+        return [operator for subgraph in self.subgraphs for operator in subgraph.operators if operator.name == name]
+
+
+def resource_name(handle: Operator) -> tuple:
+    return handle.options.get("Container") or b"", handle.options.get("SharedName") or b""

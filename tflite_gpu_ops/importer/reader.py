@@ -12,7 +12,8 @@ from flatbuffers.number_types import Uint32Flags
 
 from ..errors import ModelError
 from ..limits import Limits
-from .file import ModelFile, Operator, Quantization, Signature, Subgraph, Tensor
+from .file import DTYPES, ModelFile, Operator, Quantization, Signature, Subgraph, Tensor
+from .sparse import stored_places
 
 
 def _names(enumeration: type) -> dict[int, str]:
@@ -27,18 +28,25 @@ _QUANT_SPEC_SLOT = 14
 
 _OPERATORS = _names(tflite.BuiltinOperator)
 _OPTIONS = _names(tflite.BuiltinOptions)
-PLAIN_TYPES = frozenset({"bool", "float16", "float32", "float64", "int8", "int16", "int32", "int64", "uint8"})
+_MORE_OPTIONS = _names(tflite.BuiltinOptions2)
+_OTHER_FILES = {
+    b"version https://git-lfs": "a Git LFS pointer; `git lfs pull` fetches the model",
+    b"<": "a web page; download the raw file instead",
+    b"PK\x03\x04": "a zip bundle, as a MediaPipe .task file is; unzip it and load a .tflite file from inside",
+}
 
 
 def read_model(content: bytes, limits: Limits) -> ModelFile:
     if content[4:8] != b"TFL3":
-        what = "it is empty" if not content else f"it starts with {content[:16]!r} and has no TFL3 identifier"
-        raise ModelError(f"not a .tflite file: {what}")
+        start = content[:1024].lstrip(b"\xef\xbb\xbf\0 \t\r\n")
+        unknown = f"something that starts with {content[:16]!r} and has no TFL3 identifier" if content else "empty"
+        what = next((text for mark, text in _OTHER_FILES.items() if start.startswith(mark)), unknown)
+        raise ModelError(f"not a .tflite file: it is {what}")
     try:
         return _Reader(content, limits).model()
     except ModelError:
         raise
-    except (struct.error, IndexError, OverflowError, TypeError, ValueError) as error:
+    except (struct.error, AttributeError, LookupError, OverflowError, TypeError, ValueError) as error:
         raise ModelError("the file is damaged or cut short: it points outside itself") from error
 
 
@@ -65,7 +73,7 @@ class _Reader:
     def __init__(self, content: bytes, limits: Limits) -> None:
         self.content, self.limits = content, limits
         self.root = tflite.Model.GetRootAs(content)
-        self.operator_count = 0
+        self.operator_count = self.entry_count = self.made_bytes = 0
 
     def model(self) -> ModelFile:
         if self.root.Version() != 3:
@@ -78,8 +86,13 @@ class _Reader:
 
     def tables(self, parent: Any, field: str) -> list[Any]:
         count = getattr(parent, f"{field}Length")()
-        _require(count * 4 <= len(self.content), f"it claims {count:,} {field}")
+        self.count_entries(count, field)
         return [getattr(parent, field)(index) for index in range(count)]
+
+    def count_entries(self, count: int, field: str) -> None:
+        """Each takes four bytes. Counting them all stops a file that lists the same ones over and over."""
+        self.entry_count += count
+        _require(self.entry_count <= len(self.content), f"it claims {count:,} {field}")
 
     def operator_name(self, code: Any) -> str:
         number = max(code.BuiltinCode(), code.DeprecatedBuiltinCode())  # many files set only the older field
@@ -98,23 +111,31 @@ class _Reader:
 
     def indices(self, table: Any, field: str, lowest: int, count: int) -> tuple[int, ...]:
         indices = _vector(table, field, np.int32)
+        self.count_entries(len(indices), field)
         _require(bool(((indices >= lowest) & (indices < count)).all()), "it names a tensor that does not exist")
         return tuple(indices.tolist())
 
     def operator(self, table: Any, codes: list[str], tensor_count: int) -> Operator:
         _require(table.OpcodeIndex() < len(codes), "an operator's code does not exist")
-        name, options_type, options = codes[table.OpcodeIndex()], _OPTIONS.get(table.BuiltinOptionsType(), "NONE"), {}
-        if options_type != "NONE" and (raw := table.BuiltinOptions()):
+        name, options = codes[table.OpcodeIndex()], {}
+        options_type, raw = _OPTIONS.get(table.BuiltinOptionsType(), "NONE"), table.BuiltinOptions()
+        if options_type == "NONE":
+            options_type, raw = _MORE_OPTIONS.get(table.BuiltinOptions2Type(), "NONE"), table.BuiltinOptions2()
+        if options_type != "NONE" and raw:
             typed = getattr(tflite, options_type)()
             typed.Init(raw.Bytes, raw.Pos)
             options = {field: read(typed) for field, read in _accessors(options_type).items()}
             if options_type == "FullyConnectedOptions" and raw.Offset(_QUANT_SPEC_SLOT):
                 name += " with a quant_spec"
-        inputs, outputs = (
-            self.indices(table, "Inputs", -1, tensor_count),
-            self.indices(table, "Outputs", 0, tensor_count),
+        inputs, outputs, intermediates = (
+            self.indices(table, field, lowest, tensor_count)
+            for field, lowest in (("Inputs", -1), ("Outputs", 0), ("Intermediates", 0))
         )
-        return Operator(name, inputs, outputs, options_type, options)
+        custom = self.stored_bytes(
+            table, "CustomOptions", table.LargeCustomOptionsOffset(), table.LargeCustomOptionsSize()
+        )
+        self.count_made(custom.size)
+        return Operator(name, inputs, outputs, options_type, options, custom.tobytes(), intermediates)
 
     def tensor(self, table: Any) -> Tensor:
         name, kind = _text(table.Name()), self.tensor_type(table)
@@ -123,38 +144,53 @@ class _Reader:
         _require(min(shape, default=0) >= 0, f"tensor {name!r} has the shape {list(shape)}")
         signature = _vector(table, "ShapeSignature", np.int32)[: len(shape)]
         data = None
-        if kind in PLAIN_TYPES:
-            self.limits.check_tensor(f"tensor {name!r}", shape, np.dtype(kind).itemsize)
-            data = self.data(table.Buffer(), name, shape, np.dtype(kind))
+        if kind in DTYPES:
+            self.limits.check_tensor(f"tensor {name!r}", shape, DTYPES[kind].itemsize)
+            data = self.data(table, name, shape, kind)
         dynamic_axes = frozenset(np.flatnonzero(signature == -1).tolist())
-        return Tensor(name, shape, dynamic_axes, kind, self.quantization(table.Quantization(), name, shape), data)
+        quantization = self.quantization(table.Quantization(), name, shape)
+        return Tensor(name, shape, dynamic_axes, kind, quantization, data, table.IsVariable())
 
     def tensor_type(self, table: Any) -> str:
         details = table.Quantization().DetailsType() if table.Quantization() else 0
         external = table._tab.GetSlot(_EXTERNAL_BUFFER_SLOT, 0, Uint32Flags)
         words = [
             "externally stored" if external else "",
-            "variable" if table.IsVariable() else "",
-            "sparse" if table.Sparsity() else "",
             _QUANTIZATION_DETAILS.get(details, "specially quantized") if details else "",
             _TYPES.get(table.Type(), f"type {table.Type()}").lower(),
         ]
         return " ".join(filter(None, words))
 
-    def data(self, index: int, name: str, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray | None:
-        if index == 0:
+    def data(self, table: Any, name: str, shape: tuple[int, ...], kind: str) -> np.ndarray | None:
+        if table.Buffer() == 0:
             return None
-        _require(index < self.root.BuffersLength(), f"the buffer of tensor {name!r} does not exist")
-        buffer = self.root.Buffers(index)
-        if buffer.Offset() > 1:  # stored after the FlatBuffer
-            raw = np.frombuffer(self.content, np.uint8, buffer.Size(), buffer.Offset())
-        else:
-            raw = _vector(buffer, "Data", np.uint8)
-        if not raw.size:
+        _require(table.Buffer() < self.root.BuffersLength(), f"the buffer of tensor {name!r} does not exist")
+        buffer, sparsity, dtype = self.root.Buffers(table.Buffer()), table.Sparsity(), DTYPES[kind]
+        raw = self.stored_bytes(buffer, "Data", buffer.Offset(), buffer.Size())
+        if not (raw.size or sparsity):
             return None
-        needed = math.prod(shape) * dtype.itemsize
+        if sparsity or kind in ("int4", "bool"):
+            self.count_made(math.prod(shape) * dtype.itemsize)
+        places = stored_places(sparsity, shape) if sparsity else None
+        count = math.prod(shape) if places is None else len(places)
+        needed = (count + 1) // 2 if kind == "int4" else count * dtype.itemsize
         _require(raw.size >= needed, f"tensor {name!r} needs {needed:,} bytes and has {raw.size:,}")
-        return raw[:needed].view(dtype).reshape(shape)
+        values = raw[:needed] != 0 if kind == "bool" else raw[:needed].view(dtype)
+        if kind == "int4":  # the low half of a byte comes first
+            values = np.stack([values << 4 >> 4, values >> 4], 1).ravel()[:count]
+        if places is None:
+            return values.reshape(shape)
+        dense = np.zeros(shape, dtype)
+        dense.flat[places] = values
+        return dense
+
+    def stored_bytes(self, table: Any, field: str, offset: int, size: int) -> np.ndarray:
+        """With an offset they come after the FlatBuffer."""
+        return np.frombuffer(self.content, np.uint8, size, offset) if offset > 1 else _vector(table, field, np.uint8)
+
+    def count_made(self, size: int) -> None:
+        self.made_bytes += size
+        self.limits.check("total_bytes", self.made_bytes, "the size of the unpacked constants")
 
     def quantization(self, table: Any, name: str, shape: tuple[int, ...]) -> Quantization | None:
         if not table or not table.ScaleLength():
@@ -165,7 +201,7 @@ class _Reader:
         axis = table.QuantizedDimension() if scales.size > 1 and len(shape) > 1 else 0
         fits = scales.size == 1 or (0 <= axis < len(shape) and shape[axis] == scales.size)
         _require(fits, f"tensor {name!r} has {scales.size} scales on axis {axis} of {list(shape)}")
-        return Quantization(scales, np.broadcast_to(zero_points, scales.shape), axis)
+        return Quantization(scales, np.broadcast_to(zero_points, scales.shape), axis, table.QuantizedDimension())
 
     def signature(self, table: Any, subgraphs: tuple[Subgraph, ...]) -> Signature:
         index = table.SubgraphIndex()

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from ..backend import Launch
-from ..operations import Problem
+from ..operations import Copy, Formula, Problem
 from ..tensors import torch_dtype, upload
 from .epilogue import Finisher
 from .operations import ACCUMULATORS
@@ -19,6 +19,8 @@ class ReferenceKernel:
     def __init__(self, problem: Problem, why: str) -> None:
         self.problem, self.why = problem, why
         self.name, self._make_accumulator = ACCUMULATORS[type(problem.operation)]
+        if isinstance(problem.operation, Formula):
+            self.name = problem.operation.name
 
     def compile(self) -> None:
         """Plain torch has nothing to compile."""
@@ -26,6 +28,8 @@ class ReferenceKernel:
     def load(self, device: torch.device) -> None:
         self._accumulate = self._make_accumulator(self.problem.operation, self.problem, device)
         epilogue = getattr(self.problem.operation, "epilogue", None)
+        if isinstance(self.problem.operation, Copy) and not self.problem.operation.epilogue.has_stages:
+            epilogue = None  # any dtype is copied
         self._finish = Finisher(epilogue, self.problem, device) if epilogue else lambda value, residual: value
 
     def bind(self, inputs: Sequence[torch.Tensor], output: torch.Tensor, scratch: torch.Tensor | None) -> list[Launch]:
@@ -34,7 +38,7 @@ class ReferenceKernel:
 
         def launch() -> None:
             result = self._finish(self._accumulate(*shaped), shaped[-1])
-            output.copy_(result.reshape(output.shape))
+            output.view(result.shape).copy_(result)
 
         return [launch]
 

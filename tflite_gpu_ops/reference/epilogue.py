@@ -41,7 +41,8 @@ class Finisher:
             value = self.round(value)
         if self.zero_point is not None:
             value = value.add_(self.zero_point)
-        value = value.clamp_(*self.epilogue.bounds)
+        if self.epilogue.dtype.kind == "f" or self.epilogue.dtype.itemsize < value.itemsize or self.epilogue.clamp:
+            value = value.clamp_(*self.epilogue.bounds)
         if self.add:
             residual = with_rank(residual, len(self.shape))
             value = self.add(value.reshape(len(value), *self.shape), residual)
@@ -62,7 +63,7 @@ def _rounder(rounding: Rounding, constant: Constant, keeps_negatives: bool) -> S
     scale = constant(rounding.scale)
     match rounding:
         case Float32Product():
-            return lambda a: a.float().mul_(scale).clamp_(-(2**30), 2**30).round_().int()
+            return lambda a: a.float().mul_(scale).nan_to_num_(2**30).clamp_(-(2**30), 2**30).round_().int()
         case Float64Product():
             return lambda a: _round_away(a.double().mul_(scale))
         case Quotient():
@@ -98,11 +99,9 @@ def _adder(total: Sum, constant: Constant) -> Callable[[torch.Tensor, torch.Tens
     match total:
         case FloatSum():
             return lambda a, b: (a + b).clamp_(*total.clamp)
-        case LinearSum(first, second, offset, shift):
-            return lambda a, b: ((a * first + b.int() * second + offset) >> shift).clamp_(*total.clamp)
+        case LinearSum(first, second, offset, shift, clamp, zero_point):
+            return lambda a, b: ((a * first + b.int() * second + offset >> shift) + zero_point).clamp_(*clamp)
         case StagedSum():
             firsts, seconds = (constant(table.astype(np.int32)) for table in (total.first, total.second))
-            rescale = _fixed_point(total.rounding, constant)
-            return lambda a, b: (rescale(firsts[a & 255] + seconds[b.int() & 255]) + total.zero_point).clamp_(
-                *total.clamp
-            )
+            rescale = _fixed_point(total.rounding, constant)  # negative values index from the end, as their bits would
+            return lambda a, b: (rescale(firsts[a] + seconds[b.int()]) + total.zero_point).clamp_(*total.clamp)

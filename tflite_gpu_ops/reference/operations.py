@@ -1,5 +1,6 @@
 """Each operation up to its epilogue. Accumulators are int32 or float32, and are never views of an input."""
 
+import functools
 import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -8,13 +9,15 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from ..arithmetic.softmax import NEWTON_INTERCEPT, NEWTON_SLOPE
+from ..arithmetic import fixed_point as fixed
 from ..operations import (
     Concat,
     Convolution,
+    Copy,
     DynamicConvolution,
     Elementwise,
     FcFcAdd,
+    Formula,
     Pool,
     Problem,
     QuantizedGemm,
@@ -24,6 +27,7 @@ from ..operations import (
 )
 from ..tensors import upload
 from .epilogue import with_rank
+from .formula import formula
 
 Accumulate = Callable[..., torch.Tensor]
 
@@ -52,17 +56,21 @@ def _arranged(weights: torch.Tensor, window: Window, groups: int, dtype: torch.d
     return weights.permute(3, 0, 1, 4, 2).to(dtype).contiguous()
 
 
-def _exact_dtype(op: Convolution) -> torch.dtype:
+def _exact_dtype(op: Convolution, source: np.dtype) -> torch.dtype:
     """float64 holds any sum of bytes, and TF32 does not touch it. float32 is faster, and holds sums below 2**24.
 
     Factors of 8 bits also survive the TF32 or bfloat16 that torch may be told to multiply in.
     """
     if op.weights.dtype.kind == "f":
         return torch.float32 if op.is_depthwise else torch.float64
-    return torch.float32 if 255 * np.abs(op.weights).sum((1, 2, 3)).max() < 2**24 else torch.float64
+    return (
+        torch.float32
+        if source.itemsize == 1 and 255 * np.abs(op.weights).sum((1, 2, 3)).max() < 2**24
+        else torch.float64
+    )
 
 
-def _convolve(x: torch.Tensor, zero_point: int, weights: torch.Tensor, window: Window) -> torch.Tensor:
+def _convolve(x: torch.Tensor, zero_point: int, weights: torch.Tensor, window: Window, is_wide: bool) -> torch.Tensor:
     _, weight_samples, groups, depth, width = weights.shape
     centred, samples = x.to(weights.dtype, copy=True).sub_(zero_point), max(len(x), weight_samples)
     if depth == 1:
@@ -78,19 +86,26 @@ def _convolve(x: torch.Tensor, zero_point: int, weights: torch.Tensor, window: W
     total = total.reshape(samples, *window.output_shape)
     if x.is_floating_point():
         return total.float()
+    if is_wide:
+        return total.long()
     return total.int() if total.dtype == torch.float32 else total.long().int()  # through int64, to wrap
 
 
 def _convolution(op: Convolution, problem: Problem, device: torch.device) -> Accumulate:
-    weights = _arranged(upload(op.weights[None], device), op.window, op.groups, _exact_dtype(op))
-    return lambda x, *residual: _convolve(x, op.zero_point, weights, op.window)
+    weights = _arranged(
+        upload(op.weights[None], device), op.window, op.groups, _exact_dtype(op, problem.inputs[0].dtype)
+    )
+    is_wide = op.epilogue.bias is not None and op.epilogue.bias.dtype == np.int64
+    return lambda x, *residual: _convolve(x, op.zero_point, weights, op.window, is_wide)
 
 
 def _dynamic_convolution(op: DynamicConvolution, problem: Problem, device: torch.device) -> Accumulate:
+    is_wide = op.has_bias and problem.inputs[2].dtype == np.int64
+
     def accumulate(x: torch.Tensor, weights: torch.Tensor, *rest: torch.Tensor) -> torch.Tensor:
         weights = weights.as_strided((len(weights), *op.weight_shape), (problem.inputs[1].size, *op.weight_strides))
         weights = _widened(weights) - op.weight_zero_point
-        total = _convolve(x, op.zero_point, _arranged(weights, op.window, op.groups, torch.float64), op.window)
+        total = _convolve(x, op.zero_point, _arranged(weights, op.window, op.groups, torch.float64), op.window, is_wide)
         return total + rest[0].view(len(rest[0]), 1, 1, 1, -1) if op.has_bias else total
 
     return accumulate
@@ -114,9 +129,8 @@ def _quantized_gemm(op: QuantizedGemm, problem: Problem, device: torch.device) -
         total = (total + next(vectors) if op.has_bias else total).int().long()  # through int32, to wrap
         multiplier, shift = (next(vectors) if n is None else total.new_full((), n) for n in (op.multiplier, op.shift))
         total = (total << shift.clamp(0, 32)).clamp(-(2**31), 2**31 - 1)
-        total, right = _high(total, multiplier).clamp(max=2**31 - 1), (-shift).clamp(0, 62)
-        total = total.sign() * (total.abs() + (1 << right >> 1) >> right)
-        return (total + op.out_zero_point).clamp(*op.clamp)
+        total, right = fixed.high(total, multiplier).clamp(max=2**31 - 1), (-shift).clamp(0, 62)
+        return (fixed.shifted_away(total, right) + op.out_zero_point).clamp(*op.clamp)
 
     return accumulate
 
@@ -156,30 +170,34 @@ def _reduce(op: Reduce, problem: Problem, device: torch.device) -> Accumulate:
 def _softmax(op: Softmax, problem: Problem, device: torch.device) -> Accumulate:
     if op.exponentials is None:
         return lambda x, *residual: (x.view(len(x), -1, op.width, op.inner).double() * op.beta).softmax(2).float()
-    table, output_bits = upload(op.exponentials, device), 8 * op.epilogue.dtype.itemsize
-    powers = 1 << torch.arange(62, device=device)
+    table, dtype = upload(op.exponentials, device), op.epilogue.dtype
 
-    def accumulate(x: torch.Tensor, *residual: torch.Tensor) -> torch.Tensor:
-        exponentials = table[x.amax(-1, keepdim=True).int() - x.int()]
-        total = ((exponentials + 2**11) >> 12).sum(-1, keepdim=True)
-        bits = (total >= powers).sum(-1, keepdim=True)
-        shift = bits + 11 - output_bits
-        scaled = _high(exponentials, _reciprocal(total << 62 - bits >> 31))
-        return ((scaled >> shift - 1) + 1 >> 1).int()
+    def in_fixed_point(exponentials: torch.Tensor) -> torch.Tensor:
+        total = (exponentials + 2**11 >> 12).sum(-1, keepdim=True)
+        bits = torch.frexp(total.double())[1].long()
+        inverse = fixed.one_over_one_plus((total << 62 - bits >> 30) - 2**31)
+        return fixed.shifted_away(fixed.high(exponentials, inverse), bits + 11 - 8 * dtype.itemsize)
+
+    def in_float32(exponentials: torch.Tensor) -> torch.Tensor:
+        total = functools.reduce(torch.add, exponentials.split(1, -1))
+        shares = exponentials * (total * op.out_scale).reciprocal()
+        return ((shares if dtype.kind == "u" else shares.double()) + 0.5).clamp(max=2**20)
+
+    normalized = in_float32 if table.is_floating_point() else in_fixed_point
+    return lambda x, *residual: normalized(table[x.amax(-1, keepdim=True).int() - x.int()]).int()
+
+
+def _copy(op: Copy, problem: Problem, device: torch.device) -> Accumulate:
+    reversed_axes = [axis for axis, stride in enumerate(op.strides) if stride < 0]
+    first = op.offset + sum((op.shape[axis] - 1) * op.strides[axis] for axis in reversed_axes)
+
+    def accumulate(x: torch.Tensor) -> torch.Tensor:
+        strides = problem.inputs[0].size, *map(abs, op.strides)
+        x = x.as_strided((len(x), *op.shape), strides, x.storage_offset() + first)
+        x = x.flip([axis + 1 for axis in reversed_axes]) if reversed_axes else x
+        return _widened(x) if op.epilogue.has_stages else x
 
     return accumulate
-
-
-def _high(a: torch.Tensor, b: torch.Tensor | int) -> torch.Tensor:
-    return (a * b + 2**30) >> 31
-
-
-def _reciprocal(half: torch.Tensor) -> torch.Tensor:
-    """1 / (2 * half) for half in [1/2, 1), both with 31 fraction bits."""
-    y = NEWTON_INTERCEPT + _high(half, NEWTON_SLOPE)
-    for _ in range(3):
-        y = y + 4 * _high(y, 2**29 - _high(half, y))
-    return (2 * y).clamp(max=2**31 - 1)
 
 
 def _elementwise(op: Elementwise, problem: Problem, device: torch.device) -> Accumulate:
@@ -188,7 +206,7 @@ def _elementwise(op: Elementwise, problem: Problem, device: torch.device) -> Acc
 
 
 def _concat(op: Concat, problem: Problem, device: torch.device) -> Accumulate:
-    return lambda *inputs: torch.cat(inputs, op.axis + 1)
+    return lambda *inputs: torch.cat([x.expand(max(map(len, inputs)), *x.shape[1:]) for x in inputs], op.axis + 1)
 
 
 ACCUMULATORS: dict[type, tuple[str, Callable[[Any, Problem, torch.device], Accumulate]]] = {
@@ -196,6 +214,8 @@ ACCUMULATORS: dict[type, tuple[str, Callable[[Any, Problem, torch.device], Accum
     DynamicConvolution: ("dynamic_convolution", _dynamic_convolution),
     FcFcAdd: ("fc_fc_add", _fc_fc_add),
     QuantizedGemm: ("quantized_gemm", _quantized_gemm),
+    Copy: ("copy", _copy),
+    Formula: ("formula", formula),
     Concat: ("concat", _concat),
     Pool: ("pool", _pool),
     Reduce: ("reduce", _reduce),

@@ -1,13 +1,15 @@
 """Runs programs on one device: copy in, replay, copy out. They all share one arena."""
 
+import contextlib
 import threading
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
 
 from ..backend import Launch
 from ..graph.graph import Graph
+from ..limits import Limits
 from ..placement import Placement
 from ..tensors import torch_dtype
 from .program import Binding, Program, Step
@@ -31,8 +33,8 @@ class _Plan:
 class Engine:
     """A program is named by a key, and `make_graph(key)` is called when the engine does not hold it."""
 
-    def __init__(self, placement: Placement, make_graph: Callable[..., Graph]) -> None:
-        self.placement, self._make_graph = placement, make_graph
+    def __init__(self, placement: Placement, make_graph: Callable[..., Graph], limits: Limits) -> None:
+        self.placement, self._make_graph, self._limits = placement, make_graph, limits
         device = placement.device
         self._timeline = GpuTimeline(device, bool(placement.selectors)) if device.type == "cuda" else Timeline()
         self._lock = threading.RLock()
@@ -54,9 +56,9 @@ class Engine:
                 torch.empty((batch, *value.shape), dtype=torch_dtype(value.dtype), device=home)
                 for value in program.graph.outputs
             ]
-            if batch and self._timeline.is_captured():
+            if batch and results and self._timeline.is_captured():
                 _run_slices(self._private_plan(program, program.slice_size(batch)), inputs, results)
-            elif batch:
+            elif batch and results:
                 plan = self._plan(program, program.slice_size(batch))
                 self._timeline.begin_turn()
                 try:
@@ -65,10 +67,23 @@ class Engine:
                     self._timeline.end_turn()
             return results
 
+    @contextlib.contextmanager
+    def turn(self) -> Iterator[Timeline]:
+        """Around a call that does more than `run`, so that all of it comes after the last one."""
+        with self._lock, self._timeline.on_device():
+            is_ordered = not self._timeline.is_captured()
+            if is_ordered:
+                self._timeline.begin_turn()
+            try:
+                yield self._timeline
+            finally:
+                if is_ordered:
+                    self._timeline.end_turn()
+
     def program(self, key: Hashable) -> Program:
         program = self._programs.pop(key, None)
         if program is None:
-            program = Program(self._make_graph(key), self.placement)
+            program = Program(self._make_graph(key), self.placement, self._limits)
             if len(self._programs) >= _MAX_PROGRAMS:
                 with self._timeline.setting_up():
                     oldest = self._programs.pop(next(iter(self._programs)))
@@ -85,7 +100,7 @@ class Engine:
                 plan = _Plan(program.bind(self._arena_of(program.arena_bytes(samples)), samples))
                 if len(self._plans) >= _MAX_PLANS:
                     del self._plans[next(iter(self._plans))]
-        elif not plan.is_recorded:
+        elif not plan.is_recorded and program.is_recordable:
             with self._timeline.setting_up():
                 plan.replay, plan.is_recorded = self._timeline.record(plan.binding.launches), True
         self._plans[program, samples] = plan

@@ -1,23 +1,25 @@
 """A file with its options: everything about a model that needs no device."""
 
 import json
+import warnings
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
-from typing import Any, NamedTuple, Self
+from dataclasses import asdict, dataclass
+from typing import Any, Self
 
 from ..arithmetic.profiles import PROFILES
 from ..errors import ModelError
-from ..graph.fusion import fuse
 from ..graph.graph import Graph
-from ..importer import Lowered, check_supported, lower, read_model
+from ..importer import Importer, check_supported, read_model
 from ..limits import Limits
 from ..operations import Shape
 from ..reference import evaluate
 from ..selectors import GpuInfo, Hints
 from .batching import InputChecker
+from .entry import Entry, GraphKey
 from .tensor_info import TensorInfo
 
 _PRECISIONS = ("float32",)
+_MAX_ENTRIES = 8
 
 
 @dataclass(frozen=True)
@@ -45,17 +47,14 @@ class Options:
         return cls(**{**stored, **{name: kind(**stored[name]) for name, kind in kinds.items() if stored.get(name)}})
 
 
-class GraphKey(NamedTuple):
-    subgraph: int
-    shapes: tuple[Shape, ...]
-    traces: bool = False  # unfused, with every tensor as an output
-
-
 class LoadedFile:
     def __init__(self, content: bytes, options: Options) -> None:
         self.content, self.options, self.file = content, options, read_model(content, options.limits)
         check_supported(self.file)
-        self._declared: dict[int, Lowered] = {}
+        self._importer = Importer(self.file, PROFILES[options.arithmetic], options.limits, evaluate)
+        self.initial_state = self._importer.initial_state
+        self._entries: dict[GraphKey, Entry] = {}
+        self._warned: set[str] = set()
         entries = {0, *(signature.subgraph for signature in self.file.signatures.values())}
         output_shapes = {index: self._output_shapes(index) for index in entries}
         self.checkers: dict[str | None, InputChecker] = {}
@@ -73,34 +72,41 @@ class LoadedFile:
         subgraph = self.file.subgraphs[index]
         return GraphKey(index, tuple(subgraph.tensors[tensor].shape for tensor in subgraph.inputs))
 
-    def traced_tensors(self) -> list[int]:
-        main = self.file.subgraphs[0]
-        return sorted({*main.inputs, *(operator.outputs[0] for operator in main.operators)})
+    def entry(self, key: GraphKey) -> Entry:
+        if (entry := self._entries.get(key)) is None:
+            entry = Entry(self._importer.lower(key.subgraph, key.shapes, dict(key.state_shapes)), key.traces)
+            self._entries = dict([*self._entries.items(), (key, entry)][-_MAX_ENTRIES:])
+        return entry
 
     def graph(self, key: GraphKey, fuses_fc_fc_add: bool = False) -> Graph:
-        lowered = self._lower(key)
-        if key.traces:
-            return replace(lowered.graph, outputs=tuple(lowered.tensors[index] for index in self.traced_tensors()))
-        return fuse(lowered.graph, fuses_fc_fc_add)
+        return self.entry(key).graph(fuses_fc_fc_add)
 
-    def _lower(self, key: GraphKey) -> Lowered:
-        if key.subgraph in self._declared and key.shapes == self.declared_key(key.subgraph).shapes:
-            return self._declared[key.subgraph]
-        profile, limits = PROFILES[self.options.arithmetic], self.options.limits
-        return lower(self.file.subgraphs[key.subgraph], key.shapes, profile, limits, evaluate)
+    def warn_of_approximations(self, entry: Entry) -> None:
+        for name in sorted(entry.lowered.context.approximated - self._warned):
+            self._warned.add(name)
+            arithmetic = self.options.arithmetic
+            warnings.warn(
+                f"{name}: the {arithmetic!r} runtime refuses it as this file has it, or its bits cannot be promised, "
+                "so it runs with the reference arithmetic",
+                stacklevel=2,
+            )
 
     def _output_shapes(self, index: int) -> list[Shape]:
         """Lowering now finds a file's faults at load. But the sizes that stand in for dynamic axes need not fit."""
         subgraph = self.file.subgraphs[index]
-        if not subgraph.outputs:
+        if not subgraph.outputs and index == 0:
             raise ModelError("the model has no outputs")
+        values = {}
         try:
-            self._declared[index] = self._lower(self.declared_key(index))
+            entry = self.entry(self.declared_key(index))
         except ModelError:
-            if not any(subgraph.tensors[tensor].dynamic_axes - {0} for tensor in subgraph.inputs):
+            inputs = (subgraph.tensors[tensor] for tensor in subgraph.inputs)
+            if not any(x.dynamic_axes - {0} or (x.dynamic_axes and len(x.shape) == 1) for x in inputs):
                 raise
-            return [subgraph.tensors[tensor].shape for tensor in subgraph.outputs]
-        return [value.shape for value in self._declared[index].graph.outputs]
+        else:
+            values = entry.lowered.tensors
+            self.warn_of_approximations(entry)
+        return [values.get(tensor, subgraph.tensors[tensor]).shape for tensor in subgraph.outputs]
 
     def _input_infos(self, name: str | None) -> tuple[TensorInfo, ...]:
         index, signatures = self.subgraph_index(name), self.file.signatures

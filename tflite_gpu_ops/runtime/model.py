@@ -1,5 +1,6 @@
 """A .tflite file as a torch module."""
 
+import contextlib
 import functools
 import json
 import operator
@@ -18,13 +19,17 @@ from ..limits import Limits
 from ..placement import check_choice, default_device, parse_device, place, warn_once
 from ..selectors import GpuInfo, Hints
 from .batching import Batch
+from .call import run
 from .engine import Engine
-from .loaded import GraphKey, LoadedFile, Options
+from .entry import GraphKey
+from .loaded import LoadedFile, Options
 from .program import Step
+from .state import State
 from .tensor_info import TensorInfo
 
 FORMAT_VERSION = 1
 _STORED_KEYS = "format_version", "content", "options"
+_STATE_PREFIX = "state_"
 _engine_lock = threading.Lock()
 
 Source = str | os.PathLike | bytes | bytearray | memoryview
@@ -51,6 +56,7 @@ class Model(torch.nn.Module):
         self._loaded = _load_file(source, Options(backend, arithmetic, precision, limits or Limits(), gpu_info, hints))
         self._device = None if device is None else parse_device(device)
         self._started: Engine | None = None
+        self._state = State()
         self._engine()
 
     @property
@@ -74,15 +80,22 @@ class Model(torch.nn.Module):
         return self._call_signature(None, *inputs, **named)
 
     def trace(self, /, *inputs: torch.Tensor, **named: torch.Tensor) -> dict[int, torch.Tensor]:
-        """The inputs and every operator's result, unfused, by index in the file."""
+        """The inputs and every operator's result, unfused, by index in the file. The state stays as it is."""
         batch = self._loaded.checkers[None](inputs, named)
-        results = self._run(GraphKey(0, batch.shapes, traces=True), batch)
-        return dict(zip(self._loaded.traced_tensors(), map(batch.present, results), strict=True))
+        results = self._run(0, batch, traces=True)
+        indices = self._loaded.entry(self._key(0, batch, traces=True)).wanted
+        return dict(zip(indices, map(batch.present, results), strict=True))
 
     def steps(self, batch_size: int = 1) -> list[Step]:
         if operator.index(batch_size) < 1:
             raise ValueError(f"batch_size must be at least 1, got {batch_size}")
-        return self._engine().steps(self._loaded.declared_key(), batch_size)
+        key = self._loaded.declared_key()
+        steps, remaining = self._engine().steps(key, batch_size), self._loaded.entry(key).lowered.remaining
+        if remaining:
+            why = f"{remaining[0].name} depends on the data or is too long to unroll, so from there on each sample "
+            why += "runs alone on the CPU, outside the captured graph"
+            steps.append(Step(tuple(operator.name for operator in remaining), "reference", "per_sample", why))
+        return steps
 
     def explain(self, batch_size: int = 1) -> str:
         rows = [("+".join(s.operators), f"{s.backend}.{s.kernel}", s.why) for s in self.steps(batch_size)]
@@ -91,7 +104,9 @@ class Model(torch.nn.Module):
         return "\n".join([f"{len(rows)} steps on {self.device} for a batch of {batch_size}", *lines])
 
     def reset_state(self) -> None:
-        """Forget each sample's state. No operator of this version keeps any."""
+        """Forget each sample's state. The next call starts afresh, with any batch size."""
+        with self._engine().turn() if self._started else contextlib.nullcontext():
+            self._state = State()
 
     def extra_repr(self) -> str:
         options = self._loaded.options
@@ -109,15 +124,21 @@ class Model(torch.nn.Module):
 
     def _call(self, name: str | None, inputs: Sequence[Any], named: Mapping[str, Any]) -> Result:
         batch = self._loaded.checkers[name](inputs, named)
-        results = self._run(GraphKey(self._loaded.subgraph_index(name), batch.shapes), batch)
+        results = self._run(self._loaded.subgraph_index(name), batch)
         if batch.size != 1 and not batch.has_axis and any(result.shape[1:2] != (1,) for result in results):
             raise ValueError("at these sizes an output does not lead with 1; for a batch, put one more axis in front")
         return batch.present(results[0]) if len(results) == 1 else tuple(map(batch.present, results))
 
-    def _run(self, key: GraphKey, batch: Batch) -> list[torch.Tensor]:
-        engine = self._engine()
-        home = batch.inputs[0].device if batch.inputs else engine.placement.device
-        return engine.run(key, batch.inputs, batch.size, home)
+    def _run(self, subgraph: int, batch: Batch, traces: bool = False) -> list[torch.Tensor]:
+        key = self._key(subgraph, batch, traces)
+        entry = self._loaded.entry(key)
+        results = run(entry, key, self._engine(), self._state, batch)
+        if entry.lowered.context.approximated:
+            self._loaded.warn_of_approximations(entry)
+        return results
+
+    def _key(self, subgraph: int, batch: Batch, traces: bool) -> GraphKey:
+        return GraphKey(subgraph, batch.shapes, traces, self._state.shapes(self._loaded.initial_state))
 
     def _engine(self) -> Engine:
         """Made on demand, so that a model can be moved or unpickled where its back end is missing."""
@@ -128,7 +149,7 @@ class Model(torch.nn.Module):
                 if placement.advice:
                     warn_once(placement.advice)
                 make_graph = functools.partial(self._loaded.graph, fuses_fc_fc_add=placement.rules.fuses_fc_fc_add)
-                self._started = Engine(placement, make_graph)
+                self._started = Engine(placement, make_graph, options.limits)
             return self._started
 
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Self:
@@ -138,10 +159,16 @@ class Model(torch.nn.Module):
         moved = fn(torch.empty(0, device=current)).device
         if moved != current:
             self._device, self._started = moved, None
+            self._state.move(lambda x: x.to(moved))
         return super()._apply(fn, recurse)
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {name: value for name, value in super().__getstate__().items() if name not in ("_loaded", "_started")}
+        state = {
+            name: value
+            for name, value in super().__getstate__().items()
+            if name not in ("_loaded", "_started", "_state")
+        }
+        state["_variables"] = {name: x.clone() for name, x in self._state.tensors.items()}
         # A tensor stands for the device, so that torch.load's map_location applies.
         state["_device"] = None if self._device is None else torch.empty(1, device=self._device)
         stored = FORMAT_VERSION, self._loaded.content, self._loaded.options.stored()
@@ -149,7 +176,11 @@ class Model(torch.nn.Module):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         _check_version(state["format_version"])
-        super().__setstate__({name: value for name, value in state.items() if name not in _STORED_KEYS})
+        super().__setstate__(
+            {name: value for name, value in state.items() if name not in (*_STORED_KEYS, "_variables")}
+        )
+        self._state = State(state.get("_variables"))
+        self._state.move(torch.clone)
         self._loaded, self._started = LoadedFile(state["content"], Options.restore(state["options"])), None
         self._device = None if state["_device"] is None else state["_device"].device
 
@@ -159,6 +190,7 @@ class Model(torch.nn.Module):
         destination[prefix + "format_version"] = torch.tensor(FORMAT_VERSION, device="cpu")
         for key, content in ("content", self._loaded.content), ("options", options):
             destination[prefix + key] = torch.frombuffer(bytearray(content), dtype=torch.uint8)
+        destination.update({prefix + _STATE_PREFIX + name: x.clone() for name, x in self._state.tensors.items()})
 
     def _load_from_state_dict(
         self,
@@ -174,7 +206,8 @@ class Model(torch.nn.Module):
         keys = [prefix + key for key in _STORED_KEYS]
         if keys[0] in state_dict:
             _check_version(int(state_dict[keys[0]]))
-        unexpected_keys += [key for key in state_dict if key.startswith(prefix) and key not in keys]
+        variables = {key: x for key, x in state_dict.items() if key.startswith(prefix + _STATE_PREFIX)}
+        unexpected_keys += [key for key in state_dict if key.startswith(prefix) and key not in (*keys, *variables)]
         missing_keys += [key for key in keys if key not in state_dict]
         if all(key in state_dict for key in keys):
             content, text = (state_dict[key].cpu().numpy().tobytes() for key in keys[1:])
@@ -182,6 +215,8 @@ class Model(torch.nn.Module):
             options = replace(stored, backend=own.backend, gpu_info=own.gpu_info, hints=own.hints)
             if (content, options) != (self._loaded.content, self._loaded.options):
                 self._loaded, self._started = LoadedFile(content, options), None
+            self._state = State({key.removeprefix(prefix + _STATE_PREFIX): x for key, x in variables.items()})
+            self._state.move(torch.clone)
 
 
 _call_uncompiled = torch._disable_dynamo(Model._call)

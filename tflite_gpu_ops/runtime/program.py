@@ -10,6 +10,8 @@ import torch
 from ..backend import Kernel, Launch
 from ..graph.graph import Graph, Node, Value
 from ..graph.memory import plan_memory
+from ..limits import Limits
+from ..operations import Formula
 from ..placement import Placement
 from ..recipe import MAX_TENSOR_BYTES, ceil_div
 from ..tensors import torch_dtype, upload
@@ -44,8 +46,13 @@ class Binding:
 
 
 class Program:
-    def __init__(self, graph: Graph, placement: Placement) -> None:
+    def __init__(self, graph: Graph, placement: Placement, limits: Limits) -> None:
         self.graph, self.placement, self.memory = graph, placement, plan_memory(graph)
+        results = sum(value.operand.nbytes for value in graph.outputs)
+        limits.check("total_bytes", max(self.memory.size, results), "the size of the tensors that are alive at once")
+        self.is_recordable = not any(
+            isinstance(node.operation, Formula) and node.operation.is_foreign for node in graph.nodes
+        )
         self._kernels: dict[int, dict[Node, Kernel]] = {}
         self._loaded: set[int] = set()
         self._constants: dict[Value, torch.Tensor] = {}
@@ -105,6 +112,8 @@ class Program:
 
     def _vendor_note(self, node: Node, batch: int) -> str:
         rules = self.placement.rules
+        if isinstance(node.operation, Formula) and node.operation.is_foreign:
+            return "; it is called for each sample, so the model is not captured as a graph"
         choice = node.problem and rules.describe(node.problem, batch)
         return f"; TFLite's choice for {rules.gpu.vendor} is {choice}" if choice else ""
 

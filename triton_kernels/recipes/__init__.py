@@ -17,5 +17,6 @@ RECIPES: dict[type, Callable[[Any, operations.Problem, int, Target], Recipe | No
     operations.Reduce: simple.reduce_recipe,
     operations.Softmax: softmax.softmax_recipe,
     operations.Elementwise: simple.elementwise_recipe,
+    operations.Copy: simple.copy_recipe,
     operations.Concat: concat.concat_recipe,
 }

@@ -18,7 +18,9 @@ class ConcatTiling:
     warps: int = 4
 
 
-def concat_recipe(op: Concat, problem: Problem, batch: int, target: Target) -> Recipe:
+def concat_recipe(op: Concat, problem: Problem, batch: int, target: Target) -> Recipe | None:
+    if any(operand.shared for operand in problem.inputs):
+        return None
     rows = math.prod(problem.output.shape[: op.axis])
     unit = math.gcd(16, *(operand.nbytes // rows for operand in problem.inputs))
     widths = [operand.nbytes // rows // unit for operand in problem.inputs]

@@ -34,7 +34,8 @@ class DepthwiseTiling:
 
 def convolution_recipe(op: AnyConvolution, problem: Problem, batch: int, target: Target) -> Recipe | None:
     is_float, window = op.epilogue.dtype.kind == "f", op.window
-    if isinstance(op, DynamicConvolution) and not is_float:
+    takes_integers = isinstance(op, Convolution) and problem.inputs[0].dtype.itemsize == 1
+    if problem.inputs[0].shared or not (is_float or takes_integers):
         return None
     is_narrow = has_narrow_groups(window.channels // op.groups, window.out_channels, op.groups)
     if (

@@ -8,7 +8,7 @@ import numpy as np
 
 from tflite_gpu_ops.arithmetic.epilogue import Epilogue
 from tflite_gpu_ops.arithmetic.packing import pack_epilogue
-from tflite_gpu_ops.operations import Elementwise, Operand, Pool, Problem, Reduce, Shape, strides_of
+from tflite_gpu_ops.operations import Copy, Elementwise, Operand, Pool, Problem, Reduce, Shape, strides_of
 from tflite_gpu_ops.recipe import (
     Argument,
     Call,
@@ -56,7 +56,7 @@ def reduce_pass(op: Reduce, batch: int, target: Target, x: Argument = Input(0), 
     return finishing_pass(
         "reduce",
         constants | {"block": block, "block_terms": block_terms},
-        pack_epilogue(op.epilogue, reach=256 * op.count),
+        pack_epilogue(op.epilogue, reach=2**16 * op.count),
         lambda samples: ceil_div(samples * outputs, block),
         x=x,
         y=y,
@@ -71,24 +71,40 @@ def elementwise_recipe(op: Elementwise, problem: Problem, batch: int, target: Ta
     axes = {"x_axes": _broadcast(problem.inputs[0], shape), "other_axes": _broadcast(problem.inputs[-1], shape)}
     only = finishing_pass(
         "elementwise",
-        axes | {"outputs": outputs, "channel_stride": channel_stride, "block": block},
-        pack_epilogue(op.epilogue, channels, reach=2**16),
+        axes | {"x_offset": 0, "outputs": outputs, "channel_stride": channel_stride, "block": block},
+        pack_epilogue(op.epilogue, channels, reach=min(256 ** problem.inputs[0].dtype.itemsize, 2**31)),
         lambda samples: ceil_div(samples * outputs, block),
     )
     return Recipe("elementwise", "one pass over the result", [only])
 
 
-def gathering_pass(x: Input, shape: Shape, strides: Shape, y: Scratch) -> Pass:
-    """Makes floats contiguous. They are a permutation of `x`."""
-    axes, block = _merged([(2, y.size), *zip(shape, strides, strict=True)]), 256
-    copy = finishing_pass(
+def copy_recipe(op: Copy, problem: Problem, batch: int, target: Target) -> Recipe:
+    only = _strided_pass(op, problem.inputs[0].size, Input(0), Call.OUTPUT, 1024)
+    return Recipe("copy", "one pass over the result, with a strided read", [only])
+
+
+def _strided_pass(op: Copy, source_size: int, x: Input, y: Argument, block: int) -> Pass:
+    axes, size = _merged([(2, source_size), *zip(op.shape, op.strides, strict=True)]), math.prod(op.shape)
+    return finishing_pass(
         "elementwise",
-        {"x_axes": axes, "other_axes": axes, "outputs": y.size, "channel_stride": 1, "block": block},
-        pack_epilogue(Epilogue(np.dtype(np.float32))),
-        lambda samples: ceil_div(samples * y.size, block),
+        {
+            "x_axes": axes,
+            "other_axes": axes,
+            "x_offset": op.offset,
+            "outputs": size,
+            "channel_stride": 1,
+            "block": block,
+        },
+        pack_epilogue(op.epilogue),
+        lambda samples: ceil_div(samples * size, block),
         x=x,
         y=y,
     )
+
+
+def gathering_pass(x: Input, shape: Shape, strides: Shape, y: Scratch) -> Pass:
+    """Makes floats contiguous. They are a permutation of `x`."""
+    copy = _strided_pass(Copy(shape, strides, 0, Epilogue(np.dtype(np.float32))), y.size, x, y, 256)
     return copy.for_samples(1) if y.shared else copy
 
 

@@ -23,7 +23,9 @@ class SoftmaxTiling:
 
 def softmax_recipe(op: Softmax, problem: Problem, batch: int, target: Target) -> Recipe:
     if op.exponentials is not None:
-        return _quantized_recipe(op, op.exponentials, problem, batch)
+        return (_float32_recipe if op.exponentials.dtype.kind == "f" else _quantized_recipe)(
+            op, op.exponentials, problem, batch
+        )
     outer = problem.output.size // (op.width * op.inner)
     tiling = _tiling(op, problem, batch * outer, target)
     width_unit, inner_unit = math.gcd(op.width, 16), math.gcd(op.inner, 16)
@@ -87,10 +89,24 @@ def _quantized_recipe(op: Softmax, exponentials: np.ndarray, problem: Problem, b
     block_rows = min(1024 // block, power_of_two(batch * rows))
     constants = {"rows": rows, "width": op.width, "output_bits": 8 * op.epilogue.dtype.itemsize}
     only = finishing_pass(
-        "quantized_softmax",
+        "quantized_softmax.in_fixed_point",
         constants | {"block": block, "block_rows": block_rows},
         pack_epilogue(op.epilogue),
         lambda samples: ceil_div(samples * rows, block_rows),
         more=(exponentials.astype(np.int32),),
     )
     return Recipe("quantized_softmax", f"whole rows, {block_rows} a program", [only])
+
+
+def _float32_recipe(op: Softmax, exponentials: np.ndarray, problem: Problem, batch: int) -> Recipe:
+    rows, block = problem.output.size // op.width, min(power_of_two(op.width), 256)
+    block_rows = max(min(1024 // block, power_of_two(batch * rows // 128 + 1)), 1)
+    constants = {"rows": rows, "width": op.width, "adds_half": op.epilogue.dtype.kind == "u"}
+    only = finishing_pass(
+        "quantized_softmax.in_float32",
+        constants | {"block": block, "block_rows": block_rows},
+        pack_epilogue(op.epilogue),
+        lambda samples: ceil_div(samples * rows, block_rows),
+        more=(exponentials, op.out_scale),
+    )
+    return Recipe("quantized_softmax", f"sums in float32 from left to right, {block_rows} rows a program", [only])

@@ -13,5 +13,5 @@ def kernel(x: tl.tensor, other: tl.tensor, y: tl.tensor, words: tl.tensor, sampl
     stored = index < as_index(samples, C) * C.outputs
     constants = load_epilogue(words, index // C.channel_stride % C.row_length, C)
     wait_for_input(C)
-    value = widened(tl.load(x + strided(index, C.x_axes), stored, 0))
+    value = widened(tl.load(x + C.x_offset + strided(index, C.x_axes), stored, 0))
     tl.store(y + index, finish(value, constants, words, other + strided(index, C.other_axes), stored, C), stored)

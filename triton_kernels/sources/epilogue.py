@@ -108,7 +108,8 @@ def _scale(a: tl.tensor, rows: tl.tuple, C: tl.constexpr) -> tl.tensor:
         result = _fixed_point(a, rows, C)
     elif C.scaling == C.SCALING_FLOAT32:
         # Adding 1.5 * 2**23 rounds to even, at several times the rate of a conversion.
-        product = tl.minimum(tl.maximum(a.to(tl.float32) * factor, -131072.0), 131072.0)
+        product = a.to(tl.float32) * factor
+        product = tl.maximum(tl.where(product < 131072.0, product, 131072.0), -131072.0)
         result = (product + 12582912.0).to(tl.int32, bitcast=True) + (rows[C.ROW_ZERO_POINT] - 0x4B400000)
     elif C.scaling == C.SCALING_FLOAT64:
         result = _round_away(a.to(tl.float64) * _wide(rows, C).to(tl.float64, bitcast=True)) + rows[C.ROW_ZERO_POINT]
@@ -163,6 +164,8 @@ def _add(a: tl.tensor, b: tl.tensor, words: tl.tensor, C: tl.constexpr) -> tl.te
     if C.addition == C.ADDITION_LINEAR:
         total = a * tl.load(words + C.WORD_SUM_FIRST) + b.to(tl.int32) * tl.load(words + C.WORD_SUM_SECOND)
         total = (total + tl.load(words + C.WORD_SUM_OFFSET)) >> tl.load(words + C.WORD_SUM_SHIFT)
+        if C.moves_sum:
+            total += tl.load(words + C.WORD_SUM_ZERO_POINT)
     else:
         total = tl.load(words + C.WORD_FIRST_TABLE + (a & 255)) + tl.load(
             words + C.WORD_SECOND_TABLE + (b.to(tl.int32) & 255)

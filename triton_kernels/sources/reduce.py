@@ -15,7 +15,7 @@ def kernel(x: tl.tensor, other: tl.tensor, y: tl.tensor, words: tl.tensor, sampl
     constants = load_epilogue(words, 0, C)
     wait_for_input(C)
 
-    total = tl.zeros((C.block_terms, C.block), tl.float32 if C.is_float else tl.int32)
+    total = tl.zeros((C.block_terms, C.block), tl.float32 if x.dtype.element_ty.is_floating() else tl.int32)
     for start in range(0, C.terms, C.block_terms):
         term = start + tl.arange(0, C.block_terms)
         total += widened(

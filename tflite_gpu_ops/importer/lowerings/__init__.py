@@ -1,5 +1,20 @@
-"""One small function for each TFLite operator, by family."""
+"""One small function for each TFLite operator, by family. Importing a family adds it to the table."""
 
-from . import convolution, elementwise, reduction, shape
-
-__all__ = ["convolution", "elementwise", "reduction", "shape"]
+# ruff: noqa: F401
+from . import (
+    arithmetic,
+    control,
+    conversion,
+    convolution,
+    custom,
+    detection,
+    indexing,
+    layout,
+    normalization,
+    recurrent,
+    reduction,
+    resize,
+    shape,
+    slicing,
+    unary,
+)

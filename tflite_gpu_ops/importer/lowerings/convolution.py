@@ -1,19 +1,23 @@
-"""CONV_2D, DEPTHWISE_CONV_2D and FULLY_CONNECTED."""
+"""Convolutions and matrix products, as windows over an image."""
 
-from collections.abc import Callable
+import math
+from dataclasses import replace
 
 import numpy as np
-from tflite import FullyConnectedOptionsWeightsFormat
+from tflite import FullyConnectedOptionsWeightsFormat, Padding
 
-from ...arithmetic.epilogue import Epilogue
-from ...arithmetic.profiles import Affine
-from ...arithmetic.rounding import Rounding
+from ...arithmetic.profiles import Feature
 from ...graph.graph import Value
-from ...operations import Convolution, DynamicConvolution, Shape, Window, strides_of
-from ..builder import Builder, affine, lowers, quantization, require
-from .window import image_channels, sliding_window
+from ...operations import Shape, Window
+from ..builder import Builder, broadcast_shape, literal, require
+from ..table import lowers, same
+from .layout import padded, spread_channels
+from .products import Filters, convolved, weight_quantization
+from .slicing import sliced
+from .window import image_channels, leading_padding, sliding_window
 
-_TYPES = [(name,) * 3 for name in ("float32", "int8", "uint8")]
+_SIGNED = [(x, weights, x) for x in ("float32", "int8", "int16") for weights in ("int8", "int4")]
+_TYPES = [*same(("float32", "uint8"), 2), *_SIGNED, ("float32", "uint8", "float32")]
 
 
 @lowers("CONV_2D", "Conv2DOptions", _TYPES)
@@ -24,20 +28,24 @@ def conv_2d(b: Builder) -> None:
     fits = channels > 0 and depth > 0 and channels % depth == 0 and out_channels % (channels // depth) == 0
     require(fits, f"weights {list(weights.shape)} do not fit {channels} input channels")
     window = sliding_window(b, tuple(kernel), out_channels, _dilation(b))
-    _emit(b, window, weights, channels // depth, b.profile.convolution, window.output_shape)
+    _emit(b, window, weights, 0, window.output_shape)
 
 
-@lowers("DEPTHWISE_CONV_2D", "DepthwiseConv2DOptions", _TYPES)
+@lowers(
+    "DEPTHWISE_CONV_2D",
+    "DepthwiseConv2DOptions",
+    [*same(("float32", "uint8"), 2), *_SIGNED[::2], ("int8", "int4", "int8")],
+)
 def depthwise_conv_2d(b: Builder) -> None:
     """The depth multiplier follows from the shapes. LiteRT ignores the option, which some converters leave at 0."""
     channels, weights = image_channels(b), b.input(1)
     fits = len(weights.shape) == 4 and weights.shape[0] == 1 and channels > 0 and weights.shape[3] % channels == 0
     require(fits, f"weights {list(weights.shape)} do not fit {channels} input channels")
     window = sliding_window(b, weights.shape[1:3], weights.shape[3], _dilation(b))
-    _emit(b, window, weights, channels, b.profile.convolution, window.output_shape, weights_last=True)
+    _emit(b, window, b.permuted(weights, (3, 1, 2, 0)), 3, window.output_shape)
 
 
-@lowers("FULLY_CONNECTED", "FullyConnectedOptions", [*_TYPES, ("uint8", "uint8", "int16")])
+@lowers("FULLY_CONNECTED", "FullyConnectedOptions", [*_TYPES, ("uint8", "uint8", "int16"), ("int16",) * 3])
 def fully_connected(b: Builder) -> None:
     x, weights = b.input(0), b.input(1)
     fits = len(weights.shape) == 2 and weights.shape[1] > 0 and x.operand.size % weights.shape[1] == 0
@@ -48,10 +56,80 @@ def fully_connected(b: Builder) -> None:
     if b.options["KeepNumDims"]:
         require(x.shape[-1:] == (depth,), f"with keep_num_dims the input {list(x.shape)} must end in {depth}")
         shape = *x.shape[:-1], units
-    rounding = b.profile.fully_connected
-    if b.options["WeightsFormat"] != FullyConnectedOptionsWeightsFormat.DEFAULT:
-        weights, rounding = _unshuffled(b), b.profile.convolution
-    _emit(b, Window(rows, 1, 1, depth, 1, 1, units), weights, 1, rounding, shape)
+    is_shuffled = b.options["WeightsFormat"] != FullyConnectedOptionsWeightsFormat.DEFAULT
+    weights = b.reshaped(_unshuffled(b) if is_shuffled else weights, (units, 1, 1, depth))
+    _emit(b, Window(rows, 1, 1, depth, 1, 1, units), weights, 0, shape, "CONV_2D" if is_shuffled else None)
+
+
+@lowers(
+    "BATCH_MATMUL",
+    "BatchMatMulOptions",
+    [*same(("float32", "int8", "int16"), 2), *_SIGNED[::2], ("int8", "int8", "int32")],
+)
+def batch_matmul(b: Builder) -> None:
+    """Each matrix on the right is a group of a 1x1 convolution. A lone one serves all rows."""
+    left, right = _transposed(b, b.input(0), b.options["AdjX"]), _transposed(b, b.input(1), not b.options["AdjY"])
+    (*_, rows, depth), (*_, columns, right_depth) = left.shape, right.shape
+    require(depth == right_depth, f"the shapes {list(b.input(0).shape)} and {list(b.input(1).shape)} do not multiply")
+    lead = broadcast_shape(left.shape[:-2], right.shape[:-2])
+    groups = math.prod(lead) if math.prod(right.shape[:-2]) > 1 else 1
+    places = math.prod(lead) * rows // groups
+    if groups > 1:
+        left = b.permuted(b.broadcast(left, (*lead, rows, depth)), (1, 0, 2), (groups, rows, depth))
+        right = b.broadcast(right, (*lead, columns, depth))
+    scale_axis = len(b.input(1).shape) - 1 - b.options["AdjY"]
+    filters = Filters(b.reshaped(right, (groups * columns, 1, 1, depth)), b.tensor(1), scale_axis)
+    window = Window(places, 1, 1, groups * depth, 1, 1, groups * columns)
+    y = convolved(b, left, b.tensor(0), filters, window, (places, groups, columns), places * groups)
+    b.define(b.reshaped(b.permuted(y, (1, 0, 2)), (*lead, rows, columns)))
+
+
+@lowers("TRANSPOSE_CONV", "TransposeConvOptions", [*same(("float32", "uint8"), 2), *_SIGNED[::2]], at=[2, 1])
+def transpose_conv(b: Builder) -> None:
+    _, height, width, _ = b.integers(0)
+    filters = Filters(b.input(1), b.tensor(1), 0, b.input(3) if b.has(3) else None)
+    b.define(
+        transposed_convolution(
+            b, 2, filters, (height, width), (b.options["StrideH"], b.options["StrideW"]), b.options["Padding"]
+        )
+    )
+
+
+def transposed_convolution(
+    b: Builder, position: int, filters: Filters, size: Shape, stride: Shape, padding: int
+) -> Value:
+    """A plain convolution gives all phases of the stride as channels, which are then spread out and cropped."""
+    x, (out_channels, *kernel, channels) = b.input(position), filters.weights.shape
+    require(len(x.shape) == 4 == len(kernel) + 2 and x.shape[3] == channels, "the weights do not fit the input")
+    require(min(*size, *stride, *kernel) > 0, "sizes and strides must be positive")
+    require(
+        filters.bias is None or filters.bias.operand.size == out_channels, f"the bias must be {out_channels} values"
+    )
+    has_gaps = any(k < s for k, s in zip(kernel, stride, strict=True))
+    b.profile.needs(Feature.GAPS_IN_A_SAME_TRANSPOSED_CONVOLUTION, has_gaps and padding == Padding.SAME)
+    taps = [-(-k // s) for k, s in zip(kernel, stride, strict=True)]
+    crops = [leading_padding(n, k, s, padding) for n, k, s in zip(size, kernel, stride, strict=True)]
+    pads = [(0, 0), *((0, t * s - k) for t, s, k in zip(taps, stride, kernel, strict=True)), (0, 0)]
+    zero = weight_quantization(b, filters)[1] if x.dtype.kind != "f" else 0
+    split = b.reshaped(
+        padded(b, filters.weights, pads, zero), (out_channels, taps[0], stride[0], taps[1], stride[1], channels)
+    )
+    flipped = sliced(b, split, [range(n)[:: -1 if axis in (1, 3) else 1] for axis, n in enumerate(split.shape)])
+    phases = b.reshaped(b.permuted(flipped, (2, 4, 0, 1, 3, 5)), (math.prod(stride) * out_channels, *taps, channels))
+    places = [-(-(crop + n) // s) for crop, n, s in zip(crops, size, stride, strict=True)]
+    sizes = *x.shape, *places, phases.shape[0], *taps
+    window = replace(Window(*sizes), pad_top=taps[0] - 1, pad_left=taps[1] - 1)
+    y = convolved(
+        b, x, b.tensor(position), replace(filters, weights=phases), window, window.output_shape, window.images
+    )
+    ranges = (range(crop, crop + n) for crop, n in zip(crops, size, strict=True))
+    return sliced(b, spread_channels(b, y, *stride), [range(window.images), *ranges, range(out_channels)])
+
+
+def _transposed(b: Builder, x: Value, swaps: bool) -> Value:
+    rank = len(x.shape)
+    require(rank >= 2, f"{list(x.shape)} is no matrix")
+    return b.permuted(x, [*range(rank - 2), rank - 1, rank - 2]) if swaps else x
 
 
 def _dilation(b: Builder) -> Shape:
@@ -60,69 +138,21 @@ def _dilation(b: Builder) -> Shape:
 
 def _unshuffled(b: Builder) -> Value:
     """SHUFFLED4x16INT8 stores blocks of 4 rows and 16 columns, with the sign bit flipped."""
-    stored = b.constant(1, "a shuffled matrix")
+    stored = b.constant(1)
     units, depth = stored.shape
     fits = (
         b.options["WeightsFormat"] == FullyConnectedOptionsWeightsFormat.SHUFFLED4x16INT8 and b.result.type == "int16"
     )
     require(fits and units % 4 == depth % 16 == 0, "shuffled weights need whole blocks of 4x16 and an int16 result")
-    weights = stored.reshape(-1, depth // 16, 4, 16).transpose(0, 2, 1, 3).reshape(units, depth) ^ 0x80
-    return Value(weights.shape, weights.dtype, weights)
+    return literal(stored.reshape(-1, depth // 16, 4, 16).transpose(0, 2, 1, 3).reshape(units, depth) ^ 0x80)
 
 
 def _emit(
-    b: Builder,
-    window: Window,
-    weights: Value,
-    groups: int,
-    rounding_for: Callable[[Affine, np.ndarray, Affine], Rounding],
-    shape: Shape,
-    weights_last: bool = False,
+    b: Builder, window: Window, weights: Value, scale_axis: int, shape: Shape, rounds_as: str | None = None
 ) -> None:
-    x, bias = b.input(0), _bias(b, window.out_channels)
-    rounding, zero_point, weight_zero_point, out_zero_point = None, 0, 0, 0
-    if x.dtype.kind != "f":
-        source, result = affine(b.tensor(0), allow_zero_scale=True), affine(b.result)
-        scales, weight_zero_point = _weight_quantization(b, axis=3 if weights_last else 0)
-        rounding, zero_point, out_zero_point = (
-            rounding_for(source, scales, result),
-            source.zero_point,
-            result.zero_point,
-        )
-
-    if weights.constant is None or bias.constant is None:
-        epilogue = Epilogue(b.result.dtype, None, rounding, out_zero_point, b.clamp())
-        strides = strides_of(
-            (window.out_channels, window.kernel_height, window.kernel_width, window.channels // groups)
-        )
-        if weights_last:
-            strides = 1, window.kernel_width * window.out_channels, window.out_channels, 1
-        dynamic = DynamicConvolution(window, groups, strides, epilogue, True, zero_point, weight_zero_point)
-        b.emit(dynamic, [x, weights, bias], shape)
-        return
-    filters = weights.constant.transpose(3, 1, 2, 0) if weights_last else weights.constant
-    filters = filters.reshape(window.out_channels, window.kernel_height, window.kernel_width, window.channels // groups)
-    if rounding:
-        filters = filters.astype(np.int16) - weight_zero_point
-    epilogue = Epilogue(b.result.dtype, bias.constant, rounding, out_zero_point, b.clamp())
-    b.emit(Convolution(window, filters, zero_point, epilogue), [x], shape)
-
-
-def _bias(b: Builder, channels: int) -> Value:
-    dtype = np.dtype(np.float32 if b.result.type == "float32" else np.int32)
-    if not b.has(2):
-        return Value((channels,), dtype, np.zeros(channels, dtype))
-    bias = b.input(2)
-    fits = bias.dtype == dtype and bias.operand.size == channels
-    require(fits, f"the bias must be {channels} values of {dtype}, not {bias.dtype} {list(bias.shape)}")
-    return bias if bias.constant is None else Value((channels,), dtype, bias.constant.ravel())
-
-
-def _weight_quantization(b: Builder, axis: int) -> tuple[np.ndarray, int]:
-    weights = quantization(b.tensor(1), allow_zero_scale=True)
-    if weights.scales.size > 1:
-        fits = b.tensor(1).type == "int8" and weights.axis == axis and b.tensor(1).shape == b.input(1).shape
-        require(fits, f"weights with a scale for each channel must be int8, with the scales on axis {axis}")
-    if b.tensor(1).type == "int8" and (weights.scales.size > 1 or b.operator.name != "FULLY_CONNECTED"):
-        require(not weights.zero_points.any(), "these int8 weights must have the zero point 0")
-    return weights.scales, int(weights.zero_points[0])
+    bias = b.input(2) if b.has(2) else None
+    require(bias is None or bias.operand.size == window.out_channels, f"the bias must be {window.out_channels} values")
+    filters = Filters(weights, b.tensor(1), scale_axis, bias, rounds_as)
+    result = convolved(b, b.input(0), b.tensor(0), filters, window, shape, window.images)
+    workspaces = (b.subgraph.tensors[index] for index in b.operator.outputs[1:])  # shuffled weights come with one
+    b.define(result, *(literal(np.zeros(0, tensor.dtype)) for tensor in workspaces))

@@ -1,67 +1,136 @@
-"""AVERAGE_POOL_2D, MAX_POOL_2D, MEAN and SOFTMAX."""
+"""Pooling, and reductions over axes."""
 
+import functools
 import math
+from collections.abc import Callable
 
 import numpy as np
+import torch
 
+from ...arithmetic import fixed_point as fixed
 from ...arithmetic.epilogue import Epilogue, dtype_range
-from ...arithmetic.rounding import Unrounded, rounded_division
-from ...arithmetic.softmax import exponentials
-from ...operations import Pool, Reduce, Softmax, Window
-from ..builder import Builder, affine, lowers, require
+from ...arithmetic.rounding import Unrounded, rounded_division, short_rounding, split
+from ...graph.graph import Value
+from ...operations import Elementwise, Pool, Reduce, Shape, Window
+from ..builder import Builder, affine, checked_axis, literal
+from ..table import FLOAT, INDICES, QUANTIZED, Types, lowers, same
 from .window import image_channels, sliding_window
 
-_TYPES = [(name, name) for name in ("float32", "int8", "uint8")]
+_POOLED = same((*FLOAT, *QUANTIZED))
+_NUMBERS = *FLOAT, *QUANTIZED, *INDICES
 
 
-@lowers("MAX_POOL_2D", "Pool2DOptions", _TYPES)
+@lowers("MAX_POOL_2D", "Pool2DOptions", _POOLED)
 def max_pool_2d(b: Builder) -> None:
     window = _pool_window(b)
     b.emit(Pool(window, False, Epilogue(b.result.dtype, clamp=b.clamp())), [b.input(0)], window.output_shape)
 
 
-@lowers("AVERAGE_POOL_2D", "Pool2DOptions", _TYPES)
+@lowers("AVERAGE_POOL_2D", "Pool2DOptions", _POOLED)
 def average_pool_2d(b: Builder) -> None:
     """Pooling works on the raw integers, whatever the two tensors' scales say."""
     x, window = b.input(0), _pool_window(b)
     operation: Pool | Reduce = Pool(window, True, Epilogue(x.dtype, clamp=b.clamp()))
     covers_image = (window.kernel_height, window.kernel_width) == x.shape[1:3] and window.output_shape[1:3] == (1, 1)
-    if covers_image and window.taps * 256 < 2**29:
+    if covers_image and (x.dtype.kind == "f" or window.taps * 256**x.dtype.itemsize < 2**29):
         rounding = _float_mean(window.taps) if x.dtype.kind == "f" else rounded_division(window.taps)
         operation = Reduce(x.shape, (1, 2), Epilogue(x.dtype, rounding=rounding, clamp=b.clamp()))
     b.emit(operation, [x], window.output_shape)
 
 
-@lowers("MEAN", "ReducerOptions", [(name, "int32", name) for name, _ in _TYPES])
-def mean(b: Builder) -> None:
-    x, named = b.input(0), b.constant(1, "a list of axes").ravel().tolist()
-    rank = len(x.shape)
-    require(rank == 0 or all(-rank <= axis < rank for axis in named), f"the axes {named} do not fit rank {rank}")
-    axes = tuple(sorted({axis % rank for axis in named})) if rank else ()
-    count = math.prod(x.shape[axis] for axis in axes)
-    require(count > 0, "the mean of no values is not supported")
-    epilogue = Epilogue(x.dtype, rounding=_float_mean(count))
-    if x.dtype.kind != "f":
-        source, result = affine(b.tensor(0)), affine(b.result)
-        bias = np.array([-source.zero_point * count], np.int64).astype(np.int32)
-        epilogue = Epilogue(x.dtype, bias, b.profile.mean(source, result, count), result.zero_point)
-    shape = [
-        1 if axis in axes else size for axis, size in enumerate(x.shape) if b.options["KeepDims"] or axis not in axes
-    ]
-    b.emit(Reduce(x.shape, axes, epilogue), [x], tuple(shape))
+@lowers("L2_POOL_2D", "Pool2DOptions", same(FLOAT))
+def l2_pool_2d(b: Builder) -> None:
+    x, window, bounds = b.input(0), _pool_window(b), b.clamp()
+    means = b.add(Pool(window, True, Epilogue(x.dtype)), [b.formula(torch.square, [x], x.shape)], window.output_shape)
+    b.define(b.formula(lambda mean: mean.sqrt().clamp(*bounds), [means], means.shape))
 
 
-@lowers("SOFTMAX", "SoftmaxOptions", [*_TYPES, ("int8", "int16"), ("uint8", "int16")])
-def softmax(b: Builder) -> None:
-    """An integer result spans its dtype from 0 to 1, whatever its tensor's scale says."""
-    x, beta, dtype = b.input(0), float(b.options["Beta"]), b.result.dtype
-    require(x.shape, "the input must not be a scalar")
-    require(math.isfinite(beta) and (beta >= 0 or x.dtype.kind == "f"), f"beta is {beta}")
-    operation = Softmax(x.shape[-1], beta, None, Epilogue(dtype))
+@lowers("MEAN", "ReducerOptions", same(_NUMBERS))
+@lowers("SUM", "ReducerOptions", same(_NUMBERS))
+def mean_or_sum(b: Builder) -> None:
+    x, (axes, shape, count) = b.input(0), _reduced(b)
+    divisor = count if b.operator.name == "MEAN" else 1
+    if count == 0:
+        return b.define(_filled(b, np.nan if divisor == 0 and x.dtype.kind == "f" else 0, shape))
+    if b.result.type in INDICES:
+        return b.define(
+            b.formula(lambda x: x.sum(1).div(divisor, rounding_mode="trunc"), [_as_rows(b, axes, count)], shape)
+        )
+    first, *others = [Epilogue(x.dtype, rounding=_float_mean(divisor))]
     if x.dtype.kind != "f":
-        table = exponentials(beta * affine(b.tensor(0)).scale)
-        operation = Softmax(x.shape[-1], beta, table, Epilogue(dtype, zero_point=int(dtype_range(dtype)[0])))
-    b.emit(operation, [x], x.shape)
+        first, *others = b.profile.total(b.operator.name, affine(b.tensor(0)), affine(b.result), count)
+    x = b.add(Reduce(x.shape, axes, first), [x], shape, first.dtype)
+    for epilogue in others:
+        x = b.add(Elementwise(epilogue), [x], shape, epilogue.dtype)
+    b.define(x)
+
+
+@lowers("REDUCE_PROD", "ReducerOptions", same((*FLOAT, "int8", "int16", *INDICES)))
+def product(b: Builder) -> None:
+    axes, shape, count = _reduced(b)
+    if not (count and b.result.is_quantized):
+        return _reduce(b, torch.prod, 1)
+    b.limits.check("loop_turns", count, "the number of quantized factors")
+    x, y = affine(b.tensor(0)), affine(b.result)
+    rounding = short_rounding(*split(x.scale / y.scale ** (1 / count)))
+
+    def rescaled(a: torch.Tensor) -> torch.Tensor:
+        return fixed.wrapped(a * rounding.multiplier.item() + rounding.addend.item() >> rounding.shift.item())
+
+    def multiplied(rows: torch.Tensor) -> torch.Tensor:
+        total = functools.reduce(lambda total, factor: rescaled(total * factor), (rows.long() - x.zero_point).unbind(1))
+        return (rescaled(total) + y.zero_point).clamp(*dtype_range(y.dtype))
+
+    b.define(b.formula(multiplied, [_as_rows(b, axes, count)], shape))
+
+
+@lowers("CUMSUM", "CumsumOptions", same((*FLOAT, *INDICES)))
+def cumulative_sum(b: Builder) -> None:
+    x, (axis,) = b.input(0), b.integers(1)
+    axis, is_exclusive, is_reversed = checked_axis(axis, len(x.shape)), b.options["Exclusive"], b.options["Reverse"]
+
+    def sums(x: torch.Tensor) -> torch.Tensor:
+        total = (x.flip(axis) if is_reversed else x).cumsum(axis)
+        if is_exclusive:
+            total = torch.cat(
+                [torch.zeros_like(total.narrow(axis, 0, 1)), total.narrow(axis, 0, x.shape[axis] - 1)], axis
+            )
+        return total.flip(axis) if is_reversed else total
+
+    b.define(b.formula(sums, [x], x.shape))
+
+
+def _reduced(b: Builder) -> tuple[Shape, Shape, int]:
+    """The axes, the shape of the result, and how many values go into each of its own."""
+    shape, keeps = b.input(0).shape, b.options["KeepDims"]
+    axes = tuple(sorted({checked_axis(axis, len(shape)) for axis in b.integers(1)})) if shape else ()
+    result = tuple(1 if axis in axes else size for axis, size in enumerate(shape) if keeps or axis not in axes)
+    return axes, result, math.prod(shape[axis] for axis in axes)
+
+
+def _as_rows(b: Builder, axes: Shape, count: int) -> Value:
+    x = b.input(0)
+    moved = b.permuted(x, sorted(range(len(x.shape)), key=lambda axis: axis in axes))
+    return b.reshaped(moved, (x.operand.size // count, count))
+
+
+def _reduce(b: Builder, function: Callable, identity: float) -> None:
+    axes, shape, count = _reduced(b)
+    b.define(
+        b.formula(lambda x: function(x, 1), [_as_rows(b, axes, count)], shape) if count else _filled(b, identity, shape)
+    )
+
+
+def _filled(b: Builder, value: float, shape: Shape) -> Value:
+    return b.broadcast(literal(np.array(value, b.result.dtype)), shape)
+
+
+def _extreme(name: str, function: Callable, types: Types, side: int) -> None:
+    def identity(dtype: np.dtype) -> float:
+        limits = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype) if dtype.kind in "iu" else None
+        return (limits.min, limits.max)[side] if limits else side
+
+    lowers(name, "ReducerOptions", same(types))(lambda b: _reduce(b, function, identity(b.result.dtype)))
 
 
 def _pool_window(b: Builder) -> Window:
@@ -70,3 +139,9 @@ def _pool_window(b: Builder) -> Window:
 
 def _float_mean(count: int) -> Unrounded:
     return Unrounded(np.array([1 / count], np.float32))
+
+
+_extreme("REDUCE_MAX", torch.amax, _NUMBERS, 0)
+_extreme("REDUCE_MIN", torch.amin, _NUMBERS, 1)
+_extreme("REDUCE_ANY", torch.any, ("bool",), 0)
+_extreme("REDUCE_ALL", torch.all, ("bool",), 1)

@@ -28,6 +28,11 @@ def image_channels(b: Builder) -> int:
     return shape[3]
 
 
+def leading_padding(size: int, kernel: int, stride: int, padding: int) -> int:
+    require(padding in (Padding.SAME, Padding.VALID), f"padding {padding} is neither SAME nor VALID")
+    return _axis(size, kernel, stride, 1, padding)[3]
+
+
 def _axis(size: int, kernel: int, stride: int, dilation: int, padding: int) -> tuple[int, int, int, int]:
     """Output size, stride, dilation and leading padding. A stride or dilation that is never applied becomes 1."""
     extent = (kernel - 1) * dilation + 1

@@ -1,0 +1,93 @@
+"""Every operator, with seeded options, against each runtime. A sample of a batch equals a run of its own."""
+
+import warnings
+
+import pytest
+import torch
+
+import tflite_gpu_ops as tgo
+from tflite_gpu_ops.importer.table import LOWERINGS
+
+from .support.backends import HAS_GPU, load
+from .support.cases import CASES
+from .support.generators import Generator
+from .support.litert import as_tuple, assert_same, random_array, run_alone, with_shapes
+
+each_case = pytest.mark.parametrize("key", CASES, ids="-".join)
+
+
+def check(key, seed, arithmetic, backend):
+    """Gives whether the profile kept its promise, rather than warning and taking the reference arithmetic."""
+    g = Generator(seed, key[1])
+    content = CASES[key](g, key[0])
+    if not g.runs_on:
+        content = with_shapes(content)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        model = load(content, backend, arithmetic=arithmetic)
+        calls = [g.adjust(*(random_array(g.rng, (3, *x.shape), x.dtype) for x in model.inputs)) for _ in range(g.calls)]
+        results = [as_tuple(model(*map(torch.from_numpy, inputs))) for inputs in calls]
+    gave_way = any("reference arithmetic" in str(warning.message) for warning in caught)
+    expected = run_alone(g.runs_on or ("reference" if gave_way else arithmetic), content, calls)
+    for got, want in zip(results, expected, strict=True):
+        for pair in zip(got, want, strict=True):
+            assert_same(*pair, g.tolerance)
+    if HAS_GPU and g.calls == 1:  # the second call is a replay
+        for pair in zip(as_tuple(model(*map(torch.from_numpy, calls[0]))), expected[0], strict=True):
+            assert_same(*pair, g.tolerance)
+    return not gave_way
+
+
+def test_every_operator_has_a_case():
+    covered = {operator for operator, _, _ in CASES}
+    assert {name.removeprefix("custom operator ").strip("'") for name in LOWERINGS if "test" not in name} == covered
+
+
+@each_case
+def test_reference_arithmetic(key):
+    assert all(check(key, seed, "reference", "reference") for seed in range(8))
+
+
+@each_case
+@pytest.mark.parametrize("arithmetic", ["xnnpack", "micro"])
+def test_other_arithmetic(arithmetic, key):
+    if arithmetic == "micro":
+        pytest.importorskip("tflite_micro")
+    promised = [check(key, seed, arithmetic, "reference") for seed in range(5)]
+    if key[0] in CORE and key[1] == "int8" and "int4" not in key[2]:
+        assert any(promised)
+
+
+CORE = {
+    *("ADD", "AVERAGE_POOL_2D", "BATCH_MATMUL", "CONV_2D", "DEPTHWISE_CONV_2D", "ELU", "FULLY_CONNECTED", "HARD_SWISH"),
+    *("LEAKY_RELU", "LOGISTIC", "MAX_POOL_2D", "MEAN", "MUL", "QUANTIZE", "RELU6", "RESIZE_BILINEAR", "SOFTMAX", "SUB"),
+    *("SUM", "SVDF", "TANH", "TRANSPOSE_CONV", "UNIDIRECTIONAL_SEQUENCE_LSTM"),
+}
+
+
+@each_case
+def test_on_gpu_kernels(key):
+    check(key, 0, "reference", "cuda" if HAS_GPU else "triton")
+
+
+@pytest.mark.parametrize(
+    "key",
+    [key for key in CASES if key[0] in CORE and key[1] in ("int8", "uint8")]
+    + [("QUANTIZE", "float32", "quantization")],
+    ids="-".join,
+)
+@pytest.mark.parametrize("backend", ["triton", "cuda"])
+def test_xnnpack_arithmetic_on_gpu_kernels(backend, key):
+    for seed in range(2):
+        check(key, seed, "xnnpack", backend)
+
+
+def test_an_operator_without_a_promise_warns_once():
+    g = Generator(0, "uint8")
+    content = CASES["CONV_2D", "uint8", "plain"](g, "CONV_2D")
+    with pytest.warns(UserWarning, match="CONV_2D.*'micro'.*reference arithmetic") as caught:
+        model = tgo.load(content, arithmetic="micro")
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        model(torch.zeros(model.inputs[0].shape, dtype=torch.uint8))
+    assert len(caught) == 1

@@ -1,0 +1,16 @@
+"""The C library's float32 functions. Tables depend on their last bit, and numpy's differ."""
+
+import ctypes
+import sys
+from collections.abc import Callable
+
+import numpy as np
+
+_library = ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None)
+
+
+def _function(name: str) -> Callable[[np.ndarray], np.ndarray]:
+    return np.vectorize(ctypes.CFUNCTYPE(ctypes.c_float, ctypes.c_float)((name, _library)), [np.float32])
+
+
+expf, expm1f, logf, tanhf, erfcf = map(_function, ("expf", "expm1f", "logf", "tanhf", "erfcf"))

@@ -1,0 +1,78 @@
+"""Custom operators: MediaPipe's transposed convolution, and those that a user serves."""
+
+import struct
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from flatbuffers import flexbuffers
+from tflite import Padding
+
+from ...errors import ModelError
+from ...tensors import torch_dtype, upload
+from ..builder import Builder, known, literal, require
+from ..file import Tensor
+from ..table import FLOAT, lowers, same
+from .convolution import transposed_convolution
+from .products import Filters
+
+
+def custom_name(name: str) -> str:
+    return f"custom operator {name!r}"
+
+
+def flexible_options(b: Builder) -> dict[str, Any]:
+    """The FlexBuffer map that converters write. Other bytes come under the key "raw"."""
+    raw = b.operator.custom_options
+    try:
+        return flexbuffers.GetRoot(raw).AsMap.Value if raw else {}
+    except (AssertionError, LookupError, RecursionError, TypeError, ValueError, struct.error):
+        return {"raw": raw}
+
+
+@lowers(custom_name("Convolution2DTransposeBias"), "", same(FLOAT, 3))
+def convolution_transpose_bias(b: Builder) -> None:
+    require(len(b.operator.custom_options) >= 12, "its options are missing")
+    mode, across, down = struct.unpack_from("<3i", b.operator.custom_options)
+    sizes = zip(b.input(0).shape[1:3], b.input(1).shape[1:3], (down, across), strict=True)
+    is_same = mode == 1
+    size = tuple(stride * (n - 1) + k - max(k - (n - 1) % stride - 1, 0) * is_same for n, k, stride in sizes)
+    filters = Filters(b.input(1), b.tensor(1), 0, b.input(2))
+    b.define(transposed_convolution(b, 0, filters, size, (down, across), Padding.SAME if is_same else Padding.VALID))
+
+
+def register_custom_op(name: str, function: Callable[..., Any]) -> None:
+    """Serve a custom operator in the files that are loaded from now on.
+
+    `function(options, *tensors)` gets one sample's tensors, and gives a tensor or a sequence of them.
+    """
+    if not isinstance(name, str) or not callable(function):
+        raise TypeError("register_custom_op takes the operator's name and a function")
+
+    @lowers(custom_name(name), "", None)
+    def lower(b: Builder) -> None:
+        positions, options = list(filter(b.has, range(len(b.operator.inputs)))), flexible_options(b)
+        inputs, outputs = list(map(b.input, positions)), [b.subgraph.tensors[index] for index in b.operator.outputs]
+        is_declared = all(y.shape and y.dynamic_axes <= {0} for y in outputs)
+        is_declared &= all(b.input(at).shape == b.tensor(at).shape for at in positions)
+
+        def call(*tensors: torch.Tensor) -> Sequence[torch.Tensor]:
+            results = function(dict(options), *(x.clone() for x in tensors))
+            return _checked(name, [results] if isinstance(results, torch.Tensor) else results, outputs, is_declared)
+
+        if is_declared:
+            b.define(*b.formulas(call, inputs, [(y.shape, y.dtype) for y in outputs], is_foreign=True))
+        else:  # only a run can tell the shapes
+            arguments = [upload(known(x), torch.device("cpu")) for x in inputs]
+            b.define(*(literal(np.array(y.numpy(force=True))) for y in call(*arguments)))
+
+
+def _checked(
+    name: str, results: Sequence[torch.Tensor], outputs: Sequence[Tensor], is_declared: bool
+) -> Sequence[torch.Tensor]:
+    got = [(y.dtype, list(y.shape) if is_declared else "any") for y in results]
+    want = [(torch_dtype(y.dtype), list(y.shape) if is_declared else "any") for y in outputs]
+    if got != want:
+        raise ModelError(f"the function for {name!r} gave {got}, but the file declares {want}")
+    return results

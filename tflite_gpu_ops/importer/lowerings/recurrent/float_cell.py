@@ -1,0 +1,60 @@
+"""One step of a float LSTM, whose weights may be dynamic-range."""
+
+import torch
+from torch.nn import functional
+
+from ...builder import Builder, quantization
+from ..products import quantized_rows
+from . import cell as at
+from .cell import ACTIVATIONS, Cell, Step, Tensors, gates_of, multiplied, weights_of
+
+
+def float_cell(b: Builder) -> Cell:
+    values, gates, options = weights_of(b), gates_of(b), b.options
+    activation, cell_clip, projection_clip = (
+        ACTIVATIONS[options["FusedActivationFunction"]],
+        options["CellClip"],
+        options["ProjClip"],
+    )
+    positions = [position for position in range(len(b.operator.inputs)) if position in values]
+    scales = {p: float(quantization(b.tensor(p), True).scales[0]) for p in positions if values[p].dtype.itemsize == 1}
+    mode = b.profile.hybrid(options["AsymmetricQuantizeInputs"]) if scales else None
+
+    def make_step(x: torch.Tensor, tensors: Tensors) -> tuple[torch.Tensor, Step]:
+        def real(position: int) -> torch.Tensor:
+            return tensors[position].view(torch.int8) * scales[position] if position in scales else tensors[position]
+
+        def product(x: torch.Tensor, position: int) -> torch.Tensor:
+            if tensors[position].dim() == 1:
+                return x * real(position)
+            if mode is None or position not in scales:
+                return multiplied(x, tensors[position]).float()
+            steps, step = quantized_rows(x, mode)
+            return multiplied(steps, tensors[position].view(torch.int8)).float() * (step * scales[position])
+
+        def gate(number: int, start: torch.Tensor, output: torch.Tensor, cell: torch.Tensor) -> torch.Tensor:
+            bias, normalizer = tensors[at.BIASES + number], tensors.get(at.NORMALIZERS + number)
+            total = start[gates.index(number)] + (bias if normalizer is None else 0)
+            total = total + product(output, at.RECURRENT_WEIGHTS + number)
+            if at.PEEPHOLES.get(number) in tensors:
+                total = total + cell * real(at.PEEPHOLES[number])
+            if normalizer is not None:
+                total = functional.layer_norm(total, total.shape[-1:], eps=1e-8) * normalizer + bias
+            return activation(total) if number == at.CANDIDATE else total.sigmoid()
+
+        def step(start: torch.Tensor, output: torch.Tensor, cell: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+            forget = gate(at.FORGET, start, output, cell)
+            admitted = gate(at.INPUT, start, output, cell) if at.INPUT in gates else 1 - forget
+            cell = _clipped(forget * cell + admitted * gate(at.CANDIDATE, start, output, cell), cell_clip)
+            output = gate(at.OUTPUT, start, output, cell) * activation(cell)
+            if at.PROJECTION in tensors:
+                output = _clipped(product(output, at.PROJECTION) + tensors.get(at.PROJECTION_BIAS, 0), projection_clip)
+            return output, cell
+
+        return torch.stack([product(x, at.INPUT_WEIGHTS + number) for number in gates], 1), step
+
+    return values, make_step
+
+
+def _clipped(x: torch.Tensor, limit: float) -> torch.Tensor:
+    return x.clamp(-limit, limit) if limit > 0 else x

@@ -1,0 +1,81 @@
+"""Resizing. Where each output reads, and with what weights, is worked out here in the runtimes' own precision."""
+
+import functools
+
+import numpy as np
+import torch
+
+from ...arithmetic import fixed_point as fixed
+from ...arithmetic.affine import away
+from ...arithmetic.profiles import Blend
+from ...operations import Shape
+from ..builder import Builder, literal, require
+from ..table import FLOAT, QUANTIZED, lowers, same
+from .window import image_channels
+
+_TYPES = same((*FLOAT, *QUANTIZED))
+
+
+@lowers("RESIZE_NEAREST_NEIGHBOR", "ResizeNearestNeighborOptions", _TYPES)
+def resize_nearest_neighbor(b: Builder) -> None:
+    x, shape, places = b.input(0), _shape(b), []
+    for size, out in zip(x.shape[1:3], shape[1:3], strict=True):
+        at = (np.arange(out, dtype=np.float32) + 0.5 * b.options["HalfPixelCenters"]) * _step(b, size, out)
+        places.append(literal((away if b.options["AlignCorners"] else np.floor)(at).clip(0, size - 1).astype(np.int64)))
+    b.define(b.formula(lambda x, rows, columns: x.index_select(1, rows).index_select(2, columns), [x, *places], shape))
+
+
+@lowers("RESIZE_BILINEAR", "ResizeBilinearOptions", _TYPES)
+def resize_bilinear(b: Builder) -> None:
+    x, shape = b.input(0), _shape(b)
+    blend, is_float = b.profile.blend(x.dtype), x.dtype.kind == "f"
+    axes = [
+        literal(part) for size, out in zip(x.shape[1:3], shape[1:3], strict=True) for part in _axis(b, blend, size, out)
+    ]
+
+    def blended(
+        x: torch.Tensor, rows: torch.Tensor, downs: torch.Tensor, columns: torch.Tensor, acrosses: torch.Tensor
+    ) -> torch.Tensor:
+        lines = [x.index_select(1, at) * weights[:, None, None] for at, weights in zip(rows, downs, strict=True)]
+        if blend != Blend.FLOAT:  # floats are added in LiteRT's order
+            lines = [lines[0] + lines[1]]
+        terms = (line.index_select(2, columns[side]) * acrosses[side][:, None] for side in (0, 1) for line in lines)
+        total = functools.reduce(torch.add, terms)
+        if blend == Blend.FLOAT:
+            return total if is_float else total + 0.5
+        return fixed.shifted_away(total, 20) if blend == Blend.BITS_10 else total + 2**21 >> 22
+
+    b.define(b.formula(blended, [x, *axes], shape))
+
+
+def _axis(b: Builder, blend: Blend, size: int, out: int) -> tuple[np.ndarray, np.ndarray]:
+    """The two neighbours of each output, and their weights."""
+    is_centred, index, step = b.options["HalfPixelCenters"], np.arange(out, dtype=np.float32), _step(b, size, out)
+    if blend == Blend.BITS_10:
+        span, count = (size - 1, out - 1) if b.options["AlignCorners"] and out > 1 else (size, out)
+        whole_step = (1024 * span + count // 2) // count
+        at = np.arange(out) * whole_step + (whole_step // 2 - 512) * is_centred
+        lower, upper, one = at.clip(0) >> 10, at + 1023 >> 10, 1024
+        weights = (at - 1024 * lower).astype(np.int32 if b.result.dtype.itemsize == 1 else np.int64)
+    elif blend == Blend.BITS_11:
+        at = (index * step + (step / 2 - 0.5)).clip(0, size - 1) if is_centred else index * step
+        lower, upper, one = np.floor(at), np.floor(at) + 1, 2048
+        weights = np.rint(2048 * (at - lower)).astype(np.int32)
+    else:
+        at = (index + 0.5) * step - 0.5 if is_centred else index * step
+        lower, upper, one = np.floor(at).clip(0), np.ceil(at), 1
+        weights = at - lower
+    return np.stack([lower, upper]).clip(0, size - 1).astype(np.int64), np.stack([one - weights, weights])
+
+
+def _step(b: Builder, size: int, out: int) -> np.float32:
+    corners = int(b.options["AlignCorners"] and out > 1)
+    return np.float32(size - corners) / np.float32(out - corners)
+
+
+def _shape(b: Builder) -> Shape:
+    channels, (height, width) = image_channels(b), b.integers(1)
+    require(min(height, width, *b.input(0).shape[1:3]) > 0, "an image must not be empty")
+    shape = b.input(0).shape[0], height, width, channels
+    b.limits.check_tensor("the result", shape, 8)  # the size of its sums
+    return shape

@@ -1,0 +1,47 @@
+"""Sparse tensors, which are made dense when they are read."""
+
+import math
+from typing import Any
+
+import numpy as np
+import tflite
+
+from ..operations import Shape
+
+_VECTORS = {1: tflite.Int32Vector, 2: tflite.Uint16Vector, 3: tflite.Uint8Vector}
+
+
+def stored_places(sparsity: Any, shape: Shape) -> np.ndarray:
+    """The flat index of each stored value. A level is an axis, or an axis of a block, and is dense or compressed."""
+    order = sparsity.TraversalOrderAsNumpy().tolist()
+    blocked = sparsity.BlockMapAsNumpy().tolist() if sparsity.BlockMapLength() else []
+    if sorted(order) != list(range(len(shape) + len(blocked))) or len(order) != sparsity.DimMetadataLength():
+        raise ValueError("the levels do not fit the shape")
+    levels = {axis: sparsity.DimMetadata(position) for position, axis in enumerate(order)}
+    sizes, strides = list(shape), [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    for number, axis in enumerate(blocked):
+        block = levels[len(shape) + number].DenseSize()
+        if block < 1 or axis < 0 or sizes[axis] % block:
+            raise ValueError("the blocks do not fit the shape")
+        sizes.append(block)
+        strides.append(strides[axis])
+        sizes[axis], strides[axis] = sizes[axis] // block, strides[axis] * block
+
+    places = np.zeros(1, np.int64)
+    for axis, level in levels.items():
+        if level.Format() == tflite.DimensionType.DENSE:
+            places = (places[:, None] + np.arange(sizes[axis]) * strides[axis]).ravel()
+            continue
+        counts = np.diff(_vector(level.ArraySegmentsType(), level.ArraySegments()))
+        indices = _vector(level.ArrayIndicesType(), level.ArrayIndices())
+        fits = len(counts) == len(places) and counts.sum() == len(indices) and (counts <= sizes[axis]).all()
+        if not fits or ((indices < 0) | (indices >= sizes[axis])).any():
+            raise ValueError("the indices do not fit the shape")
+        places = np.repeat(places, counts) + indices * strides[axis]
+    return places
+
+
+def _vector(kind: int, table: Any) -> np.ndarray:
+    vector = _VECTORS[kind]()
+    vector.Init(table.Bytes, table.Pos)
+    return vector.ValuesAsNumpy().astype(np.int64) if vector.ValuesLength() else np.zeros(0, np.int64)

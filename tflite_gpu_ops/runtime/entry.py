@@ -1,0 +1,53 @@
+"""A subgraph for given shapes: the graph that the engine runs, and what its inputs and outputs stand for."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..graph.fusion import fuse
+from ..graph.graph import Graph, Node, Value
+from ..importer import Lowered
+from ..operations import Concat, Shape
+
+
+class GraphKey(NamedTuple):
+    subgraph: int
+    shapes: tuple[Shape, ...]
+    traces: bool = False  # unfused, with every tensor as a result
+    state_shapes: tuple[tuple[str, Shape], ...] = ()
+
+
+class Entry:
+    """The graph takes the inputs, then the state that it reads. It gives the `carried` tensors, the state that it
+    writes, and last a flag for each of the `faults`, if there are any.
+    """
+
+    def __init__(self, lowered: Lowered, traces: bool) -> None:
+        context, subgraph = lowered.context, lowered.context.file.subgraphs[lowered.subgraph]
+        self.lowered, self.traces = lowered, traces
+        self.wanted = self.carried = list(subgraph.outputs)
+        if traces:
+            written = {*subgraph.inputs, *(index for operator in subgraph.operators for index in operator.outputs)}
+            self.wanted = self.carried = sorted(i for i in written if subgraph.tensors[i].type != "resource")
+        if lowered.remaining:
+            needed = {*self.wanted, *(index for operator in lowered.remaining for index in operator.inputs)}
+            self.carried = [i for i, value in lowered.tensors.items() if i in needed and value.constant is None]
+        self.reads = {name: initial for name, (_, initial) in context.state_inputs.items()}
+        self.writes = [
+            name
+            for name, x in context.state.items()
+            if name not in self.reads or x is not context.state_inputs[name][0]
+        ]
+        self.writes *= context.file.changes_state
+        self.faults = [message for _, message in context.faults]
+        self.is_plain = not (self.reads or self.writes or self.faults or lowered.remaining)
+
+    def graph(self, fuses_fc_fc_add: bool) -> Graph:
+        lowered, context = self.lowered, self.lowered.context
+        inputs, nodes = (*lowered.inputs, *(value for value, _ in context.state_inputs.values())), list(context.nodes)
+        outputs = [*(lowered.tensors[index] for index in self.carried), *(context.state[name] for name in self.writes)]
+        if self.faults:
+            outputs.append(Value((len(self.faults),), np.dtype(np.uint8)))
+            nodes.append(Node(Concat(0), tuple(flag for flag, _ in context.faults), outputs[-1], ()))
+        graph = Graph(inputs, tuple(nodes), tuple(outputs)).pruned()
+        return graph if self.traces else fuse(graph, fuses_fc_fc_add)

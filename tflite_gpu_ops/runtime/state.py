@@ -1,0 +1,49 @@
+"""What a stateful model remembers between calls: a tensor for each variable, with a row for each sample."""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+import torch
+
+from ..operations import Shape
+from ..tensors import upload
+
+
+class State:
+    """Tensors are updated in place where they can be, so that a graph which the caller captured carries them on."""
+
+    def __init__(self, tensors: Mapping[str, torch.Tensor] | None = None) -> None:
+        self.tensors = dict(tensors or {})
+
+    def check_batch(self, size: int) -> None:
+        held = next((len(x) for x in self.tensors.values()), size)
+        if held != size:
+            raise ValueError(f"the model holds the state of {held} sample(s), but got {size}; call reset_state() first")
+
+    def shapes(self, initial: Mapping[str, np.ndarray]) -> tuple[tuple[str, Shape], ...]:
+        """Of the resource variables that have left their first shapes."""
+        shapes = ((name, tuple(x.shape[1:])) for name, x in sorted(self.tensors.items()) if name.startswith("resource"))
+        return tuple((name, shape) for name, shape in shapes if name not in initial or initial[name].shape != shape)
+
+    def start(self, initial: Mapping[str, np.ndarray], size: int, device: torch.device) -> None:
+        """Put what is held on the device, and add the variables that are new."""
+        self.move(lambda x: x.to(device))
+        for name, array in initial.items():
+            if name not in self.tensors:
+                self.tensors[name] = upload(array, device).expand(size, *array.shape).clone()
+
+    def is_ready(self, names: Mapping[str, object], device: torch.device) -> bool:
+        return names.keys() <= self.tensors.keys() and all(x.device == device for x in self.tensors.values())
+
+    def update(self, values: Mapping[str, torch.Tensor]) -> None:
+        for name, value in values.items():
+            held = self.tensors.get(name)
+            if held is not None and (held.shape, held.dtype) == (value.shape, value.dtype):
+                held.copy_(value)
+            else:
+                with torch.inference_mode(False):
+                    self.tensors[name] = value.clone()
+
+    def move(self, function: Callable[[torch.Tensor], torch.Tensor]) -> None:
+        with torch.inference_mode(False):
+            self.tensors = {name: function(x) for name, x in self.tensors.items()}
