@@ -66,11 +66,17 @@ def test_whole_model(data, name, arithmetic, backend):
 
 
 def single_operators(content, index, inputs):
-    """Each distinct operator as a file of its own, with LiteRT's inputs and results. Loops give their first turn."""
+    """Each operator as a file of its own, with LiteRT's inputs and results. Loops give their first turn."""
     file = schema.ModelT.InitFromPackedBuf(content)
     subgraph = file.subgraphs[index]
     oracle = LiteRT(as_file(file, subgraph, inputs, whole=True), keeps_tensors=True)
     oracle.run([x[None] for x in inputs])
+    details = {each["index"]: each for each in oracle.interpreter.get_tensor_details()}
+
+    def tensor(index):
+        shape, dtype = details[index]["shape"], details[index]["dtype"]
+        return np.zeros(shape, dtype) if 0 in shape else np.asarray(oracle.interpreter.get_tensor(index))
+
     for operator in subgraph.operators:
         used = [i for i in (*listed(operator.inputs), *listed(operator.outputs)) if i >= 0]
         if not used or any(subgraph.tensors[i].type == schema.TensorType.RESOURCE for i in used):
@@ -81,12 +87,10 @@ def single_operators(content, index, inputs):
             if i >= 0 and file.buffers[subgraph.tensors[i].buffer].data is None
         ]
         if isinstance(operator.builtinOptions, schema.WhileOptionsT):
-            arguments = [np.asarray(oracle.interpreter.get_tensor(i)) for i in operator.inputs]
+            arguments = list(map(tensor, operator.inputs))
             yield from single_operators(content, operator.builtinOptions.bodySubgraphIndex, arguments)
         elif fed:
-            arrays, results = (
-                [np.asarray(oracle.interpreter.get_tensor(i)) for i in side] for side in (fed, operator.outputs)
-            )
+            arrays, results = (list(map(tensor, side)) for side in (fed, operator.outputs))
             yield as_file(file, alone(subgraph, operator, fed, used), arrays), arrays, results
 
 

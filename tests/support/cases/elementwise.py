@@ -7,7 +7,7 @@ from .registry import MOVED, NUMBERS, case
 
 @case("RELU RELU6 LEAKY_RELU GELU", "float32 int8 uint8 int16")
 @case("RELU_N1_TO_1 RELU_0_TO_1 HARD_SWISH", "float32 int8 uint8")
-@case("ABS EXP", "float32 int8 int16")
+@case("ABS EXP NEG", "float32 int8 int16")
 @case("ELU", "float32 int8")
 @case("ABS NEG SIGN", "float32 int32")
 @case("SIN COS FLOOR CEIL ROUND SQUARE", "float32")
@@ -62,6 +62,12 @@ def binary(g, name):
     options = {} if name == "SQUARED_DIFFERENCE" else {"fusedActivationFunction": g.pick(*ACTIVATIONS)}
     options |= {"potScaleInt16": False} if name in ("ADD", "SUB") else {}
     return g.done(inputs, g.operator(name, pair, g.activation([], g.scale(g.pick(0.05, 0.1, 0.3))), **options))
+
+
+@case("ADD SUB", "int16")
+def by_shifts(g, name):
+    a, b = (g.tensor((3, 300), "int16", 2.0**power, 0) for power in g.pick((-9, -9), (-9, -11), (-10, -9)))
+    return g.done([a, b], g.operator(name, [a, b], g.tensor([], "int16", 2.0**-9, 0), potScaleInt16=True))
 
 
 @case("DIV", "float32 int8 uint8 int16 int32")

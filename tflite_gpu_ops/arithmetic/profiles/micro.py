@@ -26,12 +26,12 @@ _MISSING = {
     *("STABLEHLO_COMPOSITE", "WHERE", "custom operator 'Convolution2DTransposeBias'"),
 }
 # By the type of the data, the operators that refuse it or give other results than their formula. uint8 is apart.
-_WITHOUT_INT8 = {"EXP", "FLOOR_DIV", "FLOOR_MOD", "LOG", "SPACE_TO_BATCH_ND", "SQRT"}
+_WITHOUT_INT8 = {"EXP", "FLOOR_DIV", "FLOOR_MOD", "LOG", "NEG", "SPACE_TO_BATCH_ND", "SQRT"}
 _FOR_INT8_ALONE = {
     *("ARG_MAX", "ARG_MIN", "BATCH_TO_SPACE_ND", "CUMSUM", "DEPTH_TO_SPACE", "GATHER", "GATHER_ND", "MIRROR_PAD"),
     *("REDUCE_MAX", "REDUCE_MIN", "RESIZE_BILINEAR", "RSQRT", "SPACE_TO_DEPTH", *_WITHOUT_INT8),
 }
-_FOR_QUANTIZED_ALONE = {"ABS", "ADD_N", "EXPAND_DIMS", "MEAN", "NEG", "SELECT_V2", "SUM", "TRANSPOSE", *_FOR_INT8_ALONE}
+_FOR_QUANTIZED_ALONE = {"ABS", "ADD_N", "EXPAND_DIMS", "MEAN", "SELECT_V2", "SUM", "TRANSPOSE", *_FOR_INT8_ALONE}
 _REFUSALS = {
     "int8": _WITHOUT_INT8,
     "int16": {"DIV", "EQUAL", "FILL", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL", "NOT_EQUAL", *_FOR_INT8_ALONE},

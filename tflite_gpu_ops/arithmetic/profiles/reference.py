@@ -49,6 +49,7 @@ class Feature(Enum):
     GAPS_IN_A_SAME_TRANSPOSED_CONVOLUTION = auto()
     LSTM_VARIANTS = auto()
     NEW_AXES_OR_ELLIPSIS = auto()
+    SUM_BY_SHIFTS = auto()
 
 
 class Profile:

@@ -10,8 +10,8 @@ from ...arithmetic import fixed_point as fixed
 from ...arithmetic.affine import Affine
 from ...arithmetic.epilogue import Epilogue
 from ...arithmetic.profiles import Feature
-from ...arithmetic.rounding import scaling
-from ...arithmetic.sums import FloatSum, Sum
+from ...arithmetic.rounding import double_rounding, scaling, split
+from ...arithmetic.sums import FloatSum, StagedSum, Sum
 from ...operations import Elementwise
 from ..builder import Builder, affine, broadcast_shape, require
 from ..table import FLOAT, INDICES, QUANTIZED, Types, lowers, same
@@ -68,11 +68,24 @@ def _safely(function: Callable) -> Callable:
 def add_or_subtract(b: Builder) -> None:
     sign = 1 if b.operator.name == "ADD" else -1
     total: Sum = FloatSum(b.clamp())
-    if b.result.is_quantized or b.result.dtype.itemsize == 1:
+    if b.result.is_quantized and (shifts := _power_of_two_shifts(b)):
+        b.profile.needs(Feature.SUM_BY_SHIFTS)
+        first, second = (fixed.shifted_away(x.steps, shift) for x, shift in zip(_affines(b), shifts, strict=False))
+        total = StagedSum(first, sign * second, double_rounding(*split(1.0)), 0, b.clamp())
+    elif b.result.is_quantized or b.result.dtype.itemsize == 1:
         total = b.profile.add(*_affines(b), b.clamp(), sign)
     elif sign < 0 or b.result.type != "float32":
         return _clamped(b, torch.add if sign > 0 else torch.sub)
     b.emit(Elementwise(Epilogue(b.result.dtype, residual=total)), b.inputs[:2], _shape(b))
+
+
+def _power_of_two_shifts(b: Builder) -> list[int] | None:
+    """An option of int16 sums has each operand rounded by a shift, if all scales are powers of two."""
+    if b.result.type != "int16" or not b.options["PotScaleInt16"]:
+        return None
+    powers = np.log2([x.scale for x in _affines(b)])
+    shifts = [round(powers[2] - power) for power in powers[:2]] if (abs(powers - powers.round()) < 1e-3).all() else None
+    return shifts if shifts and min(shifts) == 0 and max(shifts) < 32 else None
 
 
 @lowers(

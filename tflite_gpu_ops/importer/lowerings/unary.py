@@ -110,7 +110,7 @@ _unary("EXP", torch.exp, (*FLOAT, *_SIGNED), lambda b, x, y: tables.sampled(libm
 _unary("LOG", torch.log, (*FLOAT, *_SIGNED), _log)
 _unary("SQRT", torch.sqrt, (*FLOAT, *_SIGNED), _square_root)
 _unary("RSQRT", torch.rsqrt, (*FLOAT, *_SIGNED), _inverse_square_root)
-_unary("NEG", torch.neg, (*FLOAT, *INDICES))
+_unary("NEG", torch.neg, (*FLOAT, *_SIGNED, *INDICES))  # of the stored values
 _unary("SIGN", torch.sign, (*FLOAT, "float64", "int32"))
 _unary("SQUARE", torch.square, (*FLOAT, "int32"))
 _unary("LOGICAL_NOT", torch.logical_not, ("bool",))
