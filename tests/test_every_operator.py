@@ -1,6 +1,10 @@
 """Every operator, with seeded options, against each runtime. A sample of a batch equals a run of its own."""
 
+import os
+import subprocess
+import sys
 import warnings
+from pathlib import Path
 
 import pytest
 import torch
@@ -51,8 +55,6 @@ def test_reference_arithmetic(key):
 @each_case
 @pytest.mark.parametrize("arithmetic", ["xnnpack", "micro"])
 def test_other_arithmetic(arithmetic, key):
-    if arithmetic == "micro":
-        pytest.importorskip("tflite_micro")
     promised = [check(key, seed, arithmetic, "reference") for seed in range(5)]
     if key[0] in CORE and key[1] == "int8" and "int4" not in key[2]:
         assert any(promised)
@@ -91,3 +93,12 @@ def test_an_operator_without_a_promise_warns_once():
         warnings.simplefilter("error")
         model(torch.zeros(model.inputs[0].shape, dtype=torch.uint8))
     assert len(caught) == 1
+
+
+def test_the_table_in_the_docs_is_current():
+    root = Path(__file__).parents[1]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    table = subprocess.check_output(
+        [sys.executable, root / "docs" / "make_support_table.py"], env=environment, text=True
+    )
+    assert (root / "docs" / "support.md").read_text(encoding="utf-8").endswith(table)

@@ -50,8 +50,6 @@ def assert_near(got, want, share):
     ],
 )
 def test_whole_model(data, name, arithmetic, backend):
-    if arithmetic == "micro":
-        pytest.importorskip("tflite_micro")
     content, rng = (data / "models" / f"{name}.tflite").read_bytes(), np.random.default_rng(0)
     model = tgo.load(content, backend=backend, arithmetic=arithmetic)
     calls = [inputs_for(model, rng, 2) for _ in range(4 if name in STATEFUL else 1)]

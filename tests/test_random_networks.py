@@ -51,8 +51,6 @@ def step(g, a, b):
     [("float32", "reference"), ("uint8", "reference"), *(("int8", name) for name in ("reference", "xnnpack", "micro"))],
 )
 def test_a_random_network(dtype, arithmetic, seed, backend):
-    if arithmetic == "micro":
-        pytest.importorskip("tflite_micro")
     g = Generator(seed, dtype)
     tensors = [g.activation(SHAPE, 0.05)]
     for _ in range(12):

@@ -1,6 +1,7 @@
 """LiteRT as the oracle. It always runs single samples, because it batches many files wrongly."""
 
 import numpy as np
+import pytest
 import torch
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
@@ -36,8 +37,7 @@ class LiteRT:
 
 class Micro:
     def __init__(self, content):
-        from tflite_micro.python.tflite_micro import runtime
-
+        runtime = pytest.importorskip("tflite_micro.python.tflite_micro.runtime")
         self.interpreter = runtime.Interpreter.from_bytes(content, arena_size=2**26)
         self.output_count = len(schema.ModelT.InitFromPackedBuf(content).subgraphs[0].outputs)
 

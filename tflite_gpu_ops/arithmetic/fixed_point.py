@@ -32,6 +32,12 @@ def rescaled(a: Integers, multiplier: Integers, exponent: Integers) -> Integers:
     return shifted_away(high(wrapped(a << exponent * (exponent > 0)), multiplier), -exponent * (exponent < 0))
 
 
+def rescaled_wide(a: Integers, multiplier: int, exponent: int) -> Integers:
+    """For 64-bit sums: the multiplier is cut to 16 bits, and ties go up."""
+    shift = max(15 - exponent, 1)
+    return wrapped(a * min(multiplier + 2**15 >> 16, 32767) + 2 ** (shift - 1) >> shift)
+
+
 def bit_length(a: Integers) -> Integers:
     """Of values from 0 to 2**32 - 1."""
     length = a * 0

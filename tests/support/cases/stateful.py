@@ -68,6 +68,29 @@ def dynamic_range_lstm(g, name):
     return lstm(g, name, "int8")
 
 
+@case("UNIDIRECTIONAL_SEQUENCE_LSTM", "int16")
+def wide_lstm(g, name):
+    g.calls, g.runs_on, x = 3, "micro", g.activation((1, 4, 7), g.scale(0.02))
+
+    def gates(shape, dtype, scale):
+        return [g.constant(random_array(g.rng, shape, dtype), g.scale(scale)) for _ in range(4)]
+
+    inputs = [
+        x,
+        *gates((8, 7), "int8", 0.004),
+        *gates((8, 8), "int8", 0.004),
+        -1,
+        -1,
+        -1,
+        *gates(8, "int64", 1e-6),
+        -1,
+        -1,
+    ]
+    inputs += [g.variable((1, 8), "int16", 2.0**-15, 0), g.variable((1, 8), "int16", 2.0**-12, 0), -1, -1, -1, -1]
+    y = g.tensor((1, 4, 8), "int16", 2.0**-15, 0)
+    return g.done([x], g.operator(name, inputs, y, fusedActivationFunction="TANH", cellClip=g.pick(0.0, 0.8)))
+
+
 @case("SVDF", "float32 int8")
 def svdf(g, name):
     g.calls, (rows, rank), memory = 5, g.between(1, 2, 2), 3

@@ -9,7 +9,7 @@ import torch
 
 from ...arithmetic import fixed_point as fixed
 from ...arithmetic.epilogue import Epilogue, dtype_range
-from ...arithmetic.rounding import Unrounded, rounded_division, short_rounding, split
+from ...arithmetic.rounding import Unrounded, rounded_division, scaling
 from ...graph.graph import Value
 from ...operations import Elementwise, Pool, Reduce, Shape, Window
 from ..builder import Builder, affine, checked_axis, literal
@@ -72,10 +72,10 @@ def product(b: Builder) -> None:
         return _reduce(b, torch.prod, 1)
     b.limits.check("loop_turns", count, "the number of quantized factors")
     x, y = affine(b.tensor(0)), affine(b.result)
-    rounding = short_rounding(*split(x.scale / y.scale ** (1 / count)))
+    factors = scaling(x.scale / y.scale ** (1 / count))
 
     def rescaled(a: torch.Tensor) -> torch.Tensor:
-        return fixed.wrapped(a * rounding.multiplier.item() + rounding.addend.item() >> rounding.shift.item())
+        return fixed.rescaled_wide(a, *factors)
 
     def multiplied(rows: torch.Tensor) -> torch.Tensor:
         total = functools.reduce(lambda total, factor: rescaled(total * factor), (rows.long() - x.zero_point).unbind(1))

@@ -1,4 +1,4 @@
-"""One step of an int8 LSTM. Gates are int16 with 12 fraction bits before their curves, and 15 after."""
+"""One step of an integer LSTM. Gates are int16 with 12 fraction bits before their curves, and 15 after."""
 
 import functools
 import math
@@ -18,9 +18,10 @@ _single = np.float32
 
 
 def integer_cell(b: Builder) -> Cell:
-    values, gates, is_micro = weights_of(b), gates_of(b), b.profile.has_table_lstm
+    values, gates, width = weights_of(b), gates_of(b), 8 * b.result.dtype.itemsize
+    is_micro = b.profile.has_table_lstm or width == 16  # no other runtime has it in 16 bits
     x, state, cell_state = (affine(b.tensor(position)) for position in (0, at.OUTPUT_STATE, at.CELL_STATE))
-    require((state.dtype, cell_state.dtype) == (np.int8, np.int16), "its states must be int8 and int16")
+    require((state.dtype, cell_state.dtype) == (x.dtype, np.int16), f"its states must be {x.dtype} and int16")
     power, between = (
         round(math.log2(cell_state.scale)),
         [b.subgraph.tensors[index] for index in b.operator.intermediates],
@@ -60,7 +61,8 @@ def integer_cell(b: Builder) -> Cell:
 
     def make_step(sequence: torch.Tensor, tensors: Tensors) -> tuple[torch.Tensor, Step]:
         def product(steps: torch.Tensor, position: int, bias: torch.Tensor | int = 0) -> torch.Tensor:
-            return fixed.rescaled(multiplied(steps, tensors[position]).long() + bias, *factors[position])
+            rescaled = fixed.rescaled if width == 8 else fixed.rescaled_wide
+            return rescaled(multiplied(steps, tensors[position]).long() + bias, *factors[position])
 
         def gate(number: int, start: torch.Tensor, output: torch.Tensor, cell: torch.Tensor) -> torch.Tensor:
             recurrent = product(output - state.zero_point, at.RECURRENT_WEIGHTS + number)
@@ -82,7 +84,7 @@ def integer_cell(b: Builder) -> Cell:
             cell = _clipped(fixed.saturated(narrowed(forget * cell, 15) + added, 16), cell_clip)
             result = fixed.rescaled(gate(at.OUTPUT, start, output, cell) * tensors["cell tanh"][cell], *hidden_factor)
             if at.PROJECTION not in factors:
-                return fixed.saturated(result + hidden.zero_point, 8), cell
+                return fixed.saturated(result + hidden.zero_point, width), cell
             steps = fixed.saturated(result - hidden.zero_point, 8) + hidden.zero_point
             result = product(steps, at.PROJECTION, tensors.get(at.PROJECTION_BIAS, 0)) + state.zero_point
             return _clipped(fixed.saturated(result, 8), projection_clip), cell

@@ -11,9 +11,10 @@ from .float_cell import float_cell
 from .integer_cell import integer_cell
 
 _TYPES = [("float32", weights, "float32") for weights in ("float32", "int8", "uint8")] + [("int8",) * 3]
+_SEQUENCE_TYPES = [*_TYPES, ("int16", "int8", "int16")]
 
 
-@lowers("UNIDIRECTIONAL_SEQUENCE_LSTM", "UnidirectionalSequenceLSTMOptions", _TYPES, at=[0, 2])
+@lowers("UNIDIRECTIONAL_SEQUENCE_LSTM", "UnidirectionalSequenceLSTMOptions", _SEQUENCE_TYPES, at=[0, 2])
 @lowers("LSTM", "LSTMOptions", _TYPES, at=[0, 2])
 def lstm(b: Builder) -> None:
     x, output, cell = b.input(0), b.input(OUTPUT_STATE), b.input(CELL_STATE)
