@@ -138,3 +138,25 @@ def test_weights_stored_after_the_flatbuffer():
     g.model.buffers[-1].data, g.model.buffers[-1].offset, g.model.buffers[-1].size = None, 4096, weights.nbytes
     content = g.done([x], g.operator("ADD", [x, constant], g.like(x))).ljust(4096, b"\0") + weights.tobytes()
     assert tgo.load(content)(torch.ones(3)).tolist() == [1, 2, 3]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int8"])
+def test_the_turns_of_a_loop_share_its_weights(dtype):
+    g, described = Generator(0, "float32"), [([], "int32"), ([1, 128], "float32")]
+    x = g.tensor(*described[1])
+    outputs = [g.tensor(*each) for each in described]
+    g.connect([x], g.operator("WHILE", [g.integers(0), x], outputs, condSubgraphIndex=1, bodySubgraphIndex=2)[1:])
+    add_function(g, described, lambda at, _: [g.operator("LESS", [at, g.integers(40)], g.tensor([], "bool"))])
+
+    def body(at, x):
+        weights = g.constant(np.roll(np.eye(128, dtype=dtype), 1, 0), 1.0 if dtype == "int8" else None)
+        if dtype == "float16":
+            weights = g.operator("DEQUANTIZE", [weights], g.tensor([128, 128], "float32"))
+        turned = g.operator("FULLY_CONNECTED", [x, weights, -1], g.tensor(*described[1]))
+        return [g.operator("ADD", [at, g.integers(1)], g.tensor([], "int32")), turned]
+
+    add_function(g, described, body)
+    model, x = tgo.load(g.content(), limits=tgo.Limits(total_bytes=2**17)), torch.randint(-1, 2, (3, 128)).float()
+    assert_same(model(x), x.roll(40, 1))
+    values = {value for node in model._loaded.graph(model._loaded.declared_key()).nodes for value in node.inputs}
+    assert sum(value.operand.size == 128**2 for value in values) == 1

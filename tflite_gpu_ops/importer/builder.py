@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -60,10 +60,22 @@ class Context:
     state_inputs: dict[str, tuple[Value, np.ndarray]] = field(default_factory=dict)  # with their values before any call
     faults: list[tuple[Value, str]] = field(default_factory=list)  # flags, and what it means if one is set
     approximated: set[str] = field(default_factory=set)  # operators that the profile has no promise for
+    remembered: dict[Hashable, Any] = field(default_factory=dict)  # so that the turns of a loop share their constants
     depth: int = 0
     turns: int = 0
     operators: int = 0
     folded_bytes: int = 0
+
+    @property
+    def is_unrolling(self) -> bool:
+        return self.depth > 0 and self.turns > 0 and not self.is_run
+
+    def once(self, key: Hashable, make: Callable[[], Any]) -> Any:
+        if not self.is_unrolling:
+            return make()
+        if key not in self.remembered:
+            self.remembered[key] = make()
+        return self.remembered[key]
 
 
 class Builder:
@@ -109,7 +121,7 @@ class Builder:
         if index not in self.values:
             data = np.zeros(tensor.shape, tensor.dtype) if 0 in tensor.shape else tensor.data
             require(data is not None, f"tensor {tensor.name!r} is read before anything writes it")
-            return Value(tensor.shape, tensor.dtype, data)
+            return self.context.once(tensor, lambda: Value(tensor.shape, tensor.dtype, data))
         return self.values[index]
 
     def read_state(self, name: str, tensor: Tensor) -> Value:
@@ -197,7 +209,9 @@ class Builder:
 
     def reshaped(self, x: Value, shape: Sequence[int]) -> Value:
         require(math.prod(shape) == x.operand.size, f"the shape {list(x.shape)} cannot become {list(shape)}")
-        return x if tuple(shape) == x.shape else self.add(View(), [x], shape, x.dtype)
+        if tuple(shape) == x.shape:
+            return x
+        return self.context.once((x, tuple(shape)), lambda: self.add(View(), [x], shape, x.dtype))
 
     def strided(
         self,
@@ -214,7 +228,8 @@ class Builder:
             return self.reshaped(x, result_shape)
         ends = [offset + sum(side((size - 1) * stride, 0) for size, stride in axes) for side in (min, max)]
         require(0 in shape or (ends[0] >= 0 and ends[1] < x.operand.size), "it reads outside its input")
-        return self.add(Copy(sizes, steps, offset, Epilogue(x.dtype)), [x], result_shape, x.dtype)
+        copy, key = Copy(sizes, steps, offset, Epilogue(x.dtype)), (x, sizes, steps, offset, tuple(result_shape))
+        return self.context.once(key, lambda: self.add(copy, [x], result_shape, x.dtype))
 
     def permuted(self, x: Value, order: Sequence[int], shape: Shape | None = None) -> Value:
         """`x` is first viewed as `shape`."""

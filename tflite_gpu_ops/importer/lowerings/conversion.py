@@ -42,11 +42,12 @@ def quantize(b: Builder) -> None:
 def dequantize(b: Builder) -> None:
     x, dtype = b.input(0), b.result.dtype
     if x.dtype.kind == "f":
-        b.emit(Elementwise(Epilogue(dtype)), [x], x.shape)
-        return
-    source = quantization(b.tensor(0), allow_zero_scale=True)
-    epilogue = Epilogue(dtype, -source.zero_points.astype(np.int32), Unrounded(source.scales))
-    b.emit(Elementwise(epilogue, _channel_axis(b, source)), [x], x.shape)
+        operation = Elementwise(Epilogue(dtype))
+    else:
+        source = quantization(b.tensor(0), allow_zero_scale=True)
+        epilogue = Epilogue(dtype, -source.zero_points.astype(np.int32), Unrounded(source.scales))
+        operation = Elementwise(epilogue, _channel_axis(b, source))
+    b.define(b.context.once((b.operator, x), lambda: b.add(operation, [x], x.shape)))
 
 
 @lowers("CAST", "", [(x, y) for x in (*ANY, "int4") for y in ANY])

@@ -6,7 +6,8 @@ import numpy as np
 import torch
 
 from ...arithmetic.profiles import Feature
-from ...operations import strides_of
+from ...graph.graph import Value
+from ...operations import Shape, strides_of
 from ..builder import Builder, broadcast_shape, checked_axis, literal, quantization, require
 from ..table import ANY, BYTES, FLOAT, INDICES, QUANTIZED, lowers, same
 
@@ -22,6 +23,7 @@ def gather(b: Builder) -> None:
     require(0 <= shared <= axis and x.shape[:shared] == indices.shape[:shared], "the batch axes do not agree")
     size, shape = x.shape[axis], (*x.shape[:axis], *indices.shape[shared:], *x.shape[axis + 1 :])
     b.fail_where(lambda index: (index < 0) | (index.long() >= size), indices, f"an index is outside 0 to {size - 1}")
+    _require_values(x, shape)
     lead, inner = x.shape[:shared], int(np.prod(x.shape[axis + 1 :]))
 
     def picked(x: torch.Tensor, indices: torch.Tensor) -> torch.Tensor:
@@ -44,6 +46,7 @@ def gather_nd(b: Builder) -> None:
     )
     b.fail_where(lambda place: (place < 0) | (place >= count), places, f"an index is outside {list(x.shape)}")
     shape = *indices.shape[:-1], *x.shape[depth:]
+    _require_values(x, shape)
     b.define(
         b.formula(
             lambda x, at: x.reshape(count, -1).index_select(0, at.clamp(0, count - 1).flatten()), [x, places], shape
@@ -56,6 +59,7 @@ def embedding_lookup(b: Builder) -> None:
     indices, table = b.input(0), b.input(1)
     require(len(indices.shape) == 1 and indices.dtype == np.int32, "the indices must be a vector of int32")
     rows, shape = table.shape[0], (*indices.shape, *table.shape[1:])
+    _require_values(table, shape)
     b.fail_where(lambda index: (index < 0) | (index >= rows), indices, f"an index is outside 0 to {rows - 1}")
 
     def picked(x: torch.Tensor, indices: torch.Tensor) -> torch.Tensor:
@@ -111,8 +115,9 @@ def top_k(b: Builder) -> None:
     x, (count,) = b.input(0), b.integers(1)
     require(0 <= count <= x.shape[-1], f"{count} values cannot be taken from {list(x.shape)}")
     shape, index_type = (*x.shape[:-1], count), b.subgraph.tensors[b.operator.outputs[1]].dtype
-    order = b.formula(lambda x: x.sort(stable=True, descending=True)[1][..., :count], [x], shape, index_type)
-    b.define(b.formula(lambda x, order: x.gather(-1, order.long()), [x, order], shape), order)
+    order = b.formula(lambda x: x.sort(stable=True, descending=True)[1][..., :count], [x], shape, np.int64)
+    values = b.formula(lambda x, order: x.gather(-1, order), [x, order], shape)
+    b.define(values, b.formula(lambda order: order, [order], shape, index_type))
 
 
 @lowers("DYNAMIC_UPDATE_SLICE", "", same([kind for kind in ANY if kind in _PICKED], 2))
@@ -131,3 +136,8 @@ def dynamic_update_slice(b: Builder) -> None:
         return torch.where(inside, update, x)
 
     b.define(b.formula(updated, [x, update, starts], x.shape) if update.operand.size else x)
+
+
+def _require_values(x: Value, shape: Shape) -> None:
+    """An empty tensor has no place to clamp an index to."""
+    require(x.operand.size or 0 in shape, "it picks from an empty tensor")

@@ -60,7 +60,8 @@ def _product(
     epilogue: Epilogue,
     shape: Shape,
 ) -> Value:
-    if weights.constant is None or bias.constant is None:
+    # A Convolution packs a copy of its weights, which each turn of a loop would repeat.
+    if weights.constant is None or bias.constant is None or b.context.is_unrolling:
         groups, strides = window.channels // weights.shape[3], strides_of(weights.shape)
         dynamic = DynamicConvolution(window, groups, strides, epilogue, True, *zero_points)
         return b.add(dynamic, [x, weights, bias], shape, epilogue.dtype)
@@ -104,7 +105,10 @@ def _dynamic_range(b: Builder, x: Value, filters: Filters, window: Window, shape
         runs = window.places
     rows, bounds = b.reshaped(x, (runs, x.operand.size // runs)), b.clamp()
     steps, step = b.formulas(lambda x: quantized_rows(x, mode), [rows], [(rows.shape, x.dtype), ((runs, 1), x.dtype)])
-    weights = b.formula(lambda w: w.view(torch.int8), [filters.weights], filters.weights.shape, np.float32)
+    stored = filters.weights
+    weights = b.context.once(
+        (stored, "real"), lambda: b.formula(lambda w: w.view(torch.int8), [stored], stored.shape, np.float32)
+    )
     zeros = literal(np.zeros(window.out_channels, np.float32))
     totals = _product(b, steps, weights, zeros, (0, 0), window, Epilogue(x.dtype), window.output_shape)
     scales_first = name == "CONV_2D" and has_own_scales
