@@ -207,9 +207,48 @@ class Copy:
     epilogue: Epilogue
 
 
+@dataclass(frozen=True)
+class Padding:
+    before: Shape
+    fill: float
+
+
+@dataclass(frozen=True, eq=False)
+class Selection:
+    places: dict[int, np.ndarray]  # for some axes, where in the input each index of the result reads
+
+
+@dataclass(frozen=True, eq=False)
+class Bilinear:
+    """Integer weights multiply to `fraction_bits`. With none they are floats."""
+
+    tables: tuple[np.ndarray, ...]  # two neighbours for each row, their weights, and the same for the columns
+    fraction_bits: int
+    ties_away: bool
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    """A function of one value, or of two that broadcast. It is named as TFLite's operator is."""
+
+    function: str
+    clamp: tuple[float, float] | None = None
+    alpha: float = 0.0
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """The last input is a table, indexed by the bits of the one or two before it."""
+
+
+Meaning = Padding | Selection | Bilinear | Arithmetic | Lookup
+
+
 @dataclass(frozen=True, eq=False)
 class Formula:
-    """A function of one sample's torch tensors, for what has no kernel. It must suit torch.vmap and graph capture.
+    """A function of one sample's torch tensors, which must suit torch.vmap and graph capture.
+
+    A `meaning` says the same as data, for a back end that has a kernel for it.
 
     With `parts` it gives several tensors, and the output is their bytes. A foreign function is a user's: it need suit
     neither, and is called for each sample in turn.
@@ -219,6 +258,7 @@ class Formula:
     function: Callable
     parts: tuple["Operand", ...] = ()
     is_foreign: bool = False
+    meaning: Meaning | None = None
 
 
 @dataclass(frozen=True)

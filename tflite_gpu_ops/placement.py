@@ -8,9 +8,10 @@ from importlib.util import find_spec
 
 import torch
 
-from . import cuda_kernels, triton_kernels
+from . import cuda_kernels, opencl_fallback, triton_kernels
 from .backend import Kernel, Selector
 from .errors import BackendError
+from .opencl_fallback.device import Device, default_is_gpu, label_of, open_device
 from .operations import Problem
 from .recipe import Target
 from .reference import ReferenceKernel
@@ -28,6 +29,11 @@ class Placement:
     selectors: dict[str, Selector]
     rules: VendorRules = VendorRules()
     advice: str = ""  # what to install for faster 8-bit models
+    opencl: Device | None = None
+
+    @property
+    def where(self) -> str:
+        return f"{self.opencl.name} (OpenCL {self.opencl.label})" if self.opencl else str(self.device)
 
     def select(self, problem: Problem, batch: int) -> Kernel:
         for selector in self.selectors.values():
@@ -43,8 +49,11 @@ def place(
     device: torch.device | None,
     gpu_info: GpuInfo | None = None,
     hints: Hints | None = None,
+    opencl_device: str | None = None,
     has_wide_indices: bool = False,
 ) -> Placement:
+    if backend == "opencl" or (backend == "auto" and device is None and _only_opencl_has_a_gpu()):
+        return _on_opencl(device, gpu_info, hints, opencl_device, has_wide_indices)
     device = _checked(device or default_device(backend))
     target = Target("interpreter") if _interprets(backend) else _target(device)
     names = _automatic(target) if backend == "auto" else _named(backend, target, device)
@@ -57,14 +66,20 @@ def place(
     return Placement(device, {name: functools.partial(_SELECTS[name], target) for name in names}, rules, advice)
 
 
-def check_choice(backend: str, gpu_info: GpuInfo | None, hints: Hints | None, opencl_device: object) -> None:
+def checked_choice(
+    backend: str, gpu_info: GpuInfo | None, hints: Hints | None, opencl_device: object
+) -> tuple[str, str | None]:
+    """The back end, and the label of any OpenCL device. Naming one asks for OpenCL."""
     if backend not in BACKENDS:
         raise ValueError(f"backend is {backend!r}; this version has {', '.join(map(repr, BACKENDS))}")
     for name, value, kind in ("gpu_info", gpu_info, GpuInfo), ("hints", hints, Hints):
         if not isinstance(value, kind | None):
             raise TypeError(f"{name} must be a tflite_gpu_ops.selectors.{kind.__name__}, got {type(value).__name__}")
-    if backend == "opencl" or opencl_device is not None:
-        raise BackendError("this version has no OpenCL back end; use backend='auto', 'cuda', 'triton' or 'reference'")
+    if opencl_device is None:
+        return backend, None
+    if backend not in ("auto", "opencl"):
+        raise ValueError(f"opencl_device is for backend='opencl', not {backend!r}")
+    return "opencl", label_of(opencl_device)
 
 
 def parse_device(device: torch.device | str | int) -> torch.device:
@@ -75,9 +90,25 @@ def parse_device(device: torch.device | str | int) -> torch.device:
 
 
 def default_device(backend: str) -> torch.device:
-    if backend == "reference" or _interprets(backend) or not torch.cuda.is_available():
+    if backend in ("reference", "opencl") or _interprets(backend) or not torch.cuda.is_available():
         return torch.device("cpu")
     return torch.device("cuda", torch.cuda.current_device())
+
+
+def _only_opencl_has_a_gpu() -> bool:
+    return not torch.cuda.is_available() and default_is_gpu()
+
+
+def _on_opencl(
+    device: torch.device | None, gpu_info: GpuInfo | None, hints: Hints | None, label: str | None, is_large: bool
+) -> Placement:
+    if device is not None and device.type != "cpu":
+        raise BackendError(f"backend='opencl' keeps its torch tensors on the CPU, but the device is '{device}'")
+    opencl = open_device(label)
+    rules = VendorRules(gpu_info or opencl.gpu, hints or Hints(), are_binding=True)
+    select = functools.partial(opencl_fallback.select, opencl, rules)
+    # The kernels index in 32 bits.
+    return Placement(torch.device("cpu"), {"opencl": (lambda *_: None) if is_large else select}, rules, opencl=opencl)
 
 
 def _interprets(backend: str) -> bool:

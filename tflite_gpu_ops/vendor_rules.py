@@ -4,9 +4,11 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from . import selectors
-from .operations import Concat, Convolution, DynamicConvolution, FcFcAdd, Problem, Shape, Softmax
-from .selectors import ConcatVariant, ConvolutionKernel, GpuInfo, Hints
+from .operations import Concat, Convolution, DynamicConvolution, FcFcAdd, Problem, Shape, Softmax, Window
+from .selectors import ConcatVariant, ConvolutionKernel, GenericParams, GpuInfo, Hints
 from .selectors.concat import AXES
 
 
@@ -20,11 +22,21 @@ class VendorRules:
     def fuses_fc_fc_add(self) -> bool:
         return selectors.fc_fc_add_fuses(self.gpu, self.hints)
 
-    def convolution(self, op: Convolution | DynamicConvolution, problem: Problem, batch: int) -> ConvolutionKernel:
-        described = _convolution_problem(op, problem, batch)
-        if isinstance(op, Convolution) or problem.inputs[1].shared:
+    def convolution(
+        self, op: Convolution | DynamicConvolution, problem: Problem, batch: int, takes_winograd: bool = True
+    ) -> ConvolutionKernel:
+        described = _convolution_problem(op.window, op.groups, problem.inputs[0].dtype, batch)
+        if isinstance(op, DynamicConvolution) and not problem.inputs[1].shared:
+            return selectors.select_convolution_with_dynamic_weights(self.gpu, **described)
+        if takes_winograd:
             return selectors.choose_convolution(self.gpu, self.hints, **described)
-        return selectors.select_convolution_with_dynamic_weights(self.gpu, **described)
+        return selectors.select_convolution(self.gpu, **described)
+
+    def generic_params(self, window: Window, groups: int, dtype: np.dtype, batch: int, matrices: int) -> GenericParams:
+        """`matrices` counts the products in a sample that have weights of their own, if any do."""
+        described = _convolution_problem(window, groups, dtype, batch)
+        described["height"] *= matrices or 1
+        return selectors.generic_convolution_params(self.gpu, per_row_weights=matrices > 0, **described)
 
     def softmax_is_cooperative(self, op: Softmax, problem: Problem) -> bool:
         pixels = problem.output.size // op.width // (problem.output.shape[0] if len(problem.output.shape) > 1 else 1)
@@ -52,8 +64,7 @@ class VendorRules:
         return None
 
 
-def _convolution_problem(op: Convolution | DynamicConvolution, problem: Problem, batch: int) -> dict[str, Any]:
-    window, dtype = op.window, problem.inputs[0].dtype
+def _convolution_problem(window: Window, groups: int, dtype: np.dtype, batch: int) -> dict[str, Any]:
     return {
         "batch": batch * window.images,
         "height": window.out_height,
@@ -64,7 +75,7 @@ def _convolution_problem(op: Convolution | DynamicConvolution, problem: Problem,
         "stride": (window.stride_y, window.stride_x),
         "dilation": (window.dilation_y, window.dilation_x),
         "padding": window.pads,
-        "groups": op.groups,
+        "groups": groups,
         "precision": "f32_f16" if dtype.kind == "f" and dtype.itemsize == 2 else "f32",
     }
 

@@ -18,20 +18,26 @@ class MemoryPlan:
     size: int
 
 
-def plan_memory(graph: Graph) -> MemoryPlan:
+def plan_memory(graph: Graph, packs_ends: bool = False) -> MemoryPlan:
+    """With `packs_ends` the inputs come first and the outputs next, so that one transfer moves each side."""
     owners, births, deaths = _lifetimes(graph)
+    ends = dict.fromkeys(owners[value] for value in (*graph.inputs, *graph.outputs) if packs_ends and value in owners)
     # Largest first, each in the lowest gap among those that are alive at the same time.
-    values = sorted(births, key=lambda value: -value.operand.nbytes)
+    values = [*ends, *sorted((x for x in births if x not in ends), key=lambda value: -value.operand.nbytes)]
     born, dies = (np.array([times[value] for value in values], np.int64) for times in (births, deaths))
-    sizes = np.array([-(-value.operand.nbytes // ALIGNMENT) * ALIGNMENT for value in values], np.int64)
-    starts = np.zeros_like(sizes)
-    for index, size in enumerate(sizes):
+    sizes = np.array(list(map(padded_bytes, values)), np.int64)
+    starts = sizes.cumsum() - sizes
+    for index, size in enumerate(sizes[len(ends) :], len(ends)):
         alive = np.flatnonzero((born[:index] <= dies[index]) & (dies[:index] >= born[index]))
         alive = alive[starts[alive].argsort()]
         gaps = np.maximum.accumulate(np.append(0, starts[alive] + sizes[alive]))
         starts[index] = gaps[np.append(gaps[:-1] + size <= starts[alive], True).argmax()]
     offsets = dict(zip(values, starts.tolist(), strict=True))
     return MemoryPlan({value: offsets[owner] for value, owner in owners.items()}, int((starts + sizes).max(initial=0)))
+
+
+def padded_bytes(value: Value) -> int:
+    return -(-value.operand.nbytes // ALIGNMENT) * ALIGNMENT
 
 
 def _lifetimes(graph: Graph) -> tuple[dict[Value, Value], dict[Value, int], dict[Value, int]]:

@@ -16,7 +16,7 @@ from ..arithmetic.profiles import Profile
 from ..errors import ModelError
 from ..graph.graph import Node, Value
 from ..limits import Limits
-from ..operations import Copy, Formula, Operand, Operation, Problem, Shape, View, strides_of
+from ..operations import Copy, Formula, Meaning, Operand, Operation, Problem, Shape, View, strides_of
 from .file import ModelFile, Operator, Quantization, Subgraph, Tensor
 
 # Computes a step on constants. The caller supplies it, so that the importer needs no back end.
@@ -187,10 +187,15 @@ class Builder:
             self.values[index] = value
 
     def formula(
-        self, function: Callable, inputs: Sequence[Value], shape: Sequence[int], dtype: DTypeLike | None = None
+        self,
+        function: Callable,
+        inputs: Sequence[Value],
+        shape: Sequence[int],
+        dtype: DTypeLike | None = None,
+        meaning: Meaning | None = None,
     ) -> Value:
         """`function` takes and gives torch tensors of one sample. Its result is cast and broadcast."""
-        return self.add(Formula(self.operator.name.lower(), function), inputs, shape, dtype)
+        return self.add(Formula(self.operator.name.lower(), function, meaning=meaning), inputs, shape, dtype)
 
     def formulas(
         self,

@@ -10,7 +10,7 @@ import torch
 
 from ..backend import Kernel, Launch
 from ..operations import Computation, Operand, Problem
-from ..placement import check_choice, place, warn_once
+from ..placement import checked_choice, place, warn_once
 from ..recipe import MAX_TENSOR_BYTES, power_of_two
 from ..selectors import GpuInfo, Hints
 from ..tensors import numpy_dtype
@@ -22,6 +22,7 @@ class _Choice(NamedTuple):
     backend: str = "auto"
     gpu_info: GpuInfo | None = None
     hints: Hints | None = None
+    opencl_device: str | None = None
 
 
 class Run(NamedTuple):
@@ -44,8 +45,8 @@ def use_backend(
 
     With `gpu_info`, that GPU's vendor rules choose the kernels.
     """
-    check_choice(backend, gpu_info, hints, opencl_device)
-    token = choice.set(_Choice(backend, gpu_info, hints))
+    backend, label = checked_choice(backend, gpu_info, hints, opencl_device)
+    token = choice.set(_Choice(backend, gpu_info, hints, label))
     try:
         yield
     finally:
@@ -104,7 +105,9 @@ def _kernel(
     operation: Computation, operands: tuple, batch: int, is_large: bool, device: torch.device, chosen: _Choice
 ) -> Kernel:
     *inputs, output = (Operand(tuple(shape), numpy_dtype(dtype), shared) for shape, dtype, shared in operands)
-    placement = place(chosen.backend, device, chosen.gpu_info, chosen.hints, has_wide_indices=is_large)
+    placement = place(
+        chosen.backend, device, chosen.gpu_info, chosen.hints, chosen.opencl_device, has_wide_indices=is_large
+    )
     kernel = placement.select(Problem(operation, tuple(inputs), output), batch)
     if kernel.scratch_bytes * batch > MAX_TENSOR_BYTES and not is_large:
         return _kernel(operation, operands, batch, True, device, chosen)

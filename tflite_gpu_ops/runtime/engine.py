@@ -2,7 +2,7 @@
 
 import contextlib
 import threading
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence, Sized
 from dataclasses import dataclass
 
 import torch
@@ -37,12 +37,13 @@ class Engine:
         self.placement, self._make_graph, self._limits = placement, make_graph, limits
         device = placement.device
         self._timeline = GpuTimeline(device, bool(placement.selectors)) if device.type == "cuda" else Timeline()
+        self._make_program = _program_type(placement)
         self._lock = threading.RLock()
         self._programs: dict[Hashable, Program] = {}
         self._plans: dict[tuple[Program, int], _Plan] = {}
         # Nothing tells when a graph that the caller captured dies, so its weights live as long as the engine.
         self._captured: set[Program] = set()
-        self._arena: torch.Tensor | None = None
+        self._arena: Sized | None = None
 
     def steps(self, key: Hashable, batch: int) -> list[Step]:
         with self._lock:
@@ -83,7 +84,7 @@ class Engine:
     def program(self, key: Hashable) -> Program:
         program = self._programs.pop(key, None)
         if program is None:
-            program = Program(self._make_graph(key), self.placement, self._limits)
+            program = self._make_program(self._make_graph(key), self.placement, self._limits)
             if len(self._programs) >= _MAX_PROGRAMS:
                 with self._timeline.setting_up():
                     oldest = self._programs.pop(next(iter(self._programs)))
@@ -97,7 +98,7 @@ class Engine:
         if plan is None:
             with self._timeline.setting_up():
                 program.load(samples)
-                plan = _Plan(program.bind(self._arena_of(program.arena_bytes(samples)), samples))
+                plan = _Plan(program.bind(self._arena_for(program, samples), samples))
                 if len(self._plans) >= _MAX_PLANS:
                     del self._plans[next(iter(self._plans))]
         elif not plan.is_recorded and program.is_recordable:
@@ -111,19 +112,25 @@ class Engine:
         with self._timeline.setting_up():
             program.load(samples)
         self._captured.add(program)
-        return _Plan(program.bind(self._allocate(program.arena_bytes(samples)), samples))
+        return _Plan(program.bind(program.new_arena(program.arena_bytes(samples)), samples))
 
-    def _arena_of(self, size: int) -> torch.Tensor:
+    def _arena_for(self, program: Program, samples: int) -> Sized:
+        size = program.arena_bytes(samples)
         if self._arena is None or len(self._arena) < size:
             # Growing by a margin keeps slowly rising batch sizes from dropping every plan each time.
             size = max(size, 0 if self._arena is None else len(self._arena) // 4 * 5)
             self._plans.clear()
             self._arena = None
-            self._arena = self._allocate(size)
+            self._arena = program.new_arena(size)
         return self._arena
 
-    def _allocate(self, size: int) -> torch.Tensor:
-        return torch.empty(size, dtype=torch.uint8, device=self.placement.device)
+
+def _program_type(placement: Placement) -> type[Program]:
+    if placement.opencl is None:
+        return Program
+    from .opencl_program import OpenClProgram  # which imports pyopencl
+
+    return OpenClProgram
 
 
 def _run_slices(plan: _Plan, inputs: Sequence[torch.Tensor], results: Sequence[torch.Tensor]) -> None:

@@ -30,6 +30,7 @@ class Options:
     limits: Limits
     gpu_info: GpuInfo | None = None
     hints: Hints | None = None
+    opencl_device: str | None = None  # its label
 
     def __post_init__(self) -> None:
         for name, known in ("arithmetic", tuple(PROFILES)), ("precision", _PRECISIONS):

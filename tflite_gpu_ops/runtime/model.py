@@ -16,7 +16,7 @@ import torch
 
 from ..errors import ModelError, ModelNotFoundError
 from ..limits import Limits
-from ..placement import check_choice, default_device, parse_device, place, warn_once
+from ..placement import checked_choice, default_device, parse_device, place, warn_once
 from ..selectors import GpuInfo, Hints
 from .batching import Batch
 from .call import run
@@ -29,6 +29,7 @@ from .tensor_info import TensorInfo
 
 FORMAT_VERSION = 1
 _STORED_KEYS = "format_version", "content", "options"
+_MACHINE_OPTIONS = "backend", "gpu_info", "hints", "opencl_device"
 _STATE_PREFIX = "state_"
 _engine_lock = threading.Lock()
 
@@ -52,8 +53,9 @@ class Model(torch.nn.Module):
         hints: Hints | None = None,
     ) -> None:
         super().__init__()
-        check_choice(backend, gpu_info, hints, opencl_device)
-        self._loaded = _load_file(source, Options(backend, arithmetic, precision, limits or Limits(), gpu_info, hints))
+        backend, label = checked_choice(backend, gpu_info, hints, opencl_device)
+        options = Options(backend, arithmetic, precision, limits or Limits(), gpu_info, hints, label)
+        self._loaded = _load_file(source, options)
         self._device = None if device is None else parse_device(device)
         self._started: Engine | None = None
         self._state = State()
@@ -101,7 +103,7 @@ class Model(torch.nn.Module):
         rows = [("+".join(s.operators), f"{s.backend}.{s.kernel}", s.why) for s in self.steps(batch_size)]
         first, second = (max((len(row[column]) for row in rows), default=0) for column in (0, 1))
         lines = [f"{number:3}  {a:{first}}  {b:{second}}  {why}" for number, (a, b, why) in enumerate(rows)]
-        return "\n".join([f"{len(rows)} steps on {self.device} for a batch of {batch_size}", *lines])
+        return "\n".join([f"{len(rows)} steps on {self._engine().placement.where} for a batch of {batch_size}", *lines])
 
     def reset_state(self) -> None:
         """Forget each sample's state. The next call starts afresh, with any batch size."""
@@ -145,7 +147,7 @@ class Model(torch.nn.Module):
         with _engine_lock:
             if self._started is None:
                 options = self._loaded.options
-                placement = place(options.backend, self._device, options.gpu_info, options.hints)
+                placement = place(options.backend, self._device, options.gpu_info, options.hints, options.opencl_device)
                 if placement.advice:
                     warn_once(placement.advice)
                 make_graph = functools.partial(self._loaded.graph, fuses_fc_fc_add=placement.rules.fuses_fc_fc_add)
@@ -212,7 +214,7 @@ class Model(torch.nn.Module):
         if all(key in state_dict for key in keys):
             content, text = (state_dict[key].cpu().numpy().tobytes() for key in keys[1:])
             stored, own = Options.restore(json.loads(text)), self._loaded.options
-            options = replace(stored, backend=own.backend, gpu_info=own.gpu_info, hints=own.hints)
+            options = replace(stored, **{name: getattr(own, name) for name in _MACHINE_OPTIONS})
             if (content, options) != (self._loaded.content, self._loaded.options):
                 self._loaded, self._started = LoadedFile(content, options), None
             self._state = State({key.removeprefix(prefix + _STATE_PREFIX): x for key, x in variables.items()})
@@ -235,9 +237,9 @@ def load(
 ) -> Model:
     """Open a .tflite file, given as a path or as bytes.
 
-    `backend` is "cuda", "triton", "reference" (plain torch), or "auto" for the fastest one installed. `device=None`
-    follows the back end. `arithmetic` names the runtime whose bits integer operators give. `gpu_info` and `hints`
-    steer the choice of float kernels.
+    `backend` is "cuda", "triton", "opencl", "reference" (plain torch), or "auto" for the fastest one installed.
+    `device=None` follows the back end. `arithmetic` names the runtime whose bits integer operators give. `gpu_info`
+    and `hints` steer the choice of kernels. `opencl_device` is a pyopencl device, its label, or part of its name.
     """
     return Model(source, device, backend, arithmetic, precision, gpu_info, opencl_device, limits, hints)
 

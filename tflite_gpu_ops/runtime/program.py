@@ -2,8 +2,10 @@
 
 import functools
 import os
+from collections.abc import Mapping, Sized
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
@@ -17,7 +19,7 @@ from ..recipe import MAX_TENSOR_BYTES, ceil_div
 from ..tensors import torch_dtype, upload
 
 # Kernels are tiled for the nearest of these, so that a new batch size seldom compiles anything.
-_TYPICAL_BATCHES = 1, 16, 256, 4096
+TYPICAL_BATCHES = 1, 16, 256, 4096
 # Plain torch makes temporaries many times the size of its tensors. On a CPU they should also stay in cache.
 _TORCH_ARENA_BYTES = {"cpu": 2**20, "cuda": 2**26}
 
@@ -46,8 +48,10 @@ class Binding:
 
 
 class Program:
+    _packs_ends = False
+
     def __init__(self, graph: Graph, placement: Placement, limits: Limits) -> None:
-        self.graph, self.placement, self.memory = graph, placement, plan_memory(graph)
+        self.graph, self.placement, self.memory = graph, placement, plan_memory(graph, self._packs_ends)
         results = sum(value.operand.nbytes for value in graph.outputs)
         limits.check("total_bytes", max(self.memory.size, results), "the size of the tensors that are alive at once")
         self.is_recordable = not any(
@@ -82,19 +86,15 @@ class Program:
             for node in self.graph.nodes
         ]
 
-    def bind(self, arena: torch.Tensor, samples: int) -> Binding:
+    def new_arena(self, size: int) -> Sized:
+        return torch.empty(size, dtype=torch.uint8, device=self.placement.device)
+
+    def bind(self, arena: Any, samples: int) -> Binding:
         """`load` must have run for this number of samples."""
-
-        def tensor(value: Value) -> torch.Tensor:
-            if value.constant is not None:
-                return self._constants[value]
-            raw = arena.narrow(0, self.memory.offsets[value] * samples, value.operand.nbytes * samples)
-            return raw.view(torch_dtype(value.dtype)).view(samples, *value.shape)
-
+        tensor = functools.partial(self._tensor, arena, samples)
         kernels, scratch = self.kernels(samples).items(), arena[self.memory.size * samples :]
         steps = [kernel.bind(list(map(tensor, node.inputs)), tensor(node.output), scratch) for node, kernel in kernels]
-        outputs = [tensor(value).expand(samples, *value.shape) for value in self.graph.outputs]
-        return Binding(list(map(tensor, self.graph.inputs)), steps, outputs)
+        return self._binding(arena, samples, steps)
 
     def load(self, samples: int) -> None:
         """Compile side by side, then put code and constants on the device."""
@@ -105,10 +105,24 @@ class Program:
             list(pool.map(lambda kernel: kernel.compile(), kernels.values()))
         for kernel in kernels.values():
             kernel.load(device)
+        self._load_constants(kernels)
+        self._loaded.add(_typical(samples))
+
+    def _load_constants(self, kernels: Mapping[Node, Kernel]) -> None:
         for value in (*(value for node in kernels for value in node.inputs), *self.graph.outputs):
             if value.constant is not None and value not in self._constants:
-                self._constants[value] = upload(value.constant[None], device)
-        self._loaded.add(_typical(samples))
+                self._constants[value] = upload(value.constant[None], self.placement.device)
+
+    def _tensor(self, arena: torch.Tensor, samples: int, value: Value) -> torch.Tensor:
+        if value.constant is not None:
+            return self._constants[value]
+        raw = arena.narrow(0, self.memory.offsets[value] * samples, value.operand.nbytes * samples)
+        return raw.view(torch_dtype(value.dtype)).view(samples, *value.shape)
+
+    def _binding(self, arena: torch.Tensor, samples: int, steps: list[list[Launch]]) -> Binding:
+        tensor = functools.partial(self._tensor, arena, samples)
+        outputs = [tensor(value).expand(samples, *value.shape) for value in self.graph.outputs]
+        return Binding(list(map(tensor, self.graph.inputs)), steps, outputs)
 
     def _vendor_note(self, node: Node, batch: int) -> str:
         rules = self.placement.rules
@@ -125,4 +139,4 @@ class Program:
 
 
 def _typical(samples: int) -> int:
-    return next((batch for batch in _TYPICAL_BATCHES if samples < 4 * batch), _TYPICAL_BATCHES[-1])
+    return next((batch for batch in TYPICAL_BATCHES if samples < 4 * batch), TYPICAL_BATCHES[-1])

@@ -19,6 +19,7 @@ class WeightLayout(StrEnum):
     GROUP_I4O4 = "OSpatialIOGroupI4O4"
     GROUP_O4I4 = "OSpatialIOGroupO4I4"
     TEXTURES_I4 = "2DX4I4"
+    TEXTURES_O4 = "2DX4O4"
 
 
 def slices(channels: int) -> int:

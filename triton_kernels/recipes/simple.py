@@ -1,7 +1,6 @@
 """Tiles pooling, reductions and element-wise steps. Other recipes use the last two as passes of their own."""
 
 import math
-from collections.abc import Iterable
 from dataclasses import asdict
 
 import numpy as np
@@ -11,18 +10,20 @@ from tflite_gpu_ops.arithmetic.packing import pack_epilogue
 from tflite_gpu_ops.operations import Copy, Elementwise, Operand, Pool, Problem, Reduce, Shape, strides_of
 from tflite_gpu_ops.recipe import (
     Argument,
+    Axis,
     Call,
     Input,
     Pass,
     Recipe,
     Scratch,
     Target,
+    broadcast_strides,
     ceil_div,
     finishing_pass,
+    merged_axes,
     power_of_two,
+    reduction_axes,
 )
-
-Axes = tuple[tuple[int, int], ...]  # size and stride, innermost first
 
 
 def pool_recipe(op: Pool, problem: Problem, batch: int, target: Target) -> Recipe | None:
@@ -44,9 +45,7 @@ def reduce_recipe(op: Reduce, problem: Problem, batch: int, target: Target) -> R
 
 
 def reduce_pass(op: Reduce, batch: int, target: Target, x: Argument = Input(0), y: Argument = Call.OUTPUT) -> Pass:
-    outputs, axes = math.prod(op.shape) // op.count, list(enumerate(zip(op.shape, strides_of(op.shape), strict=True)))
-    kept = _merged([(2, math.prod(op.shape)), *(axis for index, axis in axes if index not in op.axes)])
-    summed = _merged(axis for index, axis in axes if index in op.axes)
+    (kept, summed), outputs = reduction_axes(op), math.prod(op.shape) // op.count
     # A tile is long on the side that is contiguous, and as narrow as it takes to give every processor work.
     shares = power_of_two(ceil_div(batch * outputs, 4 * target.processors))
     block = min(max(shares, 64), 512) if kept[0][1] == 1 else min(shares, ceil_div(2048, power_of_two(op.count)))
@@ -84,7 +83,7 @@ def copy_recipe(op: Copy, problem: Problem, batch: int, target: Target) -> Recip
 
 
 def _strided_pass(op: Copy, source_size: int, x: Input, y: Argument, block: int) -> Pass:
-    axes, size = _merged([(2, source_size), *zip(op.shape, op.strides, strict=True)]), math.prod(op.shape)
+    axes, size = merged_axes([(2, source_size), *zip(op.shape, op.strides, strict=True)]), math.prod(op.shape)
     return finishing_pass(
         "elementwise",
         {
@@ -108,18 +107,5 @@ def gathering_pass(x: Input, shape: Shape, strides: Shape, y: Scratch) -> Pass:
     return copy.for_samples(1) if y.shared else copy
 
 
-def _broadcast(operand: Operand, shape: Shape) -> Axes:
-    own = (1,) * (len(shape) - len(operand.shape)) + operand.shape
-    strides = [stride * (size > 1) for size, stride in zip(own, strides_of(own), strict=True)]
-    return _merged([(2, 0 if operand.shared else operand.size), *zip(shape, strides, strict=True)])
-
-
-def _merged(outermost_first: Iterable[tuple[int, int]]) -> Axes:
-    """Fewer axes mean fewer divisions. The sample axis has no end, so any size above 1 stands for it."""
-    axes: list[tuple[int, int]] = []
-    for size, stride in reversed(list(outermost_first)):
-        if axes and stride == math.prod(axes[-1]):
-            axes[-1] = axes[-1][0] * size, axes[-1][1]
-        elif size > 1:
-            axes.append((size, stride))
-    return tuple(axes) or ((1, 0),)
+def _broadcast(operand: Operand, shape: Shape) -> tuple[Axis, ...]:
+    return merged_axes(zip((2, *shape), broadcast_strides(operand, shape), strict=True))

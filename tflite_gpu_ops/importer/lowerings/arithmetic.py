@@ -12,7 +12,7 @@ from ...arithmetic.epilogue import Epilogue
 from ...arithmetic.profiles import Feature
 from ...arithmetic.rounding import double_rounding, scaling, split
 from ...arithmetic.sums import FloatSum, StagedSum, Sum
-from ...operations import Elementwise
+from ...operations import Arithmetic, Elementwise
 from ..builder import Builder, affine, broadcast_shape, require
 from ..table import FLOAT, INDICES, QUANTIZED, Types, lowers, same
 from .lookup import looked_up_pairs
@@ -28,8 +28,11 @@ def _affines(b: Builder) -> tuple[Affine, Affine, Affine]:
     return affine(b.tensor(0), allow_zero_scale=True), affine(b.tensor(1), allow_zero_scale=True), affine(b.result)
 
 
-def _pairwise(b: Builder, function: Callable) -> None:
-    b.define(b.formula(function, b.inputs[:2], _shape(b)))
+def _pairwise(b: Builder, function: Callable, clamp: tuple[float, float] | None = None) -> None:
+    """On floats, and for an extremum, the operator's name and `clamp` say all that `function` does."""
+    is_plain = b.result.type == "float32" or b.operator.name in ("MAXIMUM", "MINIMUM")
+    meaning = Arithmetic(b.operator.name.lower(), clamp) if is_plain else None
+    b.define(b.formula(function, b.inputs[:2], _shape(b), meaning=meaning))
 
 
 def _clamped(b: Builder, function: Callable) -> None:
@@ -37,7 +40,7 @@ def _clamped(b: Builder, function: Callable) -> None:
     b.profile.needs(
         Feature.ACTIVATION_ON_PLAIN_INTEGERS, b.result.type in INDICES and b.options["FusedActivationFunction"]
     )
-    _pairwise(b, lambda x, y: function(x, y).clamp(*bounds))
+    _pairwise(b, lambda x, y: function(x, y).clamp(*bounds), bounds)
 
 
 def _on_steps(b: Builder, function: Callable) -> None:

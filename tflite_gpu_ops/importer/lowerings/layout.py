@@ -10,7 +10,7 @@ from tflite import MirrorPadMode
 from torch.nn import functional
 
 from ...graph.graph import Value
-from ...operations import strides_of
+from ...operations import Padding, Selection, strides_of
 from ..builder import Builder, checked_axis, literal, require
 from ..table import ANY, FLOAT, INDICES, QUANTIZED, lowers, same
 from .slicing import sliced
@@ -87,8 +87,8 @@ def pad(b: Builder) -> None:
 
 def padded(b: Builder, x: Value, pads: Pads, fill: float) -> Value:
     shape = [before + size + after for size, (before, after) in zip(x.shape, pads, strict=True)]
-    flat = list(itertools.chain(*reversed(pads)))
-    return b.formula(lambda x: functional.pad(x, flat, value=fill), [x], shape, x.dtype) if any(flat) else x
+    flat, meaning = list(itertools.chain(*reversed(pads))), Padding(tuple(before for before, _ in pads), fill)
+    return b.formula(lambda x: functional.pad(x, flat, value=fill), [x], shape, x.dtype, meaning) if any(flat) else x
 
 
 @lowers("MIRROR_PAD", "MirrorPadOptions", same(_PADDED))
@@ -97,9 +97,10 @@ def mirror_pad(b: Builder) -> None:
     for axis, (size, pads) in enumerate(zip(x.shape, _pairs(b, 1), strict=True)):
         if any(pads):
             require(max(pads) <= size - reflects, f"{max(pads)} values cannot be mirrored from {size}")
-            places = literal(np.pad(np.arange(size), pads, "reflect" if reflects else "symmetric"))
+            places = np.pad(np.arange(size), pads, "reflect" if reflects else "symmetric")
             shape = *x.shape[:axis], *places.shape, *x.shape[axis + 1 :]
-            x = b.formula(lambda x, places, axis=axis: x.index_select(axis, places), [x, places], shape)
+            inputs, meaning = [x, literal(places)], Selection({axis: places})
+            x = b.formula(lambda x, places, axis=axis: x.index_select(axis, places), inputs, shape, meaning=meaning)
     b.define(x)
 
 

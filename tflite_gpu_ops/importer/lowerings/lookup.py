@@ -6,14 +6,14 @@ import numpy as np
 
 from ...arithmetic.epilogue import Epilogue, values_by_byte
 from ...graph.graph import Value
-from ...operations import Elementwise
+from ...operations import Elementwise, Lookup
 from ..builder import Builder, broadcast_shape, literal
 
 
 def looked_up(b: Builder, x: Value, table: np.ndarray) -> Value:
     if x.dtype.itemsize == table.itemsize == 1:
         return b.add(Elementwise(Epilogue(x.dtype, table=table)), [x], x.shape, table.dtype)
-    return b.formula(lambda x, table: table[x.int()], [x, literal(table)], x.shape, table.dtype)
+    return b.formula(lambda x, table: table[x.int()], [x, literal(table)], x.shape, table.dtype, Lookup())
 
 
 def looked_up_pairs(b: Builder, function: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> Value:
@@ -25,4 +25,4 @@ def looked_up_pairs(b: Builder, function: Callable[[np.ndarray, np.ndarray], np.
             fixed = np.full(256, other.constant.item())
             return looked_up(b, x, function(values, fixed) if x is first else function(fixed, values))
     table = literal(function(*np.meshgrid(values, values, indexing="ij")))
-    return b.formula(lambda x, y, table: table[x.int(), y.int()], [first, second, table], shape)
+    return b.formula(lambda x, y, table: table[x.int(), y.int()], [first, second, table], shape, meaning=Lookup())

@@ -8,12 +8,13 @@ import torch
 from ...arithmetic import fixed_point as fixed
 from ...arithmetic.affine import away
 from ...arithmetic.profiles import Blend
-from ...operations import Shape
+from ...operations import Bilinear, Selection, Shape
 from ..builder import Builder, literal, require
 from ..table import FLOAT, QUANTIZED, lowers, same
 from .window import image_channels
 
 _TYPES = same((*FLOAT, *QUANTIZED))
+_FRACTION_BITS = {Blend.FLOAT: 0, Blend.BITS_10: 20, Blend.BITS_11: 22}
 
 
 @lowers("RESIZE_NEAREST_NEIGHBOR", "ResizeNearestNeighborOptions", _TYPES)
@@ -21,17 +22,21 @@ def resize_nearest_neighbor(b: Builder) -> None:
     x, shape, places = b.input(0), _shape(b), []
     for size, out in zip(x.shape[1:3], shape[1:3], strict=True):
         at = (np.arange(out, dtype=np.float32) + 0.5 * b.options["HalfPixelCenters"]) * _step(b, size, out)
-        places.append(literal((away if b.options["AlignCorners"] else np.floor)(at).clip(0, size - 1).astype(np.int64)))
-    b.define(b.formula(lambda x, rows, columns: x.index_select(1, rows).index_select(2, columns), [x, *places], shape))
+        places.append((away if b.options["AlignCorners"] else np.floor)(at).clip(0, size - 1).astype(np.int64))
+
+    def nearest(x: torch.Tensor, rows: torch.Tensor, columns: torch.Tensor) -> torch.Tensor:
+        return x.index_select(1, rows).index_select(2, columns)
+
+    b.define(b.formula(nearest, [x, *map(literal, places)], shape, meaning=Selection(dict(enumerate(places, 1)))))
 
 
 @lowers("RESIZE_BILINEAR", "ResizeBilinearOptions", _TYPES)
 def resize_bilinear(b: Builder) -> None:
     x, shape = b.input(0), _shape(b)
     blend, is_float = b.profile.blend(x.dtype), x.dtype.kind == "f"
-    axes = [
-        literal(part) for size, out in zip(x.shape[1:3], shape[1:3], strict=True) for part in _axis(b, blend, size, out)
-    ]
+    sizes = zip(x.shape[1:3], shape[1:3], strict=True)
+    tables = tuple(part for size, out in sizes for part in _axis(b, blend, size, out))
+    meaning = Bilinear(tables, _FRACTION_BITS[blend], ties_away=blend == Blend.BITS_10)
 
     def blended(
         x: torch.Tensor, rows: torch.Tensor, downs: torch.Tensor, columns: torch.Tensor, acrosses: torch.Tensor
@@ -45,7 +50,7 @@ def resize_bilinear(b: Builder) -> None:
             return total if is_float else total + 0.5
         return fixed.shifted_away(total, 20) if blend == Blend.BITS_10 else total + 2**21 >> 22
 
-    b.define(b.formula(blended, [x, *axes], shape))
+    b.define(b.formula(blended, [x, *map(literal, tables)], shape, meaning=meaning))
 
 
 def _axis(b: Builder, blend: Blend, size: int, out: int) -> tuple[np.ndarray, np.ndarray]:

@@ -12,7 +12,7 @@ from ...arithmetic import libm, tables
 from ...arithmetic.affine import Affine
 from ...arithmetic.epilogue import Curve, Epilogue
 from ...arithmetic.rounding import scaling
-from ...operations import Elementwise
+from ...operations import Arithmetic, Elementwise
 from ..builder import Builder, affine
 from ..table import BYTES, FLOAT, INDICES, QUANTIZED, Types, lowers, same
 from .lookup import looked_up
@@ -35,7 +35,8 @@ def _unary(
         elif isinstance(plain, Epilogue):
             b.emit(Elementwise(plain), [x], x.shape)
         else:
-            b.define(b.formula((lambda x: plain(x, settings)) if options else plain, [x], x.shape))
+            meaning = Arithmetic(name.lower(), alpha=settings["Alpha"])
+            b.define(b.formula((lambda x: plain(x, settings)) if options else plain, [x], x.shape, meaning=meaning))
 
 
 def _relu(name: str, low: float, high: float, types: Types) -> None:

@@ -1,0 +1,62 @@
+"""A pass becomes macros in front of its sources, and the driver builds that once for each device."""
+
+import functools
+from pathlib import Path
+from typing import Any
+
+import pyopencl as cl
+
+from tflite_gpu_ops.arithmetic.packing import LAYOUT
+from tflite_gpu_ops.errors import BackendError
+from tflite_gpu_ops.kernel_cache import cached
+from tflite_gpu_ops.selectors import WeightStorage
+
+from .device import Device
+from .passes import Pass
+
+_SOURCES = Path(__file__).with_name("sources")
+_OPTIONS = ["-cl-std=CL1.2", "-w"]
+_CONSTANTS = LAYOUT | {f"storage_{storage}": number for number, storage in enumerate(WeightStorage)}
+_programs: dict[tuple[Device, str], cl.Program] = {}
+
+
+def source_of(description: Pass) -> str:
+    """Nothing from a model is in it but types and tiles."""
+    macros = sorted((_CONSTANTS | description.macros).items())
+    defines = "".join(f"#define {name.upper()} {_literal(value)}\n" for name, value in macros)
+    return defines + "".join(map(_read, ("common", *description.sources)))
+
+
+def program_of(device: Device, description: Pass) -> cl.Program:
+    key = device, source_of(description)
+    if key not in _programs:
+        try:
+            _build(*key)
+        except cl.Error as error:
+            raise BackendError(f"{device.name} could not build {description.sources[-1]}.cl: {error}") from error
+    return _programs[key]
+
+
+def _build(device: Device, source: str) -> None:
+    def from_source() -> bytes:
+        _programs[device, source] = cl.Program(device.context, source).build(_OPTIONS)
+        return _programs[device, source].binaries[0]
+
+    handle = device.handle
+    driver = handle.platform.version, handle.name, handle.version, handle.driver_version
+    binary = cached(f"{driver}\n{_OPTIONS}\n{source}", from_source)
+    if (device, source) not in _programs:
+        _programs[device, source] = cl.Program(device.context, [handle], [binary]).build(_OPTIONS)
+
+
+def _literal(value: Any) -> str:
+    if isinstance(value, WeightStorage):
+        return f"STORAGE_{value.upper()}"
+    if isinstance(value, list):
+        return "{" + ", ".join(map(_literal, value)) + "}"
+    return f"{value.hex()}f" if isinstance(value, float) else value if isinstance(value, str) else str(int(value))
+
+
+@functools.cache
+def _read(name: str) -> str:
+    return (_SOURCES / f"{name}.cl").read_text(encoding="utf-8")

@@ -1,0 +1,121 @@
+"""Gives the passes of a recipe their memory, and binds their arguments."""
+
+import functools
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+import torch
+
+from tflite_gpu_ops.backend import Launch
+from tflite_gpu_ops.recipe import Call, Input, round_up
+
+from .compiler import program_of
+from .device import Device
+from .memory import Place, allocate, bytes_of, new_image, upload
+from .passes import Local, Memory, Pass, PerSample, Recipe, Texture, Triple
+
+_ALIGNMENT = 128
+Resources = dict[int, Place | cl.Image]  # by the identity of the argument that stands for each
+
+
+class OpenClKernel:
+    """A model calls `prepare` once and `launches` for each batch size. An operator calls `bind`."""
+
+    backend = "opencl"
+
+    def __init__(self, device: Device, recipe: Recipe) -> None:
+        self.device, self.name, self.why, self.passes = device, recipe.name, recipe.why, recipe.passes
+        self._setup = [each for each in self.passes if each.is_setup]
+        self._main = [each for each in self.passes if not each.is_setup]
+        self._scratches = [part for part in _arguments(self._main, Memory) if part.per_sample]
+        self.scratch_bytes = sum(round_up(part.size, _ALIGNMENT) for part in self._scratches)
+
+    def compile(self) -> None:
+        self._programs = {each: program_of(self.device, each) for each in self.passes}
+
+    def load(self, device: torch.device) -> None:
+        self._constants = self._uploaded(self._main)
+
+    def prepare(self, inputs: Sequence[Place | None]) -> Resources:
+        """Packs the weights. Only the inputs that all samples share are needed."""
+        kept: Resources = {}
+        for part in _arguments(self.passes, Memory | Texture):
+            if not part.per_sample:
+                is_image = isinstance(part, Texture)
+                kept[id(part)] = new_image(self.device, part, 1) if is_image else allocate(self.device, part.size)
+        resources = self._uploaded(self._setup) | kept
+        for each in self._setup:
+            self._bound(each, inputs, resources, 1)()
+        return kept
+
+    def launches(
+        self, prepared: Resources, inputs: Sequence[Place], output: Place, scratch: Place | None, samples: int
+    ) -> list[Launch]:
+        resources = self._constants | prepared | {id(Call.OUTPUT): output}
+        for part in self._scratches:
+            resources[id(part)] = scratch or allocate(self.device, part.size * samples)
+            scratch = scratch and scratch._replace(start=scratch.start + round_up(part.size, _ALIGNMENT) * samples)
+        for part in _arguments(self._main, Texture):
+            if part.per_sample:
+                resources[id(part)] = new_image(self.device, part, samples)
+        return [self._bound(each, inputs, resources, samples) for each in self._main]
+
+    def bind(self, inputs: Sequence[torch.Tensor], output: torch.Tensor, scratch: torch.Tensor | None) -> list[Launch]:
+        def there_and_back() -> None:
+            places, result = [upload(self.device, bytes_of(x)) for x in inputs], allocate(self.device, output.nbytes)
+            for launch in self.launches(self.prepare(places), places, result, None, len(output)):
+                launch()
+            cl.enqueue_copy(self.device.queue, bytes_of(output), result.buffer)
+
+        return [there_and_back]
+
+    def _uploaded(self, passes: Iterable[Pass]) -> Resources:
+        return {id(array): upload(self.device, array) for array in _arguments(passes, np.ndarray)}
+
+    def _bound(self, description: Pass, inputs: Sequence[Place | None], resources: Resources, samples: int) -> Launch:
+        kernel, values = cl.Kernel(self._programs[description], "run"), []
+        work_group = self._granted(kernel, description.work_group)
+        for argument in description.arguments:
+            resolved = (
+                inputs[argument.position] if isinstance(argument, Input) else resources.get(id(argument), argument)
+            )
+            values += _values(resolved, samples, work_group)
+        for position, value in enumerate(values):
+            kernel.set_arg(position, value)
+        grid = description.groups(samples, work_group) * work_group[0], *work_group[1:]
+        launch = functools.partial(cl.enqueue_nd_range_kernel, self.device.queue, kernel, grid, work_group)
+        vars(launch)["arguments"] = values  # a kernel does not keep its buffers alive
+        return launch
+
+    def _granted(self, kernel: cl.Kernel, wanted: Triple) -> Triple:
+        """A kernel that needs many registers may get less than the device's limit."""
+        most = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self.device.handle)
+        most, sizes = min(most, self.device.capacity.work_group), list(wanted)
+        for axis in 2, 1, 0:
+            while sizes[axis] > 1 and (math.prod(sizes) > most or sizes[axis] > self.device.capacity.work_items[axis]):
+                sizes[axis] //= 2
+        return sizes[0], sizes[1], sizes[2]
+
+
+def _arguments(passes: Iterable[Pass], kind: Any) -> list:
+    return list({id(x): x for each in passes for x in each.arguments if isinstance(x, kind)}.values())
+
+
+def _values(argument: Any, samples: int, work_group: Triple) -> list:
+    match argument:
+        case None:
+            return [None, np.uint32(0)]
+        case Place(buffer, start):
+            return [buffer, np.uint32(start)]
+        case PerSample(count):
+            return [np.int32(count * samples)]
+        case Local(per_thread, least):
+            return [cl.LocalMemory(max(per_thread * math.prod(work_group), least, 64))]
+        case int() | np.integer():
+            return [np.int32(argument)]
+        case float() | np.floating():
+            return [np.float32(argument)]
+    return [argument]

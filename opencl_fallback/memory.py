@@ -1,0 +1,85 @@
+"""Buffers and images on a device, and the transfers to and from them."""
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyopencl as cl
+import torch
+
+from tflite_gpu_ops.errors import BackendError
+
+from .device import Device
+from .passes import Texture
+
+_TEXELS = {"float32": cl.channel_type.FLOAT, "float16": cl.channel_type.HALF_FLOAT, "int8": cl.channel_type.SIGNED_INT8}
+
+
+class Place(NamedTuple):
+    """Where a tensor starts."""
+
+    buffer: cl.Buffer
+    start: int = 0
+
+
+def allocate(device: Device, size: int) -> Place:
+    _check_size(device, size)
+    return Place(cl.Buffer(device.context, cl.mem_flags.READ_WRITE, max(size, 1)))
+
+
+def upload(device: Device, array: np.ndarray) -> Place:
+    if array.size == 0:
+        return allocate(device, 0)
+    _check_size(device, array.nbytes)
+    flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
+    return Place(cl.Buffer(device.context, flags, hostbuf=np.ascontiguousarray(array).data))
+
+
+def new_image(device: Device, texture: Texture, samples: int) -> cl.Image:
+    texels = cl.ImageFormat(cl.channel_order.RGBA, _TEXELS[texture.dtype.name])
+    return cl.create_image(device.context, cl.mem_flags.READ_WRITE, texels, (texture.width, texture.height * samples))
+
+
+def bytes_of(x: torch.Tensor) -> np.ndarray:
+    """A view of a contiguous tensor."""
+    return x.detach().view(-1).view(torch.uint8).numpy()
+
+
+class Arena:
+    """A buffer on the device, and pinned host memory that mirrors its start."""
+
+    def __init__(self, device: Device, size: int) -> None:
+        self.device, self.buffer, self._size = device, allocate(device, size).buffer, size
+        self._mirror = np.empty(0, np.uint8)
+
+    def __len__(self) -> int:
+        return self._size
+
+    def mirror(self, size: int) -> np.ndarray:
+        """One that was handed out before stays valid."""
+        if len(self._mirror) < max(size, 1):
+            size = max(size, min(2 * len(self._mirror), self._size), 1)
+            pinned = cl.Buffer(self.device.context, cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR, size)
+            mapping: Any = cl.enqueue_map_buffer  # its stub has the wrong result
+            self._mirror, _ = mapping(self.device.queue, pinned, cl.map_flags.READ | cl.map_flags.WRITE, 0, size, "u1")
+        return self._mirror
+
+
+class Transfer:
+    """Of a span between an arena and its mirror. It is only queued."""
+
+    def __init__(self, arena: Arena, mirror: np.ndarray, span: range, is_upload: bool) -> None:
+        queue, host = arena.device.queue, mirror[span.start : span.stop]
+        if is_upload:
+            self._copy = functools.partial(cl.enqueue_copy, queue, arena.buffer, host, dst_offset=span.start)
+        else:
+            self._copy = functools.partial(cl.enqueue_copy, queue, host, arena.buffer, src_offset=span.start)
+
+    def __call__(self) -> None:
+        self._event = self._copy(is_blocking=False)  # dropping the event would wait for it
+
+
+def _check_size(device: Device, size: int) -> None:
+    if size > device.capacity.buffer_bytes:
+        most = device.capacity.buffer_bytes
+        raise BackendError(f"{size:,} bytes are needed in one buffer, and {device.name} allows {most:,}")
