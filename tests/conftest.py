@@ -4,8 +4,11 @@ from pathlib import Path
 import pytest
 import torch
 
+from tflite_gpu_ops.opencl_fallback.device import installed_devices
+
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # Triton reads this when it is imported
+os.environ["POCL_WORK_GROUP_SPECIALIZATION"] = "0"  # or PoCL compiles again for each size of work group
 
 
 def pytest_addoption(parser):
@@ -24,11 +27,14 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("gpu") and not torch.cuda.is_available():
             item.add_marker(pytest.mark.skip(reason="needs a GPU"))
+        elif item.get_closest_marker("opencl") and not installed_devices():
+            item.add_marker(pytest.mark.skip(reason="needs an OpenCL driver"))
 
 
 @pytest.fixture(scope="session", autouse=True)
 def _private_caches(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("caches")
+    folder = tmp_path_factory.getbasetemp()
+    folder = folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder  # workers share what they compile
     os.environ.update(TFLITE_GPU_OPS_CACHE=str(folder / "kernels"), TRITON_CACHE_DIR=str(folder / "triton"))
 
 
@@ -40,7 +46,7 @@ def data():
     return Path(os.environ["TFLITE_GPU_OPS_DATA"]).resolve(strict=True)
 
 
-@pytest.fixture(params=["reference", "triton", "cuda"])
+@pytest.fixture(params=["reference", "triton", "cuda", pytest.param("opencl", marks=pytest.mark.opencl)])
 def backend(request):
     """Without a GPU, Triton's interpreter and an emulator of CUDA run the same kernels on the CPU."""
     return request.param

@@ -72,6 +72,13 @@ def test_on_gpu_kernels(key):
     check(key, 0, "reference", "cuda" if HAS_GPU else "triton")
 
 
+@each_case
+@pytest.mark.opencl
+def test_on_opencl(key):
+    for arithmetic in ("reference", "xnnpack", "micro") if key[0] in CORE and key[1] == "int8" else ("reference",):
+        check(key, 0, arithmetic, "opencl")
+
+
 @pytest.mark.parametrize(
     "key",
     [key for key in CASES if key[0] in CORE and key[1] in ("int8", "uint8")]

@@ -37,22 +37,23 @@ def test_a_result_that_is_read_twice_is_not_fused(backend):
     check_against_litert(content, backend)
 
 
+@pytest.mark.parametrize("packs_ends", [False, True])
 @pytest.mark.parametrize("seed", range(20))
-def test_values_that_are_alive_together_never_overlap(seed):
+def test_values_that_are_alive_together_never_overlap(seed, packs_ends):
     rng, nodes = np.random.default_rng(seed), []
     values = [Value((300,), np.dtype("int8"))]
     for _ in range(40):
         inputs = tuple(values[index] for index in rng.integers(max(len(values) - 5, 0), len(values), 2))
         values.append(Value((int(rng.integers(1, 2000)),), np.dtype("int8")))
         nodes.append(Node(None, inputs, values[-1], ()))
-    plan = plan_memory(Graph((values[0],), tuple(nodes), (values[-1],)))
+    plan = plan_memory(Graph((values[0],), tuple(nodes), (values[-1],)), packs_ends)
     for (_, early), (born, late) in itertools.combinations(enumerate(values), 2):
         if any(early in node.inputs for node in nodes[born - 1 :]):
             assert not -early.shape[0] < plan.offsets[early] - plan.offsets[late] < late.shape[0]
     assert plan.size < sum(value.shape[0] for value in values) / 3
 
 
-@pytest.mark.parametrize("backend", ["reference", "triton"])
+@pytest.mark.parametrize("backend", ["reference", "triton", pytest.param("opencl", marks=pytest.mark.opencl)])
 @pytest.mark.parametrize(
     ("dtype", "following"),
     [("float32", "ADD"), ("float32", "QUANTIZE"), ("int8", "ADD"), ("int8", "QUANTIZE"), ("uint8", "DEQUANTIZE")],

@@ -23,7 +23,7 @@ FLOAT = (
 )
 MIXED = "kws_dynamic", "lyra_decoder_int8", "movenet_lightning_int8", "ocr_dynamic", "style_transfer_int8"
 STATEFUL = "lstm_mnist_float32", "lstm_mnist_int8", "lyra_decoder_int8", "wakeword_int8"
-BACKENDS = ["reference", pytest.param("auto", marks=pytest.mark.gpu)]
+BACKENDS = ["reference", pytest.param("auto", marks=pytest.mark.gpu), pytest.param("opencl", marks=pytest.mark.opencl)]
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*reference arithmetic")
 

@@ -78,6 +78,7 @@ class Wrapper(torch.nn.Module):
 
 
 def test_torch_compile_steps_around_it():
+    torch.compiler.reset()  # earlier tests may have used up the recompilations of these functions
     graphs = []
     compiled = torch.compile(Wrapper(), backend=lambda graph, _: graphs.append(graph) or graph)
     assert torch.equal(compiled(A), 3 * A + 1)

@@ -5,6 +5,7 @@ import pytest
 from .support import generators as make
 from .support.generators import DTYPES, Generator
 from .support.litert import check_against_litert
+from .support.vendors import GPUS
 
 KERNELS = {
     make.convolution: "convolution",
@@ -54,8 +55,19 @@ def test_cuda(generate, dtype, seed):
     assert check_against_litert(generate(Generator(seed, dtype)), "cuda") == [f"cuda.{KERNELS[generate]}"]
 
 
+@pytest.mark.opencl
+@pytest.mark.parametrize("vendor", GPUS)
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("generate", KERNELS, ids=name_of)
+def test_opencl(generate, dtype, vendor):
+    content = generate(Generator([*GPUS].index(vendor), dtype))
+    (kernel,) = check_against_litert(content, "opencl", gpu_info=GPUS[vendor])
+    also = {make.average_pool: "reduce", make.grouped_convolution: "depthwise", make.depthwise: "convolution"}
+    assert kernel.partition("_")[0] in (f"opencl.{KERNELS[generate]}", f"opencl.{also.get(generate)}")
+
+
 @pytest.mark.parametrize("seed", range(8))
 @pytest.mark.parametrize("dtype", ["int8", "uint8"])
 def test_a_residual_add_runs_inside_its_convolution(dtype, seed, backend):
     (kernel,) = check_against_litert(make.residual_block(Generator(seed, dtype)), backend)
-    assert kernel in (f"{backend}.convolution", f"{backend}.depthwise")
+    assert kernel.partition("_")[0] in (f"{backend}.convolution", f"{backend}.depthwise")

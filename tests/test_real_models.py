@@ -25,7 +25,12 @@ def on_triton(name):
     return pytest.param(name, "triton", marks=[] if name in SMALL else [pytest.mark.gpu])
 
 
-EVERYWHERE = [*((name, b) for name in SMALL + LARGE for b in ("reference", "cuda")), *map(on_triton, SMALL + LARGE)]
+def on_opencl(name):
+    return pytest.param(name, "opencl", marks=pytest.mark.opencl)
+
+
+EVERYWHERE = [(name, backend) for name in SMALL + LARGE for backend in ("reference", "cuda")]
+EVERYWHERE += [on(name) for name in SMALL + LARGE for on in (on_triton, on_opencl)]
 
 
 @functools.cache
@@ -54,11 +59,12 @@ def test_every_tensor_equals_litert_singly_and_batched(data, name, backend):
         assert_same(single[index], want[0])
         assert_same(batched[index], want)
     assert f"{backend}.convolution" in kernels
+    assert backend != "opencl" or all(kernel.startswith("opencl.") for kernel in kernels)
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("batch", [1, 21, 256, 2560])
-@pytest.mark.parametrize("backend", ["triton", "cuda"])
+@pytest.mark.parametrize("backend", ["triton", "cuda", pytest.param("opencl", marks=pytest.mark.opencl)])
 @pytest.mark.parametrize("name", SMALL + LARGE)
 def test_each_tiling_equals_litert_when_launched_and_when_replayed(data, name, backend, batch):
     path = data / "models" / f"{name}.tflite"
@@ -73,7 +79,9 @@ def test_each_tiling_equals_litert_when_launched_and_when_replayed(data, name, b
             assert torch.equal(got, torch.from_numpy(tensors[index]).cuda()[order]), f"tensor {index}"
 
 
-@pytest.mark.parametrize(("name", "backend"), [("vww_float32", "reference"), on_triton("vww_float32")])
+@pytest.mark.parametrize(
+    ("name", "backend"), [("vww_float32", "reference"), on_triton("vww_float32"), on_opencl("vww_float32")]
+)
 def test_a_float_model_is_within_its_tolerance(data, name, backend):
     path = data / "models" / f"{name}.tflite"
     x, _, output = expected(path)

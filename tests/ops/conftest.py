@@ -4,6 +4,7 @@ import torch
 from tflite_gpu_ops.ops import dispatch, shortcuts
 
 from ..support.operators import Runner
+from ..support.vendors import GPUS
 
 
 @pytest.fixture(autouse=True)
@@ -13,9 +14,15 @@ def _fresh_start():
     shortcuts._shortcuts.clear()
 
 
-@pytest.fixture(params=["reference", "triton"])
+@pytest.fixture(
+    params=[
+        "reference",
+        "triton",
+        *(pytest.param(name, id=f"opencl-{name}", marks=pytest.mark.opencl) for name in GPUS),
+    ]
+)
 def run(request):
-    return Runner(request.param)
+    return Runner("opencl", GPUS[request.param]) if request.param in GPUS else Runner(request.param)
 
 
 @pytest.fixture

@@ -38,7 +38,9 @@ def operands(shape, weight_shape, dtype=torch.float32):
 
 
 def check(run, kernel, algorithm, arguments, options, activation=None, choice=None):
-    got = run(kernel, conv2d, *arguments, **options, algorithm=algorithm, activation=activation, choice=choice)
+    on_opencl = "convolution" if kernel == "depthwise" and arguments[1].shape[1] > 1 else None  # narrow groups
+    settings = {"algorithm": algorithm, "activation": activation, "choice": choice, "on_opencl": on_opencl}
+    got = run(kernel, conv2d, *arguments, **options, **settings)
     want = exactly(functional.conv2d, *arguments, **options)
     noise = 3e-6 if activation is None and "winograd" not in (kernel or "") else 2e-5
     assert_close(got, ACTIVATIONS[activation](want), arguments[0].dtype, noise)
@@ -134,11 +136,12 @@ def test_bmm(sizes, view, dtype, run):
     count, m, k, n = sizes
     a, b = view(random(count, m, k, dtype=dtype)), view(random(count, k, n, dtype=dtype))
     a[-1, -1, -1], b[-1, 0, 0] = torch.inf, torch.nan
-    assert_close(run("convolution_simd", bmm, a, b), exactly(torch.bmm, a, b), dtype)
+    assert_close(run("convolution_simd", bmm, a, b, on_opencl="convolution"), exactly(torch.bmm, a, b), dtype)
 
 
 @pytest.mark.parametrize("sizes", [(0, 2, 3, 4), (2, 0, 3, 4), (2, 3, 0, 4), (2, 3, 4, 0), (1, 1, 1, 1), (2, 3, 1, 4)])
 def test_bmm_of_tiny_and_empty_matrices(sizes, run):
     count, m, k, n = sizes
     a, b = random(count, m, k), random(count, k, n)
-    assert_close(run("convolution_simd" if count * m * n else None, bmm, a, b), exactly(torch.bmm, a, b))
+    got = run("convolution_simd" if count * m * n else None, bmm, a, b, on_opencl="convolution")
+    assert_close(got, exactly(torch.bmm, a, b))

@@ -65,6 +65,16 @@ def test_one_compiled_graph_serves_any_batch_and_back_end(call):
         assert [name.partition(".")[0] for name in ran] == [backend]
 
 
+@each_call
+@pytest.mark.opencl
+def test_a_compiled_graph_runs_on_opencl(call):
+    torch.compiler.reset()
+    arguments = [x.cpu() for x in call.make_arguments(3)]
+    with tgo.use_backend("opencl"), ops.recorded_kernels() as ran:
+        check(call, torch.compile(call.function, fullgraph=True, backend="aot_eager")(*arguments), arguments)
+    assert [name.partition(".")[0] for name in ran] == ["opencl"]
+
+
 def test_inductor_takes_the_result_with_its_strides():
     call = CALLS["cat"]
     arguments = call.make_arguments(2)

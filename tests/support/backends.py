@@ -36,13 +36,13 @@ def load(source, backend, **options):
 @contextlib.contextmanager
 def launched_kernels():
     """Collects "backend.kernel" for the kernels of each program that is bound, which is done only to run it."""
-    names, bind = [], Program.bind
+    names, bind = [], Program._binding
 
-    def recording(program, arena, samples):
+    def recording(program, arena, samples, steps):
         names.extend(f"{kernel.backend}.{kernel.name}" for kernel in program.kernels(samples).values())
-        return bind(program, arena, samples)
+        return bind(program, arena, samples, steps)
 
-    with mock.patch.object(Program, "bind", recording):
+    with mock.patch.object(Program, "_binding", recording):
         yield names
 
 

@@ -1,5 +1,8 @@
 """Runs an operator on a back end, and compares it with torch in float64."""
 
+import copy
+import re
+
 import torch
 from torch.utils._pytree import tree_map_only
 
@@ -18,24 +21,41 @@ ACTIVATIONS = {
     "sigmoid": torch.sigmoid,
 }
 SPECIAL_VALUES = torch.nan, torch.inf, -torch.inf
+_OPENCL_KERNELS = {
+    **dict.fromkeys(("fc_fc_add_vector", "fc_fc_add_matrix"), "fc_fc_add"),
+    **{f"softmax_{x}": "softmax_(cooperative|per_pixel)" for x in ("cooperative", "short_rows", "split", "strided")},
+}
 
 
 class Runner:
-    def __init__(self, backend):
-        self.backend = backend
+    def __init__(self, backend, gpu_info=None):
+        self.backend, self.choice = backend, {"gpu_info": gpu_info}
 
-    def __call__(self, kernel, function, *arguments, choice=None, **options):
-        """Asserts that `kernel` ran on Triton, or nothing if it is None, and that no input changed."""
+    def __call__(self, kernel, function, *arguments, choice=None, on_opencl=None, **options):
+        """Asserts that `kernel` ran, or nothing if it is None, and that no input changed.
+
+        `kernel` is Triton's name. OpenCL's is the same, unless the table above or `on_opencl` gives a pattern.
+        """
+        if self.backend == "opencl" and HAS_GPU:
+            function = copy.deepcopy(function).cpu() if isinstance(function, torch.nn.Module) else function
+            arguments, options = tree_map_only(torch.Tensor, _on_cpu, (arguments, options))
         before = tree_map_only(torch.Tensor, torch.clone, arguments)
-        with tgo.use_backend(self.backend, **(choice or {})), tgo.ops.recorded_kernels() as ran:
+        with tgo.use_backend(self.backend, **(choice or self.choice)), tgo.ops.recorded_kernels() as ran:
             result = function(*arguments, **options)
-        if self.backend == "triton" or kernel is None:
+        if kernel is None or self.backend == "triton":
             assert ran == ([f"triton.{kernel}"] if kernel else [])
+        elif self.backend == "opencl":
+            assert re.fullmatch(f"opencl.({on_opencl or _OPENCL_KERNELS.get(kernel, kernel)})", " ".join(ran)), ran
         else:
             assert [name.partition(".")[0] for name in ran] == ["reference"]
         for x, y in zip(tensors_in(arguments), tensors_in(before), strict=True):
             assert torch.equal(bits(x), bits(y))
-        return result
+        return result.to(DEVICE)
+
+
+def _on_cpu(x):
+    """With the same strides and offset."""
+    return torch.empty(0, dtype=x.dtype).set_(x.untyped_storage().cpu(), x.storage_offset(), x.shape, x.stride())
 
 
 def tensors_in(arguments):

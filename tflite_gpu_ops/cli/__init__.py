@@ -48,12 +48,14 @@ def _parser() -> argparse.ArgumentParser:
         help="the real values of pixels (default: the whole range of an 8-bit input, otherwise 0 1)",
     )
     _add_model_options(run)
+    commands.add_parser("devices", help="list the CUDA and OpenCL devices, and what is missing to use each")
     return parser
 
 
 def _add_model_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", type=str.lower, help="cpu, cuda or cuda:N (default: the best one present)")
-    parser.add_argument("--backend", type=str.lower, default="auto", help="auto, cuda, triton or reference")
+    parser.add_argument("--backend", type=str.lower, default="auto", help="auto, cuda, triton, opencl or reference")
+    parser.add_argument("--opencl-device", metavar="LABEL", help="as `devices` lists it, or part of its name")
     parser.add_argument("--arithmetic", type=str.lower, default="reference", help="the runtime whose bits to give")
     parser.add_argument("--batch-size", type=_positive, default=64, metavar="N", help="samples a call (default: 64)")
 

@@ -19,7 +19,9 @@ from .samples import batches
 def main(options: argparse.Namespace) -> None:
     if options.output:
         _check_destination(options.output, [options.model, *options.inputs, options.labels])
-    model = load(options.model, options.device, options.backend, options.arithmetic)
+    model = load(
+        options.model, options.device, options.backend, options.arithmetic, opencl_device=options.opencl_device
+    )
     labels = options.labels and read_labels(options.labels, _classes(model))
     kept = []
     for names, inputs in batches(model.inputs, options):
