@@ -5,7 +5,7 @@ import functools
 from pathlib import Path
 
 import torch
-from measure import check, litert_reference, random_batch, seconds
+from measure import check, litert, random_batch, seconds
 
 import tflite_gpu_ops as tgo
 
@@ -18,7 +18,7 @@ def main() -> None:
         x = random_batch(model, 1)
         check(path, x, model(x))
         ours = seconds(functools.partial(model, x), 3)
-        theirs = seconds(functools.partial(litert_reference(path), x.numpy()), 3)
+        theirs = seconds(functools.partial(litert(path), x.numpy()), 3)
         print(
             f"{path.stem}: {ours * 1e3:.1f} ms on {torch.get_num_threads()} threads, "
             f"LiteRT {theirs * 1e3:.1f} ms, speed-up {theirs / ours:.2f}"

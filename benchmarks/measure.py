@@ -10,6 +10,7 @@ import torch
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 import tflite_gpu_ops as tgo
+from tflite_gpu_ops.runtime.program import Program
 
 
 def seconds(call: Callable[[], object], calls: int, rounds: int = 7) -> float:
@@ -41,6 +42,12 @@ def replayed_seconds(call: Callable[[], object]) -> float:
     return seconds(as_graph(call, 20), 10, rounds=5) / 20
 
 
+def floors(program: Program, batch: int, bandwidth: float) -> list[float]:
+    """For each launch, the time to read its activations and write its result once."""
+    nodes = program.kernels(batch)
+    return [batch * sum(value.operand.nbytes for value in (*node.inputs, node.output)) / bandwidth for node in nodes]
+
+
 def random_batch(model: tgo.Model, size: int) -> torch.Tensor:
     """For a model with one 8-bit input."""
     (info,) = model.inputs
@@ -49,8 +56,10 @@ def random_batch(model: tgo.Model, size: int) -> torch.Tensor:
     return raw.view(info.dtype)
 
 
-def litert_reference(path: Path) -> Callable[[np.ndarray], np.ndarray]:
-    interpreter = Interpreter(model_path=str(path), experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
+def litert(path: Path, threads: int | None = None) -> Callable[[np.ndarray], np.ndarray]:
+    """XNNPACK on that many threads, or else the reference kernels."""
+    resolver = OpResolverType.AUTO if threads else OpResolverType.BUILTIN_REF
+    interpreter = Interpreter(model_path=str(path), num_threads=threads, experimental_op_resolver_type=resolver)
     interpreter.allocate_tensors()
     first, last = interpreter.get_input_details()[0]["index"], interpreter.get_output_details()[0]["index"]
 
@@ -64,7 +73,7 @@ def litert_reference(path: Path) -> Callable[[np.ndarray], np.ndarray]:
 
 def check(path: Path, x: torch.Tensor, y: torch.Tensor) -> None:
     """Stop unless the first, middle and last samples equal LiteRT's."""
-    litert = litert_reference(path)
+    reference = litert(path)
     for sample in {0, len(x) // 2, len(x) - 1}:
-        if not np.array_equal(y[sample, None].cpu().numpy(), litert(x[sample, None].cpu().numpy())):
+        if not np.array_equal(y[sample, None].cpu().numpy(), reference(x[sample, None].cpu().numpy())):
             raise SystemExit(f"{path.name}: sample {sample} of {len(x)} differs from LiteRT's reference kernels")

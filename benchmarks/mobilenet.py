@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 import torchvision
-from measure import as_graph, check, random_batch, seconds
+from measure import as_graph, check, floors, random_batch, seconds
 from torch.fx.experimental.optimization import fuse
 
 import tflite_gpu_ops as tgo
@@ -29,12 +29,6 @@ def peer_seconds(batch: int) -> float:
 def copy_bandwidth() -> float:
     block = torch.empty(2**30, dtype=torch.uint8, device="cuda")
     return 2 * len(block) / seconds(functools.partial(torch.empty_like(block).copy_, block), 10)
-
-
-def floors(program: Program, batch: int, bandwidth: float) -> list[float]:
-    """For each launch, the time to read its activations and write its result once."""
-    nodes = program.kernels(batch)
-    return [batch * sum(value.operand.nbytes for value in (*node.inputs, node.output)) / bandwidth for node in nodes]
 
 
 def print_steps(program: Program, batch: int, bandwidth: float) -> None:

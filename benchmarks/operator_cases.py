@@ -19,6 +19,14 @@ class Case:
     ours: Callable[..., torch.Tensor]
     theirs: Callable[..., torch.Tensor]
     products: int = 0  # multiply-adds
+    matrices: tuple[tuple[int, int, int], ...] = ()  # M, N and K, where the work is plain matrix products
+
+
+def checked(case: Case, result: torch.Tensor) -> torch.Tensor:
+    want = case.theirs(*case.inputs)
+    tolerance = 4e-3 * want.abs().max().item() if want.is_floating_point() else 0
+    torch.testing.assert_close(result, want, rtol=0, atol=tolerance, msg=lambda text: f"{case.label}: {text}")
+    return result
 
 
 def floats(*shape: int, dtype: torch.dtype = torch.float16, scale: float = 1) -> torch.Tensor:
@@ -48,7 +56,8 @@ def fc_fc_add(batch: int, width: int, int8: bool = False) -> Case:
     def theirs(x0: torch.Tensor, x1: torch.Tensor, *_: torch.Tensor) -> torch.Tensor:
         return functional.linear(x0, w0, b0) + functional.linear(x1, w1, b1)
 
-    return Case(label, [x0, x1, *((q0, q1) if int8 else (w0, w1))], ours, theirs, 2 * batch * width**2)
+    inputs = [x0, x1, *((q0, q1) if int8 else (w0, w1))]
+    return Case(label, inputs, ours, theirs, 2 * batch * width**2, ((batch, width, width),) * 2)
 
 
 def softmax(*shape: int, dim: int = -1) -> Case:
@@ -75,7 +84,7 @@ def quantized_gemm(m: int, n: int, k: int) -> Case:
         return ((high + (1 << right - 1) - (high < 0).int() >> right) + 3).clamp(-128, 127).to(torch.int8)
 
     ours = partial(tgo.ops.quantized_gemm, bias=bias, multiplier=multiplier, shift=shift, **options)
-    return Case(f"{m}x{n}x{k}", [int8s(m, k), weight], ours, theirs, m * n * k)
+    return Case(f"{m}x{n}x{k}", [int8s(m, k), weight], ours, theirs, m * n * k, ((m, n, k),))
 
 
 def convolution(
@@ -103,6 +112,7 @@ def convolution(
         partial(tgo.ops.conv2d, **options, activation="relu6"),
         lambda *tensors: functional.relu6(functional.conv2d(*tensors, **options)),
         batch * (size // stride) ** 2 * out_channels * depth,
+        ((batch * size**2, out_channels, depth),) * (kernel == stride == groups == 1),
     )
 
 

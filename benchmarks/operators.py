@@ -10,9 +10,11 @@ from pathlib import Path
 
 import torch
 from measure import replayed_seconds
-from operator_cases import ALGORITHMS, FAMILIES, Case, floats
+from operator_cases import ALGORITHMS, FAMILIES, Case, checked, floats
+from operators_on_opencl import clblast_microseconds, opencl_microseconds
 
 import tflite_gpu_ops as tgo
+from tflite_gpu_ops.opencl_fallback.device import default_is_gpu
 
 
 @dataclass(frozen=True)
@@ -22,10 +24,12 @@ class Timing:
     label: str
     ours: float
     eager: float
-    compiled: float
+    compiled: float | None
     floor: float
     our_host: float
     eager_host: float
+    opencl: float | None
+    clblast: float | None
 
 
 def microseconds(call: Callable[[], object]) -> float:
@@ -43,37 +47,33 @@ def host_microseconds(call: Callable[[], object]) -> float:
     return statistics.median(times) * 1e6
 
 
-def checked(case: Case, result: torch.Tensor) -> torch.Tensor:
-    want = case.theirs(*case.inputs)
-    tolerance = 4e-3 * want.abs().max().item() if want.is_floating_point() else 0
-    torch.testing.assert_close(result, want, rtol=0, atol=tolerance, msg=lambda text: f"{case.label}: {text}")
-    return result
-
-
-def measure(case: Case, products_per_microsecond: float) -> Timing:
+def measure(case: Case, products_per_microsecond: float, compiles: bool) -> Timing:
     torch.compiler.reset()
-    theirs = torch.compile(case.theirs, dynamic=False)
+    theirs = torch.compile(case.theirs, dynamic=False, disable=not compiles)
     ours, eager, compiled = (partial(function, *case.inputs) for function in (case.ours, case.theirs, theirs))
     moved = floats(sum(x.nbytes for x in (*case.inputs, checked(case, ours()))) // 4)
     rate = products_per_microsecond * 2 / case.inputs[0].itemsize
     floor = max(microseconds(partial(torch.neg, moved, out=torch.empty_like(moved))), case.products / rate)
-    return Timing(
-        case.label, *map(microseconds, (ours, eager, compiled)), floor, *map(host_microseconds, (ours, eager))
-    )
+    times = microseconds(ours), microseconds(eager), microseconds(compiled) if compiles else None
+    on_opencl = (opencl_microseconds(case), clblast_microseconds(case)) if default_is_gpu() else (None, None)
+    return Timing(case.label, *times, floor, *map(host_microseconds, (ours, eager)), *on_opencl)
 
 
 def print_family(name: str, timings: list[Timing]) -> None:
-    print(f"\n| {name} | Ours | Eager | Compiled | Floor | vs eager | vs compiled | Host: ours, eager |")
-    print("|---" + "|--:" * 7 + "|")
-    for t in timings:
+    columns = "Ours", "Eager", "Compiled", "Floor", "vs eager", "vs compiled", "Host: ours, eager", "OpenCL", "CLBlast"
+    print(f"\n| {name} | {' | '.join(columns)} |\n|---" + "|--:" * len(columns) + "|")
+    ratios = [(t.eager / t.ours, t.compiled and t.compiled / t.ours) for t in timings]
+    for t, pair in zip(timings, ratios, strict=True):
         print(
-            f"| {t.label} | {t.ours:.1f} | {t.eager:.1f} | {t.compiled:.1f} | {t.floor:.1f} | {t.eager / t.ours:.2f} "
-            f"| {t.compiled / t.ours:.2f} | {t.our_host:.0f}, {t.eager_host:.0f} |"
+            f"| {t.label} | {cells('{:.1f}', t.ours, t.eager, t.compiled, t.floor)} | {cells('{:.2f}', *pair)} "
+            f"| {t.our_host:.0f}, {t.eager_host:.0f} | {cells('{:.1f}', t.opencl, t.clblast)} |"
         )
-    eager, compiled = (
-        statistics.geometric_mean(getattr(t, peer) / t.ours for t in timings) for peer in ("eager", "compiled")
-    )
-    print(f"| geometric mean | | | | | **{eager:.2f}** | **{compiled:.2f}** | |", flush=True)
+    means = (column[0] and statistics.geometric_mean(column) for column in zip(*ratios, strict=True))
+    print(f"| geometric mean | | | | | {cells('**{:.2f}**', *means)} | | | |", flush=True)
+
+
+def cells(form: str, *values: float | None) -> str:
+    return " | ".join("" if value is None else form.format(value) for value in values)
 
 
 def print_algorithms() -> None:
@@ -121,16 +121,18 @@ def draw(families: dict[str, list[Timing]], title: str, path: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--chart", type=Path, default=Path("docs/operators.png"))
-    path, title = parser.parse_args().chart, f"{torch.cuda.get_device_name()}, torch {torch.__version__}"
+    parser.add_argument("--quick", nargs="*", choices=FAMILIES, help="only these families or all, without compiling")
+    options, title = parser.parse_args(), f"{torch.cuda.get_device_name()}, torch {torch.__version__}"
     torch.backends.cudnn.benchmark = True
     square = floats(4096, 4096)
     rate, families = len(square) ** 3 / microseconds(partial(torch.mm, square, square)), {}
     print(f"{title}; times in µs")
-    for name, cases in FAMILIES.items():
-        families[name] = [measure(make(), rate) for make in cases]
+    for name in options.quick or FAMILIES:
+        families[name] = [measure(make(), rate, compiles=options.quick is None) for make in FAMILIES[name]]
         print_family(name, families[name])
-    print_algorithms()
-    draw(families, title, path)
+    if options.quick is None:
+        print_algorithms()
+        draw(families, title, options.chart)
 
 
 if __name__ == "__main__":

@@ -7,28 +7,11 @@ import pytest
 import tflite_gpu_ops as tgo
 from tflite_gpu_ops.selectors import GpuInfo, Hints
 
-from .support.generators import Generator
 from .support.litert import check_against_litert
-from .support.networks import SAME
+from .support.networks import one_convolution, two_layers
 
 NVIDIA = GpuInfo(name="NVIDIA RTX")
 FUSED = ("FULLY_CONNECTED", "FULLY_CONNECTED", "ADD")
-
-
-def two_layers(dtype="float32", rows=(1, 1), activations=("NONE", "NONE"), widths=(9, 9), change=None):
-    g = Generator(0, dtype)
-    xs = [g.activation((count, depth), 0.05) for count, depth in zip(rows, (20, 33), strict=True)]
-    first, second = (
-        g.filtered("FULLY_CONNECTED", x, (width, depth), bias=depth == 20, fusedActivationFunction=activation)
-        for x, width, depth, activation in zip(xs, widths, (20, 33), activations, strict=True)
-    )
-
-    def add(a, b):
-        return g.operator("ADD", [a, b], g.activation([], 0.1), fusedActivationFunction="RELU_N1_TO_1")
-
-    total = add(first, first if change == "same layer" else second)
-    more = {"first is output": [first], "second is output": [second]}.get(change, [])
-    return g.done(xs, total, *more, *([add(second, total)] if change == "second is read again" else []))
 
 
 def fuses(content, backend="reference", **options):
@@ -71,12 +54,6 @@ def test_what_must_not_fuse(options):
     check_against_litert(two_layers(**options), "reference", gpu_info=NVIDIA)
 
 
-def convolution(dtype, image, weights):
-    g = Generator(0, dtype)
-    x = g.activation((1, *image, weights[3]), 0.05)
-    return g.done([x], g.filtered("CONV_2D", x, weights, **SAME | {"fusedActivationFunction": "RELU6"}))
-
-
 @pytest.mark.parametrize(
     ("name", "hints", "dtype", "image", "weights", "kernel", "rule"),
     [
@@ -87,7 +64,7 @@ def convolution(dtype, image, weights):
     ],
 )
 def test_a_described_gpu_chooses_the_float_convolution(name, hints, dtype, image, weights, kernel, rule):
-    content, options = convolution(dtype, image, weights), {"gpu_info": GpuInfo(name=name), "hints": hints}
+    content, options = one_convolution(dtype, image, weights), {"gpu_info": GpuInfo(name=name), "hints": hints}
     assert check_against_litert(content, "triton", samples=1, **options) == [f"triton.{kernel}"]
     assert f"TFLite's choice for {rule}" in tgo.load(content, backend="triton", **options).explain()
 

@@ -38,3 +38,25 @@ def run_time_weights(dtype="int8"):
     bias = g.constant(np.arange(8, dtype="float32" if g.is_float else "int32"), g.scale_of(first) * 0.002)
     second = g.operator("CONV_2D", [first, weights, bias], g.activation([], g.scale_of(first) * 2), **SAME)
     return g.done([x, weights], g.filtered("CONV_2D", second, (8, 1, 1, 8), **SAME))
+
+
+def two_layers(dtype="float32", rows=(1, 1), activations=("NONE", "NONE"), widths=(9, 9), change=None):
+    g = Generator(0, dtype)
+    xs = [g.activation((count, depth), 0.05) for count, depth in zip(rows, (20, 33), strict=True)]
+    first, second = (
+        g.filtered("FULLY_CONNECTED", x, (width, depth), bias=depth == 20, fusedActivationFunction=activation)
+        for x, width, depth, activation in zip(xs, widths, (20, 33), activations, strict=True)
+    )
+
+    def add(a, b):
+        return g.operator("ADD", [a, b], g.activation([], 0.1), fusedActivationFunction="RELU_N1_TO_1")
+
+    total = add(first, first if change == "same layer" else second)
+    more = {"first is output": [first], "second is output": [second]}.get(change, [])
+    return g.done(xs, total, *more, *([add(second, total)] if change == "second is read again" else []))
+
+
+def one_convolution(dtype, image, weights):
+    g = Generator(0, dtype)
+    x = g.activation((1, *image, weights[3]), 0.05)
+    return g.done([x], g.filtered("CONV_2D", x, weights, **SAME | {"fusedActivationFunction": "RELU6"}))

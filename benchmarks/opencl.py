@@ -1,0 +1,64 @@
+"""Models on OpenCL through model(x), transfers included, beside LiteRT's XNNPACK and the bandwidth floor."""
+
+import argparse
+import functools
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import pyopencl as cl
+from measure import check, floors, litert, random_batch, seconds
+
+import tflite_gpu_ops as tgo
+from tflite_gpu_ops.opencl_fallback.device import Device, open_device
+from tflite_gpu_ops.opencl_fallback.memory import allocate
+from tflite_gpu_ops.runtime.program import Program
+
+CALLS = {1: 100, 64: 10}  # for each batch size
+THREADS = 16
+
+
+def queued_seconds(device: Device, launches: Sequence[Callable[[], object]]) -> float:
+    """Of one of 20 turns that are queued back to back."""
+    return seconds(lambda: ([launch() for launch in [*launches] * 20], device.queue.finish()), 1, rounds=3) / 20
+
+
+def copy_bandwidth(device: Device) -> float:
+    size = min(2**28, device.capacity.buffer_bytes)
+    copy = functools.partial(cl.enqueue_copy, device.queue, *(allocate(device, size).buffer for _ in range(2)))
+    return 2 * size / queued_seconds(device, [copy])
+
+
+def print_steps(device: Device, program: Program, batch: int, bandwidth: float) -> None:
+    samples = program.slice_size(batch)
+    steps = program.bind(program.new_arena(program.arena_bytes(samples)), samples).steps
+    labels = [f"{'+'.join(node.operators)} to {list(node.output.shape)}" for node in program.kernels(samples)]
+    least = 0, *floors(program, samples, bandwidth), 0
+    for label, step, floor in zip(("upload", *labels, "download"), steps, least, strict=True):
+        print(f"    {label:48}{queued_seconds(device, step) * 1e6:9.1f} µs, floor {floor * 1e6:7.1f}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="+", type=Path, help="files with one 8-bit input")
+    parser.add_argument("--steps", action="store_true", help="also time each step alone")
+    options, device = parser.parse_args(), open_device(None)
+    bandwidth = copy_bandwidth(device)
+    print(f"{device.name}, copying at {bandwidth / 1e9:,.0f} GB/s; µs for each image; XNNPACK on {THREADS} threads")
+    print("| Model | Batch | Ours | XNNPACK | Speed-up | Floor |\n|---" + "|--:" * 5 + "|")
+    for path in options.models:
+        model = tgo.load(path, backend="opencl")
+        program = model._engine().program(model._loaded.declared_key())
+        peer = seconds(functools.partial(litert(path, THREADS), random_batch(model, 1).numpy()), CALLS[1])
+        for batch, calls in CALLS.items():
+            x = random_batch(model, batch)
+            check(path, x, model(x))
+            time, floor = seconds(functools.partial(model, x), calls) / batch, sum(floors(program, 1, bandwidth))
+            figures = f"{time * 1e6:,.0f} | {peer * 1e6:,.0f} | {peer / time:.2f} | {floor * 1e6:,.0f}"
+            print(f"| {path.stem} | {batch} | {figures} |", flush=True)
+        for batch in CALLS if options.steps else ():
+            print(f"  batch {batch}:")
+            print_steps(device, program, batch, bandwidth)
+
+
+if __name__ == "__main__":
+    main()

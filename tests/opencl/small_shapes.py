@@ -1,0 +1,59 @@
+"""Runs every kernel source on small odd shapes under each vendor's rules, and prints the sources that were built."""
+
+import sys
+
+import torch
+
+import tflite_gpu_ops as tgo
+from tflite_gpu_ops import ops
+from tflite_gpu_ops.opencl_fallback import kernel
+from tflite_gpu_ops.opencl_fallback.device import open_device
+
+from ..support import generators as make
+from ..support import networks
+from ..support.calls import CALLS
+from ..support.cases import CASES
+from ..support.litert import check_against_litert, with_shapes
+from ..support.operators import exactly, random
+from ..support.vendors import GPUS
+from ..test_every_operator import check
+
+MOVING = "CONCATENATION", "PAD", "MIRROR_PAD", "TRANSPOSE", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"
+
+
+def close(function, in_torch, *arguments):
+    arguments = [x.cpu() for x in arguments]
+    torch.testing.assert_close(function(*arguments).double(), exactly(in_torch, *arguments), rtol=1e-3, atol=1e-2)
+
+
+def tuned_by_vendor(gpu):
+    for content in networks.classifier(0, "uint8", 5, 7), networks.classifier(0, "float32", 5, 12):
+        check_against_litert(content, "opencl", samples=2, gpu_info=gpu)
+    with tgo.use_backend("opencl", gpu):
+        for call in map(CALLS.get, ("fc_fc_add", "fc_fc_add_int8", "winograd", "bmm", "quantized_gemm")):
+            close(call.function, call.in_torch, *call.make_arguments(2))
+        close(ops.softmax, lambda x: x.softmax(-1), random(2, 301))
+
+
+def alike_for_all():
+    with tgo.use_backend("opencl"):
+        for call in map(CALLS.get, ("cat", "softmax", "depthwise", "constants")):
+            close(call.function, call.in_torch, *call.make_arguments(2))
+        close(lambda *x: ops.conv2d(*x, algorithm="simd"), torch.conv2d, random(2, 5, 3, 7), random(35, 5, 1, 1))
+        for dim in range(4):
+            parts = [random(2, 4, 3, 5).to(memory_format=torch.channels_last)] * 2
+            close(lambda *xs, dim=dim: ops.cat(xs, dim), lambda *xs, dim=dim: torch.cat(xs, dim), *parts)
+    for dtype in "float32", "int8":
+        for generate in make.add, make.max_pool, make.average_pool, make.mean, make.depthwise, make.quantize:
+            check_against_litert(with_shapes(generate(make.Generator(1, dtype))), "opencl", samples=2)
+        for key in CASES:
+            if key[0] in (*MOVING, "MUL", "LOGISTIC", "SOFTMAX") and key[1] == dtype:
+                check(key, 1, "reference", "opencl")
+
+
+if __name__ == "__main__":
+    assert "Oclgrind" in open_device(None).name
+    real = kernel.program_of
+    kernel.program_of = lambda device, each: (print(*each.sources), real(device, each))[1]
+    for name in sys.argv[1:]:
+        tuned_by_vendor(GPUS[name]) if name in GPUS else alike_for_all()
