@@ -1,6 +1,7 @@
 """A pass becomes macros in front of its sources, and the driver builds that once for each device."""
 
 import functools
+import threading
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ _SOURCES = Path(__file__).with_name("sources")
 _OPTIONS = ["-cl-std=CL1.2", "-w"]
 _CONSTANTS = LAYOUT | {f"storage_{storage}": number for number, storage in enumerate(WeightStorage)}
 _programs: dict[tuple[Device, str], cl.Program] = {}
+_building = threading.Lock()  # some drivers crash when two threads build
 
 
 def source_of(description: Pass) -> str:
@@ -29,9 +31,10 @@ def source_of(description: Pass) -> str:
 
 def program_of(device: Device, description: Pass) -> cl.Program:
     key = device, source_of(description)
-    if key not in _programs:
+    with _building:
         try:
-            _build(*key)
+            if key not in _programs:
+                _build(*key)
         except cl.Error as error:
             raise BackendError(f"{device.name} could not build {description.sources[-1]}.cl: {error}") from error
     return _programs[key]
@@ -39,7 +42,7 @@ def program_of(device: Device, description: Pass) -> cl.Program:
 
 def _build(device: Device, source: str) -> None:
     def from_source() -> bytes:
-        _programs[device, source] = cl.Program(device.context, source).build(_OPTIONS)
+        _programs[device, source] = cl.Program(device.context, source).build(_OPTIONS, cache_dir=False)
         return _programs[device, source].binaries[0]
 
     handle = device.handle

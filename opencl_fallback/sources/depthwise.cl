@@ -8,7 +8,7 @@
 
 static inline Value4 load_inputs(Source x, int pixel, int channel, int multiplier, int lanes) {
   if (!HAS_MULTIPLIER) return load_slice(X_TYPE, Y_ALIGNED, x, pixel + channel, lanes);
-  const int4 at = pixel + (channel + min((int4)(0, 1, 2, 3), lanes - 1)) / multiplier;
+  const int4 at = pixel + (channel + min((int4)(0, 1, 2, 3), (int4)(lanes - 1))) / multiplier;
   return (Value4)(load(X_TYPE, x, at.x), load(X_TYPE, x, at.y), load(X_TYPE, x, at.z), load(X_TYPE, x, at.w));
 }
 

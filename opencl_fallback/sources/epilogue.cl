@@ -69,7 +69,7 @@ static inline int4 scaled(const Epilogue* e, Value4 a, int channel) {
   const int4 steps = fixed_point(e, a, channel);
 #elif SCALING == SCALING_FLOAT32
   const float4 product = convert_float4(a) * as_float4(row(e, ROW_MULTIPLIER, channel));
-  const int4 steps = convert_int4_rte(fmax(fmin(product, 0x1p30f), -0x1p30f));
+  const int4 steps = convert_int4_rte(fmax(fmin(product, (float4)(0x1p30f)), (float4)(-0x1p30f)));
 #elif SCALING == SCALING_FLOAT64
   const long4 scale = wide_row(e, channel);
   const int4 steps = (int4)(float64_product(a.x, scale.x), float64_product(a.y, scale.y),
@@ -94,6 +94,9 @@ static inline int4 added(const Epilogue* e, int4 a, int4 b) {
   return fixed_point(e, total, -1) + row(e, ROW_ZERO_POINT, -1);
 }
 
+// Oclgrind gets `min` wrong for a vector and a scalar.
+static inline int4 bounded(int4 a, int low, int high) { return min(max(a, (int4)(low)), (int4)(high)); }
+
 #if LOOKS_UP_FLOATS
 #define Result4 float4
 #else
@@ -101,8 +104,8 @@ static inline int4 added(const Epilogue* e, int4 a, int4 b) {
 #endif
 
 static inline Result4 finished(const Epilogue* e, Value4 sum, int channel, int4 residual) {
-  int4 a = min(max(scaled(e, sum, channel), word(e, WORD_LOW)), word(e, WORD_HIGH));
-  if (ADDITION) a = min(max(added(e, a, residual), word(e, WORD_SUM_LOW)), word(e, WORD_SUM_HIGH));
+  int4 a = bounded(scaled(e, sum, channel), word(e, WORD_LOW), word(e, WORD_HIGH));
+  if (ADDITION) a = bounded(added(e, a, residual), word(e, WORD_SUM_LOW), word(e, WORD_SUM_HIGH));
   return JOIN(as_, Result4)(LOOKS_UP ? look_up(e, WORD_TABLE, a) : a);
 }
 #endif

@@ -5,7 +5,8 @@
 #define OPEN_EPILOGUE
 
 static inline int4 requantized(int4 sum, int4 multiplier, int4 shift, int zero_point, int low, int high) {
-  const long4 left = convert_long4(clamp(shift, 0, 32)), right = -convert_long4(clamp(shift, -62, 0));
+  const long4 left = convert_long4(clamp(shift, (int4)(0), (int4)(32)));
+  const long4 right = -convert_long4(clamp(shift, (int4)(-62), (int4)(0)));
   const long4 raised = convert_long4(convert_int4_sat(convert_long4(sum) * ((long4)(1) << left)));
   const long4 product = min((raised * convert_long4(multiplier) + (1L << 30)) >> 31, (long4)(INT_MAX));
   const long4 nudge = ((long4)(1) << right >> 1) + ((product < 0) & (right > 0));  // true is -1

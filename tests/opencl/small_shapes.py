@@ -53,7 +53,8 @@ def alike_for_all():
 
 if __name__ == "__main__":
     assert "Oclgrind" in open_device(None).name
-    real = kernel.program_of
-    kernel.program_of = lambda device, each: (print(*each.sources), real(device, each))[1]
+    real, built = kernel.program_of, set()
+    kernel.program_of = lambda device, each: (built.update(each.sources), real(device, each))[1]
     for name in sys.argv[1:]:
         tuned_by_vendor(GPUS[name]) if name in GPUS else alike_for_all()
+    print(*built)

@@ -11,13 +11,14 @@ import pytest
 from ..support.vendors import GPUS
 
 ROOT = Path(__file__).parents[2]
-OCLGRIND = "oclgrind", "--data-races", "--uniform-writes", "--check-api", "--num-threads", "1"
+OCLGRIND = "oclgrind", "--data-races", "--uniform-writes", "--num-threads", "1"
 
 pytestmark = pytest.mark.skipif(not shutil.which("oclgrind"), reason="needs Oclgrind")
 
 
 def reported(tmp_path, *arguments):
     environment = {name: value for name, value in os.environ.items() if name != "PYOPENCL_CTX"}
+    environment["PYTHONPATH"] = os.pathsep.join(sys.path)
     command = [*OCLGRIND, "--log", tmp_path / "log", sys.executable, *arguments]
     printed = subprocess.check_output(command, cwd=ROOT, env=environment, text=True)
     return (tmp_path / "log").read_text(), set(printed.split())

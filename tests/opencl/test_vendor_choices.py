@@ -34,16 +34,16 @@ def run_alone(content, gpu, **options):
         ("adreno", (8, 2, 1), "2x2x2", "four_textures"),
         ("mali", (4, 4, 1), "2x2x1", "global"),
         ("powervr", (32, 1, 1), "1x1x8", "local"),
-        ("amd", (8, 4, 1), "2x2x1", "constant"),
+        ("amd", (8, 4, 1), "2x2x2", "constant"),
         ("intel", (16, 1, 1), "1x1x4", "subgroup"),
         ("nvidia", (32, 1, 1), "2x1x4", "local"),
-        ("apple", (32, 1, 1), "1x2x2", "global"),
+        ("apple", (32, 1, 1), "1x2x4", "global"),
         ("unknown", (8, 2, 1), "1x1x4", "global"),
     ],
 )
 @pytest.mark.parametrize("dtype", ["float32", "uint8"])
 def test_the_generic_convolution_is_tuned(dtype, vendor, work_group, block, storage, seen):
-    step = run_alone(one_convolution(dtype, (14, 18), (32, 3, 3, 12)), GPUS[vendor])
+    step = run_alone(one_convolution(dtype, (20, 22), (32, 3, 3, 12)), GPUS[vendor])
     storage = "local" if storage == "subgroup" and not open_device(None).capacity.has_subgroups else storage
     assert step.kernel == "convolution"
     assert f"block {block}," in step.why
