@@ -2,6 +2,7 @@
 
 import functools
 import threading
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +32,7 @@ def source_of(description: Pass) -> str:
 
 def program_of(device: Device, description: Pass) -> cl.Program:
     key = device, source_of(description)
-    with _building:
+    with _building, warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):  # some log every success
         try:
             if key not in _programs:
                 _build(*key)
@@ -42,7 +43,8 @@ def program_of(device: Device, description: Pass) -> cl.Program:
 
 def _build(device: Device, source: str) -> None:
     def from_source() -> bytes:
-        _programs[device, source] = cl.Program(device.context, source).build(_OPTIONS, cache_dir=False)
+        uncached: Any = False  # pyopencl's own cache would hold a second copy
+        _programs[device, source] = cl.Program(device.context, source).build(_OPTIONS, cache_dir=uncached)
         return _programs[device, source].binaries[0]
 
     handle = device.handle

@@ -10,6 +10,7 @@ import tflite_gpu_ops as tgo
 from .support import networks
 from .support.backends import load
 from .support.litert import assert_same, check_against_litert, random_array
+from .support.vendors import GPUS
 
 VALID = {"padding": "VALID", "strideH": 1, "strideW": 1}
 SPECIAL = np.array([np.nan, np.inf, -np.inf, 3e9, -3e9, 3e38, -3e38, 0.0, -0.0, 1e-40], np.float32)
@@ -126,4 +127,6 @@ def test_a_sum_with_the_bias_wraps_as_in_litert(bias, backend):
     weights = w.constant(np.full((8, 1, 1, 8), 3, np.int8), 2.0**-12)
     inputs = [x, weights, w.constant(np.full(8, bias, np.int32), 2.0**-24)]
     content = single(w, "CONV_2D", inputs, y, padding="SAME", strideH=1, strideW=1)
-    assert check_against_litert(content, backend) == [f"{backend}.convolution"]
+    assert check_against_litert(content, backend, gpu_info=GPUS["mali"]) == [f"{backend}.convolution"]
+    if backend == "opencl":
+        assert check_against_litert(content, backend, gpu_info=GPUS["adreno"]) == ["opencl.convolution_constants"]

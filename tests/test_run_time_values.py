@@ -8,7 +8,7 @@ import torch
 from flatbuffers import flexbuffers
 
 import tflite_gpu_ops as tgo
-from tflite_gpu_ops.runtime.engine import Engine
+from tflite_gpu_ops.runtime.program import Program
 
 from .support.cases.stateful import add_function
 from .support.generators import Generator
@@ -125,7 +125,7 @@ def test_the_model_works_after_running_out_of_memory():
     model = tgo.load(counting_loop(2))
     model(int32(1))
     with (
-        mock.patch.object(Engine, "_allocate", side_effect=torch.OutOfMemoryError),
+        mock.patch.object(Program, "new_arena", side_effect=torch.OutOfMemoryError),
         pytest.raises(torch.OutOfMemoryError),
     ):
         model(int32(*range(500)))

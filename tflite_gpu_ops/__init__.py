@@ -7,9 +7,10 @@ from .errors import BackendError, ModelError
 from .limits import Limits
 
 if TYPE_CHECKING:
-    from . import nn, ops, selectors
+    from . import interpreter, nn, ops, selectors
     from .arithmetic.rounding import quantize_multiplier
     from .importer.lowerings.custom import register_custom_op
+    from .interpreter import Interpreter, OpResolverType, load_delegate
     from .ops.dispatch import use_backend
     from .runtime.model import Model, load
     from .runtime.program import Step
@@ -17,12 +18,16 @@ if TYPE_CHECKING:
 
 __all__ = [
     "BackendError",
+    "Interpreter",
     "Limits",
     "Model",
     "ModelError",
+    "OpResolverType",
     "Step",
     "TensorInfo",
+    "interpreter",
     "load",
+    "load_delegate",
     "nn",
     "ops",
     "quantize_multiplier",
@@ -33,15 +38,18 @@ __all__ = [
 
 # These load on first use, so that importing the package does not import torch.
 _LAZY = {
+    "Interpreter": ".interpreter",
     "Model": ".runtime.model",
+    "OpResolverType": ".interpreter",
     "Step": ".runtime.program",
     "TensorInfo": ".runtime.tensor_info",
     "load": ".runtime.model",
+    "load_delegate": ".interpreter",
     "quantize_multiplier": ".arithmetic.rounding",
     "register_custom_op": ".importer.lowerings.custom",
     "use_backend": ".ops.dispatch",
 }
-_SUBPACKAGES = "nn", "ops", "selectors"
+_SUBPACKAGES = "interpreter", "nn", "ops", "selectors"
 
 
 def __getattr__(name: str) -> Any:

@@ -35,6 +35,13 @@ class Placement:
     def where(self) -> str:
         return f"{self.opencl.name} (OpenCL {self.opencl.label})" if self.opencl else str(self.device)
 
+    def wait(self) -> None:
+        """Until the device is idle."""
+        if self.opencl:
+            self.opencl.queue.finish()
+        elif self.device.type == "cuda":
+            torch.cuda.synchronize(self.device)
+
     def select(self, problem: Problem, batch: int) -> Kernel:
         for selector in self.selectors.values():
             if kernel := selector(problem, batch):

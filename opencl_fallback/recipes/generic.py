@@ -108,7 +108,7 @@ def _params(product: Product, batch: int, target: Target) -> GenericParams:
             params = params._replace(weight_storage=WeightStorage.GLOBAL, weight_layout=WeightLayout.GROUP_I4O4)
         case WeightStorage.CONSTANT if weights.per_sample or not constants_fit:
             params = params._replace(weight_storage=WeightStorage.GLOBAL)
-        case WeightStorage.SUBGROUP if not capacity.has_subgroups:
+        case WeightStorage.SUBGROUP if not capacity.has_subgroups or capacity.work_items[0] < params.work_group[0]:
             params = params._replace(weight_storage=WeightStorage.LOCAL)
     if product.is_float:
         return params

@@ -16,7 +16,7 @@ from ..arithmetic.profiles import Profile
 from ..errors import ModelError
 from ..graph.graph import Node, Value
 from ..limits import Limits
-from ..operations import Copy, Formula, Meaning, Operand, Operation, Problem, Shape, View, strides_of
+from ..operations import Copy, Elementwise, Formula, Meaning, Operand, Operation, Problem, Shape, View, strides_of
 from .file import ModelFile, Operator, Quantization, Subgraph, Tensor
 
 # Computes a step on constants. The caller supplies it, so that the importer needs no back end.
@@ -184,6 +184,8 @@ class Builder:
             tensor = self.subgraph.tensors[index]
             require(index not in self.values, f"tensor {tensor.name!r} is written twice")
             require(value.dtype == tensor.dtype, f"tensor {tensor.name!r} must be {value.dtype}, not {tensor.type}")
+            if tensor.bounds:
+                value = self.add(Elementwise(Epilogue(value.dtype, clamp=tensor.bounds)), [value], value.shape, "f4")
             self.values[index] = value
 
     def formula(

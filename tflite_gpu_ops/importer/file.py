@@ -1,7 +1,7 @@
 """What a .tflite file says, as plain values whose indices and sizes have been checked."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -34,6 +34,8 @@ class Tensor:
     quantization: Quantization | None
     data: np.ndarray | None
     is_variable: bool = False
+    sparsity: dict[str, Any] = field(default_factory=dict)  # how it was stored, in LiteRT's words; `data` is dense
+    bounds: tuple[float, float] | None = None  # for a float that stands in for a quantized tensor
 
     @property
     def dtype(self) -> np.dtype:
@@ -70,6 +72,7 @@ class Subgraph:
 class Signature:
     subgraph: int
     inputs: dict[str, int]
+    outputs: dict[str, int]
 
 
 @dataclass(frozen=True, eq=False)

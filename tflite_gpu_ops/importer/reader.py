@@ -13,7 +13,7 @@ from flatbuffers.number_types import Uint32Flags
 from ..errors import ModelError
 from ..limits import Limits
 from .file import DTYPES, ModelFile, Operator, Quantization, Signature, Subgraph, Tensor
-from .sparse import stored_places
+from .sparse import described, stored_places
 
 
 def _names(enumeration: type) -> dict[int, str]:
@@ -149,7 +149,8 @@ class _Reader:
             data = self.data(table, name, shape, kind)
         dynamic_axes = frozenset(np.flatnonzero(signature == -1).tolist())
         quantization = self.quantization(table.Quantization(), name, shape)
-        return Tensor(name, shape, dynamic_axes, kind, quantization, data, table.IsVariable())
+        sparsity = described(table.Sparsity()) if data is not None and table.Sparsity() else {}
+        return Tensor(name, shape, dynamic_axes, kind, quantization, data, table.IsVariable(), sparsity)
 
     def tensor_type(self, table: Any) -> str:
         details = table.Quantization().DetailsType() if table.Quantization() else 0
@@ -206,6 +207,11 @@ class _Reader:
     def signature(self, table: Any, subgraphs: tuple[Subgraph, ...]) -> Signature:
         index = table.SubgraphIndex()
         _require(index < len(subgraphs), "a signature's subgraph does not exist")
-        inputs = {_text(entry.Name()): entry.TensorIndex() for entry in self.tables(table, "Inputs")}
+        inputs, outputs = (
+            {_text(entry.Name()): entry.TensorIndex() for entry in self.tables(table, side)}
+            for side in ("Inputs", "Outputs")
+        )
         _require(set(inputs.values()) <= set(subgraphs[index].inputs), "a signature names an input that does not exist")
-        return Signature(index, inputs)
+        count = len(subgraphs[index].tensors)
+        _require(max(outputs.values(), default=-1) < count, "a signature names an output that does not exist")
+        return Signature(index, inputs, outputs)

@@ -41,6 +41,19 @@ def stored_places(sparsity: Any, shape: Shape) -> np.ndarray:
     return places
 
 
+def described(sparsity: Any) -> dict[str, Any]:
+    def level(table: Any) -> dict[str, Any]:
+        if table.Format() == tflite.DimensionType.DENSE:
+            return {"format": 0, "dense_size": table.DenseSize()}
+        segments = _vector(table.ArraySegmentsType(), table.ArraySegments()).astype(np.int32)
+        indices = _vector(table.ArrayIndicesType(), table.ArrayIndices()).astype(np.int32)
+        return {"format": 1, "array_segments": segments, "array_indices": indices}
+
+    blocks = {"block_map": sparsity.BlockMapAsNumpy()} if sparsity.BlockMapLength() else {}
+    levels = [level(sparsity.DimMetadata(position)) for position in range(sparsity.DimMetadataLength())]
+    return {"traversal_order": sparsity.TraversalOrderAsNumpy(), **blocks, "dim_metadata": levels}
+
+
 def _vector(kind: int, table: Any) -> np.ndarray:
     vector = _VECTORS[kind]()
     vector.Init(table.Bytes, table.Pos)

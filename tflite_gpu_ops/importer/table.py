@@ -53,12 +53,16 @@ def same(names: Iterable[str], inputs: int = 1) -> list[Types]:
     return [(name,) * (inputs + 1) for name in names]
 
 
+def unsupported_operators(file: ModelFile) -> list[str]:
+    refusals = {_refusal(operator, subgraph) for subgraph in file.subgraphs for operator in subgraph.operators}
+    return sorted(filter(None, refusals))
+
+
 def check_supported(file: ModelFile) -> None:
-    operators = [(operator, subgraph) for subgraph in file.subgraphs for operator in subgraph.operators]
-    names = {operator.name for operator, _ in operators}
+    names = {operator.name for subgraph in file.subgraphs for operator in subgraph.operators}
     is_compiled = "custom operator 'edgetpu-custom-op'" in names - LOWERINGS.keys()
     require(not is_compiled, "this file is compiled for an Edge TPU; use the one that went into the compiler")
-    unsupported = sorted(set(filter(None, (_refusal(*pair) for pair in operators))))
+    unsupported = unsupported_operators(file)
     advice = "".join(
         text
         for start, text in (

@@ -16,6 +16,7 @@ import torch
 
 from ..errors import ModelError, ModelNotFoundError
 from ..limits import Limits
+from ..operations import Shape
 from ..placement import checked_choice, default_device, parse_device, place, warn_once
 from ..selectors import GpuInfo, Hints
 from .batching import Batch
@@ -84,9 +85,7 @@ class Model(torch.nn.Module):
     def trace(self, /, *inputs: torch.Tensor, **named: torch.Tensor) -> dict[int, torch.Tensor]:
         """The inputs and every operator's result, unfused, by index in the file. The state stays as it is."""
         batch = self._loaded.checkers[None](inputs, named)
-        results = self._run(0, batch, traces=True)
-        indices = self._loaded.entry(self._key(0, batch, traces=True)).wanted
-        return dict(zip(indices, map(batch.present, results), strict=True))
+        return {index: batch.present(result) for index, result in self._traced(0, batch).items()}
 
     def steps(self, batch_size: int = 1) -> list[Step]:
         if operator.index(batch_size) < 1:
@@ -132,15 +131,19 @@ class Model(torch.nn.Module):
         return batch.present(results[0]) if len(results) == 1 else tuple(map(batch.present, results))
 
     def _run(self, subgraph: int, batch: Batch, traces: bool = False) -> list[torch.Tensor]:
-        key = self._key(subgraph, batch, traces)
+        key = self._key(subgraph, batch.shapes, traces)
         entry = self._loaded.entry(key)
         results = run(entry, key, self._engine(), self._state, batch)
         if entry.lowered.context.approximated:
             self._loaded.warn_of_approximations(entry)
         return results
 
-    def _key(self, subgraph: int, batch: Batch, traces: bool) -> GraphKey:
-        return GraphKey(subgraph, batch.shapes, traces, self._state.shapes(self._loaded.initial_state))
+    def _traced(self, subgraph: int, batch: Batch) -> dict[int, torch.Tensor]:
+        indices = self._loaded.entry(self._key(subgraph, batch.shapes, traces=True)).wanted
+        return dict(zip(indices, self._run(subgraph, batch, traces=True), strict=True))
+
+    def _key(self, subgraph: int, shapes: tuple[Shape, ...], traces: bool = False) -> GraphKey:
+        return GraphKey(subgraph, shapes, traces, self._state.shapes(self._loaded.initial_state))
 
     def _engine(self) -> Engine:
         """Made on demand, so that a model can be moved or unpickled where its back end is missing."""

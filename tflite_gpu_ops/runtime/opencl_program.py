@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -47,7 +48,7 @@ class OpenClProgram(Program):
 
         for value in self.graph.inputs:
             sides.write(value, on_device=False)
-        steps = [sides.to_device(self.graph.inputs)]
+        first, steps = sides.to_device(self.graph.inputs), []
         for node, kernel in kernels.items():
             if isinstance(kernel, OpenClKernel):
                 scratch, inputs = Place(arena.buffer, self.memory.size * samples), list(map(place, node.inputs))
@@ -57,7 +58,7 @@ class OpenClProgram(Program):
                 launches = kernel.bind(list(map(tensor, node.inputs)), tensor(node.output), None)
                 steps.append(sides.to_host(node.inputs) + launches)
             sides.write(node.output, on_device=isinstance(kernel, OpenClKernel))
-        return self._binding(host, samples, [*steps, sides.to_host(self.graph.outputs)])
+        return replace(self._binding(host, samples, steps), upload=first, download=sides.to_host(self.graph.outputs))
 
     def _load_constants(self, kernels: Mapping[Node, Kernel]) -> None:
         super()._load_constants(_on_host(kernels))

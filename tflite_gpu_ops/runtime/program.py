@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Mapping, Sized
+from collections.abc import Mapping, Sequence, Sized
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
@@ -41,10 +41,12 @@ class Binding:
     inputs: list[torch.Tensor]
     steps: list[list[Launch]]
     outputs: list[torch.Tensor]
+    upload: Sequence[Launch] = ()  # where those tensors only mirror the arena
+    download: Sequence[Launch] = ()
 
     @property
     def launches(self) -> list[Launch]:
-        return [launch for step in self.steps for launch in step]
+        return [launch for step in (self.upload, *self.steps, self.download) for launch in step]
 
 
 class Program:

@@ -44,6 +44,9 @@ class State:
                 with torch.inference_mode(False):
                     self.tensors[name] = value.clone()
 
+    def keep_only_resources(self) -> None:
+        self.tensors = {name: x for name, x in self.tensors.items() if name.startswith("resource")}
+
     def move(self, function: Callable[[torch.Tensor], torch.Tensor]) -> None:
         with torch.inference_mode(False):
             self.tensors = {name: function(x) for name, x in self.tensors.items()}

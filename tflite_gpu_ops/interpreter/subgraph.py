@@ -1,0 +1,156 @@
+"""The tensors of one subgraph as an Interpreter shows them: numpy buffers, whose first axis also holds the batch."""
+
+import operator
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+
+from ..errors import ModelError
+from ..importer import BadValueError, Tensor
+from ..operations import Shape
+from ..runtime.batching import Batch
+from ..runtime.entry import Entry
+from ..runtime.model import Model
+
+_Reading = tuple[int, tuple[Shape, ...]]  # a number of samples, and the shapes of one sample's inputs
+
+
+class SubgraphTensors:
+    def __init__(self, model: Model, index: int, preserves_all: bool) -> None:
+        self._model, self._index, self._preserves_all = model, index, preserves_all
+        self._subgraph = model._loaded.file.subgraphs[index]
+        self.shapes = [tensor.shape for tensor in self._subgraph.tensors]
+        self._buffers: dict[int, np.ndarray] = {}
+        self._allocated: tuple[Batch, Entry] | None = None
+
+    def described(self, index: int) -> Tensor:
+        if not 0 <= index < len(self.shapes):
+            raise ValueError(f"there is no tensor {index}; the indices are 0 to {len(self.shapes) - 1}")
+        return self._subgraph.tensors[index]
+
+    def resize(self, index: int, size: Sequence[int], strict: bool) -> None:
+        tensor, shape = self.described(index), tuple(map(operator.index, size))
+        if index not in self._subgraph.inputs or min(shape, default=0) < 0:
+            raise ValueError(f"only an input can be resized, to sizes of 0 or more; got tensor {index} and {shape}")
+        changed = {axis for axis, (old, new) in enumerate(zip(tensor.shape, shape, strict=False)) if old != new}
+        if strict and (len(shape) != len(tensor.shape) or changed - tensor.dynamic_axes):
+            raise RuntimeError(
+                f"with strict=True only the axes {sorted(tensor.dynamic_axes)} of {tensor.name!r} change"
+            )
+        if shape != self.shapes[index]:
+            self.shapes[index], self._allocated = shape, None
+
+    def allocate(self) -> None:
+        if self._allocated:
+            return
+        samples, entry = self._lowered()
+        if any(len(held) != samples for held in self._model._state.tensors.values()):
+            self._model.reset_state()
+        inputs, values = self._subgraph.inputs, entry.lowered.tensors
+        for index, value in values.items():
+            if index not in inputs:
+                is_shared = value.constant is not None and index not in self._subgraph.outputs
+                self.shapes[index] = _joined(value.shape, 1 if is_shared else samples)
+        for index, tensor in enumerate(self._subgraph.tensors):
+            if tensor.is_variable:
+                self.shapes[index] = _joined(tensor.shape, samples)
+        self._buffers = {i: self._buffer(i) for i in (*inputs, *self._subgraph.outputs)}
+        shapes = tuple(values[index].shape for index in inputs)
+        views = [
+            torch.from_numpy(self._buffers[index]).view(1 if self.shapes[index] == shape else samples, *shape)
+            for index, shape in zip(inputs, shapes, strict=True)
+        ]
+        self._allocated = Batch(views, shapes, samples, has_axis=True), entry
+
+    def write(self, index: int, value: ArrayLike) -> None:
+        tensor, array, (batch, _) = self.described(index), np.asarray(value), self._ready(ValueError)
+        if (array.dtype, array.shape) != (tensor.dtype, self.shapes[index]):
+            needs, got = f"{tensor.dtype}{list(self.shapes[index])}", f"{array.dtype}{list(array.shape)}"
+            raise ValueError(f"tensor {index} ({tensor.name!r}) needs {needs}, but got {got}")
+        if tensor.is_variable:
+            rows = torch.from_numpy(array.copy()).view(batch.size, *tensor.shape)
+            self._model._state.tensors[self._variable(index)] = rows
+        elif index in (*self._subgraph.inputs, *self._subgraph.outputs):
+            self._buffers[index][...] = array
+        else:
+            raise ValueError(f"tensor {index} ({tensor.name!r}) is no input or variable, so it cannot be set")
+
+    def view(self, index: int) -> np.ndarray:
+        tensor = self.described(index)
+        if tensor.data is not None and index not in self._subgraph.inputs:
+            return tensor.data
+        (batch, entry), name = self._ready(ValueError), self._variable(index)
+        if tensor.is_variable and name in entry.reads:
+            held = self._model._state.tensors.get(name)
+            rows = np.stack([entry.reads[name]] * batch.size) if held is None else held.cpu().numpy()
+            return rows.reshape(self.shapes[index])
+        if index in self._buffers:
+            return self._buffers[index]
+        if (value := entry.lowered.tensors.get(index)) and value.constant is not None:
+            return value.constant
+        needs = "invoke() first" if self._preserves_all else "experimental_preserve_all_tensors=True"
+        raise ValueError(f"tensor {index} ({tensor.name!r}) has no value; it needs {needs}")
+
+    def invoke(self) -> None:
+        batch, entry = self._ready(RuntimeError)
+        try:
+            results = self._model._traced(self._index, batch) if self._preserves_all else {}
+            results = {i: y for i, y in results.items() if i not in self._subgraph.inputs and _varies(entry, i)}
+            results.update(zip(self._subgraph.outputs, self._model._run(self._index, batch), strict=True))
+        except (BadValueError, ModelError) as error:
+            raise RuntimeError(str(error)) from error
+        for index, rows in results.items():
+            self.shapes[index] = _joined(rows.shape[1:], batch.size)
+            self._buffers[index] = self._buffer(index)
+            self._buffers[index][...] = rows.cpu().numpy().reshape(self.shapes[index])
+
+    def _lowered(self) -> tuple[int, Entry]:
+        errors = []
+        for samples, shapes in self._readings():
+            try:
+                return samples, self._model._loaded.entry(self._model._key(self._index, shapes))
+            except ModelError as error:
+                errors.append(error)
+        raise RuntimeError(f"the inputs cannot have these sizes: {errors[0]}")
+
+    def _readings(self) -> list[_Reading]:
+        """A grown leading 1 is a batch first, unless it may be a length: a vector's, or one that the file marks."""
+        tensors = {index: self._subgraph.tensors[index] for index in self._subgraph.inputs}
+        grown = {
+            index: tensor
+            for index, tensor in tensors.items()
+            if len(tensor.shape) == len(self.shapes[index]) and tensor.shape[:1] == (1,) != self.shapes[index][:1]
+        }
+        readings: list[_Reading] = [(1, tuple(self.shapes[index] for index in tensors))]
+        if len(sizes := {self.shapes[index][0] for index in grown}) == 1:
+            shapes = tuple((1, *self.shapes[i][1:]) if i in grown else self.shapes[i] for i in tensors)
+            is_marked = all(0 in x.dynamic_axes for x in grown.values()) and not self._leads_with_one()
+            readings.insert(is_marked or all(len(x.shape) == 1 for x in grown.values()), (sizes.pop(), shapes))
+        return readings
+
+    def _leads_with_one(self) -> bool:
+        loaded = self._model._loaded
+        return any(x.has_shorthand for name, x in loaded.checkers.items() if loaded.subgraph_index(name) == self._index)
+
+    def _ready(self, error: type[Exception]) -> tuple[Batch, Entry]:
+        if self._allocated is None:
+            raise error("call allocate_tensors() first, and again after resizing an input")
+        return self._allocated
+
+    def _buffer(self, index: int) -> np.ndarray:
+        """One that still fits is kept, with its values."""
+        old, shape = self._buffers.get(index), self.shapes[index]
+        return old if old is not None and old.shape == shape else np.zeros(shape, self._subgraph.tensors[index].dtype)
+
+    def _variable(self, index: int) -> str:
+        return f"{self._index}_{index}"
+
+
+def _varies(entry: Entry, index: int) -> bool:
+    return index not in entry.lowered.tensors or entry.lowered.tensors[index].constant is None
+
+
+def _joined(shape: Shape, samples: int) -> Shape:
+    return tuple(shape) if samples == 1 else (samples * shape[0], *shape[1:]) if shape else (samples,)
