@@ -1,6 +1,5 @@
 """Gives the passes of a recipe their memory, and binds their arguments."""
 
-import functools
 import math
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -14,6 +13,7 @@ from tflite_gpu_ops.recipe import Call, Input, round_up
 
 from .compiler import program_of
 from .device import Device
+from .launch import Enqueue
 from .memory import Place, allocate, bytes_of, new_image, upload
 from .passes import Local, Memory, Pass, PerSample, Recipe, Texture, Triple
 
@@ -86,8 +86,8 @@ class OpenClKernel:
         for position, value in enumerate(values):
             kernel.set_arg(position, value)
         grid = description.groups(samples, work_group) * work_group[0], *work_group[1:]
-        launch = functools.partial(cl.enqueue_nd_range_kernel, self.device.queue, kernel, grid, work_group)
-        vars(launch)["arguments"] = values  # a kernel does not keep its buffers alive
+        launch = Enqueue(self.device.queue, kernel, grid, work_group)
+        launch.buffers = values  # a kernel does not keep its buffers alive
         return launch
 
     def _granted(self, kernel: cl.Kernel, wanted: Triple) -> Triple:

@@ -17,6 +17,8 @@ def seen(monkeypatch):
     """What reaches the driver: the work group of each launch, and the direction of each copy."""
     import pyopencl as cl
 
+    from tflite_gpu_ops.opencl_fallback.launch import Enqueue
+
     seen = SimpleNamespace(work_groups=[], copies=[], buffers=0, images=0, arguments=0)
 
     def watch(owner, name, note):
@@ -26,7 +28,7 @@ def seen(monkeypatch):
     def count(name):
         return lambda *_: setattr(seen, name, getattr(seen, name) + 1)
 
-    watch(cl, "enqueue_nd_range_kernel", lambda queue, kernel, grid, local: seen.work_groups.append(local))
+    watch(Enqueue, "__call__", lambda launch: seen.work_groups.append(launch.work_group))
     watch(cl, "enqueue_copy", lambda queue, to, _: seen.copies.append("up" if hasattr(to, "int_ptr") else "down"))
     watch(cl, "Buffer", count("buffers"))
     watch(cl, "create_image", count("images"))

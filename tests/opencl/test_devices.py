@@ -76,9 +76,9 @@ def test_the_command_lists_vendors_and_what_is_missing(board, capsys, monkeypatc
 
 
 def test_pyopencl_ctx_is_honoured(monkeypatch):
-    for label in opencl.installed_devices():
+    for label, handle in opencl.installed_devices().items():  # a driver that is registered twice has two labels
         monkeypatch.setenv("PYOPENCL_CTX", label)
-        assert f"(OpenCL {label})" in tgo.load(classifier(), backend="opencl").explain()
+        assert f"on {handle.name.strip()} (OpenCL" in tgo.load(classifier(), backend="opencl").explain()
     monkeypatch.setenv("PYOPENCL_CTX", "no such platform")
     with pytest.raises(tgo.BackendError, match="PYOPENCL_CTX is 'no such platform', which names no device"):
         tgo.load(classifier(), backend="opencl")

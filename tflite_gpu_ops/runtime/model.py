@@ -118,7 +118,8 @@ class Model(torch.nn.Module):
         return f"{inputs} -> {outputs}, backend={options.backend!r}, arithmetic={options.arithmetic!r}"
 
     def _call_signature(self, name: str | None, /, *inputs: torch.Tensor, **named: torch.Tensor) -> Result:
-        if torch.compiler.is_exporting() or torch.jit.is_tracing():
+        # torch 2.11 takes `is_exporting()` for true under torch.compile too.
+        if torch.compiler._is_exporting_flag or torch.jit.is_tracing():
             raise RuntimeError("a Model cannot be exported or traced; to_torch is the way to plain torch operators")
         # Importing torch's compiler takes seconds, so it is only kept out once something else has loaded it.
         return (_call_uncompiled if "torch._dynamo" in sys.modules else Model._call)(self, name, inputs, named)
