@@ -67,13 +67,14 @@ def quantized(network: Network, images: torch.Tensor) -> bytes:
         bias = (layer.bias.numpy() / bias_scales).round().astype(np.int32)
         return [x, writer.constant(steps, scales, axis=axis), writer.constant(bias, bias_scales)]
 
-    def convolution(operator: str, x: int, name: str, order: tuple[int, ...], function: str) -> int:
+    def convolution(operator: str, x: int, name: str, order: tuple[int, ...], function: str, **more: int) -> int:
         inputs = weighted(x, getattr(network, name), order)
-        return writer.operator(operator, inputs, activation(name, 8, 8, 16), fusedActivationFunction=function, **SAME)
+        result = activation(name, 8, 8, 16)
+        return writer.operator(operator, inputs, result, fusedActivationFunction=function, **SAME, **more)
 
     image = writer.tensor((1, 8, 8, 1), "int8", 1 / 255, -128, name="image")
     stem = convolution("CONV_2D", image, "stem", (0, 2, 3, 1), "RELU")
-    x = convolution("DEPTHWISE_CONV_2D", stem, "depthwise", (1, 2, 3, 0), "RELU6")
+    x = convolution("DEPTHWISE_CONV_2D", stem, "depthwise", (1, 2, 3, 0), "RELU6", depthMultiplier=1)
     x = convolution("CONV_2D", x, "pointwise", (0, 2, 3, 1), "NONE")
     x = writer.operator("ADD", [stem, x], activation("block", 8, 8, 16), fusedActivationFunction="RELU")
     x = writer.operator("MAX_POOL_2D", [x], activation("block", 4, 4, 16), **HALVED)
@@ -100,6 +101,7 @@ def main() -> None:
     (options.output / "model.tflite").write_bytes(content)
     (options.output / "labels.txt").write_text("\n".join(NAMES) + "\n")
     pixels, classes = pixels[-HELD_OUT:], classes[-HELD_OUT:]
+    np.savez_compressed(options.output / "test.npz", image=pixels.numpy(), labels=classes.numpy())
     for digit in 2, 4, 7:
         Image.fromarray(pixels[classes == digit][0].numpy()).save(options.output / f"{NAMES[digit]}.png")
     model = tgo.load(content)

@@ -21,4 +21,4 @@ class Enqueue:
 
     def __call__(self) -> None:
         if status := _enqueue(*self._arguments):
-            raise RuntimeError(f"an OpenCL launch failed: {cl.status_code.to_string(status, '%d')}")
+            raise RuntimeError(f"an OpenCL launch failed with status {status}")

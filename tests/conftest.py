@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from tflite_gpu_ops.cli import main
 from tflite_gpu_ops.opencl_fallback.device import installed_devices
 
 if not torch.cuda.is_available():
@@ -50,3 +51,17 @@ def data():
 def backend(request):
     """Without a GPU, Triton's interpreter and an emulator of CUDA run the same kernels on the CPU."""
     return request.param
+
+
+@pytest.fixture
+def command(capsys, tmp_path, monkeypatch):
+    """Runs the command line in an empty folder, checks its status, and gives what it printed."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, status=0):
+        got, printed = main(list(map(str, arguments))), capsys.readouterr()
+        assert got == status, printed
+        assert status != 2 or printed.err.splitlines()[-1].startswith("tflite-gpu-ops: error: ")
+        return printed
+
+    return run

@@ -8,8 +8,6 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tflite_gpu_ops.cli import main
-
 from .support import networks
 from .support.litert import LiteRT
 
@@ -19,17 +17,9 @@ NAMES = LABELS.read_text().split()
 
 
 @pytest.fixture
-def run(capsys, tmp_path, monkeypatch):
-    """Returns what the command printed: on standard output if it is to succeed, and on standard error if not."""
-    monkeypatch.chdir(tmp_path)
-
-    def command(*arguments, status=0):
-        assert main(["run", *map(str, arguments)]) == status
-        printed = capsys.readouterr()
-        assert status == 0 or printed.err.count("\n") == 1
-        return printed.err if status else printed.out
-
-    return command
+def run(command):
+    """Gives standard output if the command is to succeed, and standard error if not."""
+    return lambda *arguments, status=0: getattr(command("run", *arguments, status=status), "err" if status else "out")
 
 
 @pytest.mark.parametrize("model", ["mobilenet_v2_uint8", "mobilenet_v2_int8"])

@@ -9,7 +9,8 @@ import tflite_gpu_ops as tgo
 
 from .support import networks
 from .support.backends import load
-from .support.litert import assert_same, check_against_litert, random_array
+from .support.generators import Generator, depthwise
+from .support.litert import assert_same, check_against_litert, random_array, runtime_for, with_shapes
 from .support.vendors import GPUS
 
 VALID = {"padding": "VALID", "strideH": 1, "strideW": 1}
@@ -130,3 +131,17 @@ def test_a_sum_with_the_bias_wraps_as_in_litert(bias, backend):
     assert check_against_litert(content, backend, gpu_info=GPUS["mali"]) == [f"{backend}.convolution"]
     if backend == "opencl":
         assert check_against_litert(content, backend, gpu_info=GPUS["adreno"]) == ["opencl.convolution_constants"]
+
+
+@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize(("dtype", "arithmetic"), [("uint8", "xnnpack"), ("int8", "xnnpack"), ("int8", "micro")])
+def test_an_unstated_depth_multiplier(dtype, arithmetic, seed):
+    """XNNPACK leaves it to builtin kernels, of which only uint8's bits are promised. tflite-micro gets it wrong."""
+    depthwise(g := Generator(seed, dtype), 8, 1 + seed % 2)
+    g.subgraph.operators[0].builtinOptions.depthMultiplier = 0
+    content = with_shapes(g.content())
+    if dtype == "uint8":
+        check_against_litert(content, "reference", oracle=runtime_for(arithmetic, content), arithmetic=arithmetic)
+    else:
+        with pytest.warns(UserWarning, match="DEPTHWISE_CONV_2D.*reference arithmetic"):
+            check_against_litert(content, "reference", arithmetic=arithmetic)

@@ -9,9 +9,11 @@ from .limits import Limits
 if TYPE_CHECKING:
     from . import interpreter, nn, ops, selectors
     from .arithmetic.rounding import quantize_multiplier
+    from .conversion import to_torch
     from .importer.lowerings.custom import register_custom_op
     from .interpreter import Interpreter, OpResolverType, load_delegate
     from .ops.dispatch import use_backend
+    from .optimization import optimize
     from .runtime.model import Model, load
     from .runtime.program import Step
     from .runtime.tensor_info import TensorInfo
@@ -30,9 +32,11 @@ __all__ = [
     "load_delegate",
     "nn",
     "ops",
+    "optimize",
     "quantize_multiplier",
     "register_custom_op",
     "selectors",
+    "to_torch",
     "use_backend",
 ]
 
@@ -45,8 +49,10 @@ _LAZY = {
     "TensorInfo": ".runtime.tensor_info",
     "load": ".runtime.model",
     "load_delegate": ".interpreter",
+    "optimize": ".optimization",
     "quantize_multiplier": ".arithmetic.rounding",
     "register_custom_op": ".importer.lowerings.custom",
+    "to_torch": ".conversion",
     "use_backend": ".ops.dispatch",
 }
 _SUBPACKAGES = "interpreter", "nn", "ops", "selectors"

@@ -60,3 +60,11 @@ def one_convolution(dtype, image, weights):
     g = Generator(0, dtype)
     x = g.activation((1, *image, weights[3]), 0.05)
     return g.done([x], g.filtered("CONV_2D", x, weights, **SAME | {"fusedActivationFunction": "RELU6"}))
+
+
+def halving(width):
+    """Every other result is a tie, which runtimes round differently."""
+    g = Generator(0, "int8")
+    x = g.tensor((1, width), "int8", 0.5)
+    flat = g.operator("RESHAPE", [x, g.integers([width, 1])], g.like(x))
+    return g.done([x], g.operator("FULLY_CONNECTED", [flat, g.constant(np.ones((1, 1), np.int8), 0.5), -1], g.like(x)))

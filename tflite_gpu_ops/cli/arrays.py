@@ -1,7 +1,5 @@
 """Reads .npy and .npz files as a model's inputs, and writes its outputs."""
 
-import os
-import tempfile
 import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
@@ -11,6 +9,7 @@ import numpy as np
 import torch
 
 from ..runtime.tensor_info import TensorInfo
+from .outputs import whole_file
 
 
 def read_arrays(path: Path) -> dict[str, np.ndarray]:
@@ -51,10 +50,8 @@ def as_input(path: Path, array: np.ndarray, info: TensorInfo, quantizes: bool) -
 
 
 def write_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
-    """An existing file is replaced only by a complete one. np.savez would take some names for its own keywords."""
-    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        with zipfile.ZipFile(Path(folder, "partial"), "w") as archive:
-            for name, array in arrays.items():
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    np.save(member, array)
-        os.replace(Path(folder, "partial"), path)
+    """np.savez would take some names for its own keywords."""
+    with whole_file(path) as partial, zipfile.ZipFile(partial, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array)

@@ -1,33 +1,28 @@
 """The `run` command."""
 
 import argparse
-import math
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 import torch
 
-from ..runtime.model import Model, load
 from ..runtime.tensor_info import TensorInfo
 from .arrays import write_arrays
 from .labels import read_labels
+from .models import as_tuple, class_count, open_model
+from .outputs import check_destination, printable
 from .samples import batches
 
 
 def main(options: argparse.Namespace) -> None:
-    if options.output:
-        _check_destination(options.output, [options.model, *options.inputs, options.labels])
-    model = load(
-        options.model, options.device, options.backend, options.arithmetic, opencl_device=options.opencl_device
-    )
-    labels = options.labels and read_labels(options.labels, _classes(model))
+    check_destination(options.output, [options.model, *options.inputs, options.labels])
+    model = open_model(options)
+    labels = options.labels and read_labels(options.labels, class_count(model, "--labels"), options.class_offset)
     kept = []
     for names, inputs in batches(model.inputs, options):
         model.reset_state()
-        result = model(*inputs)
-        outputs = [y.cpu() if inputs else y.cpu()[None] for y in (result if isinstance(result, tuple) else [result])]
+        outputs = [y.cpu() if inputs else y.cpu()[None] for y in as_tuple(model(*inputs))]
         if labels:
             for name, scores in zip(names, model.outputs[0].dequantize(outputs[0]).flatten(1), strict=True):
                 print(f"{name}: {_top_classes(scores, labels, options.top)}")
@@ -41,29 +36,15 @@ def main(options: argparse.Namespace) -> None:
         print(f"saved {options.output}", file=sys.stderr)
 
 
-def _check_destination(path: Path, sources: Sequence[Path | None]) -> None:
-    if path.is_dir() or not path.parent.is_dir():
-        raise ValueError(f"cannot write {path}: {'it is a folder' if path.is_dir() else 'its folder does not exist'}")
-    if any(source and source.resolve() == path.resolve() for source in sources):
-        raise ValueError(f"{path} is also an input; name another file for --output")
-
-
-def _classes(model: Model) -> int:
-    info = model.outputs[0]
-    if math.prod(info.shape) != max(info.shape, default=1):
-        raise ValueError(f"--labels needs a classifier, but output {info.name!r} has the shape {list(info.shape)}")
-    return math.prod(info.shape)
-
-
 def _top_classes(scores: torch.Tensor, labels: Sequence[str], count: int) -> str:
     """Of equal scores the lowest index comes first, as with argmax."""
     order = scores.argsort(descending=True, stable=True)[:count].tolist()
-    return "; ".join(f"{labels[index]} (class {index}, score {scores[index]:.3g})" for index in order)
+    return "; ".join(f"{printable(labels[index])} (class {index}, score {scores[index]:.3g})" for index in order)
 
 
 def _describe(info: TensorInfo, y: torch.Tensor) -> str:
     values = np.array2string(y.numpy().ravel(), threshold=16, edgeitems=5, precision=5, max_line_width=200)
-    return f"{info.name} {y.numpy().dtype}{list(y.shape)} {values}"
+    return f"{printable(info.name)} {y.numpy().dtype}{list(y.shape)} {values}"
 
 
 def _by_name(infos: Sequence[TensorInfo], outputs: Sequence[Sequence[torch.Tensor]]) -> dict[str, np.ndarray]:

@@ -10,7 +10,7 @@ import torch
 
 from ..runtime.tensor_info import TensorInfo
 from .arrays import arrange, as_input, read_arrays
-from .images import read_image
+from .images import ImageReader
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ def _samples(infos: Sequence[TensorInfo], options: argparse.Namespace) -> Iterat
 
 def _read(path: Path, infos: Sequence[TensorInfo], options: argparse.Namespace) -> list[torch.Tensor]:
     if path.suffix.lower() not in (".npy", ".npz"):
-        return [read_image(path, infos[0], options.pixel_range)]
+        return [torch.from_numpy(ImageReader(infos[0], options).read(path))]
     arrays = arrange(path, read_arrays(path), infos)
     return [as_input(path, array, info, options.quantize) for array, info in zip(arrays, infos, strict=True)]
 

@@ -23,7 +23,7 @@ from .file import ModelFile, Operator, Quantization, Subgraph, Tensor
 Evaluate = Callable[[Problem, Sequence[np.ndarray]], np.ndarray]
 
 # LiteRT ignores a fused TANH or SIGN_BIT on these operators.
-_ACTIVATIONS = {
+ACTIVATIONS = {
     ActivationFunctionType.RELU: (0.0, np.inf),
     ActivationFunctionType.RELU_N1_TO_1: (-1.0, 1.0),
     ActivationFunctionType.RELU6: (0.0, 6.0),
@@ -145,7 +145,7 @@ class Builder:
 
     def clamp(self) -> tuple[float, float]:
         """The range of the result under the fused activation. Even with none, LiteRT keeps floats finite."""
-        low, high = _ACTIVATIONS.get(self.options["FusedActivationFunction"], (-np.inf, np.inf))
+        low, high = ACTIVATIONS.get(self.options["FusedActivationFunction"], (-np.inf, np.inf))
         if self.result.dtype.kind == "f":
             largest = float(np.finfo(self.result.dtype).max)
             return max(low, -largest), min(high, largest)

@@ -9,13 +9,13 @@ from ..operations import Formula, Operand, Problem
 from ..tensors import torch_dtype
 
 
-def formula(op: Formula, problem: Problem, device: torch.device) -> Callable[..., torch.Tensor]:
-    axes = tuple(None if operand.shared else 0 for operand in problem.inputs)
-    parts = op.parts or (problem.output,)
+def batched(op: Formula, problem: Problem) -> Callable[..., tuple[torch.Tensor, ...]]:
+    """Shared inputs come with no sample axis."""
+    return torch.vmap(_of_one_sample(op, problem), tuple(None if operand.shared else 0 for operand in problem.inputs))
 
-    def one(*inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        results = op.function(*inputs) if op.parts else [op.function(*inputs)]
-        return tuple(_fitted(result, part) for result, part in zip(results, parts, strict=True))
+
+def formula(op: Formula, problem: Problem, device: torch.device) -> Callable[..., torch.Tensor]:
+    one, many = _of_one_sample(op, problem), batched(op, problem)
 
     def each(*inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
         samples = [one(*(x[index % len(x)] for x in inputs)) for index in range(max(map(len, inputs)))]
@@ -25,7 +25,7 @@ def formula(op: Formula, problem: Problem, device: torch.device) -> Callable[...
         try:
             if all(len(x) == 1 for x in inputs):
                 return tuple(result[None] for result in one(*(x[0] for x in inputs)))
-            return torch.vmap(one, axes)(*(x[0] if axis is None else x for x, axis in zip(inputs, axes, strict=True)))
+            return many(*(x[0] if operand.shared else x for x, operand in zip(inputs, problem.inputs, strict=True)))
         except (torch.OutOfMemoryError, torch.AcceleratorError):
             raise
         except (IndexError, RuntimeError, ValueError) as error:
@@ -36,6 +36,14 @@ def formula(op: Formula, problem: Problem, device: torch.device) -> Callable[...
         return torch.cat(list(map(_as_bytes, results)), 1) if op.parts else results[0]
 
     return accumulate
+
+
+def _of_one_sample(op: Formula, problem: Problem) -> Callable[..., tuple[torch.Tensor, ...]]:
+    def one(*inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        results = op.function(*inputs) if op.parts else [op.function(*inputs)]
+        return tuple(_fitted(result, part) for result, part in zip(results, op.parts or [problem.output], strict=True))
+
+    return one
 
 
 def _fitted(result: torch.Tensor, part: Operand) -> torch.Tensor:

@@ -50,6 +50,7 @@ class Feature(Enum):
     LSTM_VARIANTS = auto()
     NEW_AXES_OR_ELLIPSIS = auto()
     SUM_BY_SHIFTS = auto()
+    UNSTATED_DEPTH_MULTIPLIER = auto()
 
 
 class Profile:

@@ -58,7 +58,7 @@ class Builtin(Profile):
 
 
 class Xnnpack(Profile):
-    lacks = frozenset({Feature.GAPS_IN_A_SAME_TRANSPOSED_CONVOLUTION})
+    lacks = frozenset({Feature.GAPS_IN_A_SAME_TRANSPOSED_CONVOLUTION, Feature.UNSTATED_DEPTH_MULTIPLIER})
 
     @property
     def fallback(self) -> Profile:

@@ -37,10 +37,11 @@ def conv_2d(b: Builder) -> None:
     [*same(("float32", "uint8"), 2), *_SIGNED[::2], ("int8", "int4", "int8")],
 )
 def depthwise_conv_2d(b: Builder) -> None:
-    """The depth multiplier follows from the shapes. LiteRT ignores the option, which some converters leave at 0."""
+    """The depth multiplier follows from the shapes. Some converters leave the option at 0."""
     channels, weights = image_channels(b), b.input(1)
     fits = len(weights.shape) == 4 and weights.shape[0] == 1 and channels > 0 and weights.shape[3] % channels == 0
     require(fits, f"weights {list(weights.shape)} do not fit {channels} input channels")
+    b.profile.needs(Feature.UNSTATED_DEPTH_MULTIPLIER, b.options["DepthMultiplier"] != weights.shape[3] // channels)
     window = sliding_window(b, weights.shape[1:3], weights.shape[3], _dilation(b))
     _emit(b, window, b.permuted(weights, (3, 1, 2, 0)), 3, window.output_shape)
 

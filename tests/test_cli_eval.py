@@ -1,0 +1,268 @@
+"""The `eval` command. The model's score for a class is the mean of one colour, so the right answers are known."""
+
+import csv
+import json
+import subprocess
+import sys
+import tracemalloc
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from ai_edge_litert.interpreter import OpResolverType
+from PIL import Image
+
+from .support import networks
+from .support.generators import Generator
+from .support.litert import LiteRT, run_alone, with_shapes
+
+COLOURS = {"red": (200, 10, 10), "green": (10, 200, 10), "blue": (10, 10, 200)}
+QUICK = "--workers", 0, "--json"
+
+
+def colour_model(has_background=False, dtype="uint8", size=4):
+    g = Generator(0, dtype)
+    x = g.tensor((1, size, size, 3), dtype, *(() if g.is_float else (1 / 255, np.iinfo(dtype).min)))
+    y = g.operator("MEAN", [x, g.integers(1, 2)], g.like(x))
+    if has_background:
+        y = g.operator("PAD", [y, g.integers([0, 0], [1, 0])], g.like(x))
+    Path("model.tflite").write_bytes(g.done([x], y))
+    return "model.tflite"
+
+
+def folders(names=tuple(COLOURS)):
+    """Six images, of which one is in the wrong folder."""
+    for name, colour in zip(names, COLOURS.values(), strict=False):
+        Path("data", name).mkdir(parents=True)
+        for file in "a.png", "b.JPG":
+            Image.new("RGB", (9, 7), colour).save(Path("data", name, file))
+    Image.new("RGB", (4, 4), COLOURS["blue"]).save(Path("data", names[0], "a.png"))
+    return "data"
+
+
+def labels(text="red\ngreen\nblue\n"):
+    Path("labels.txt").write_bytes(text.encode())
+    return "--labels", "labels.txt"
+
+
+@pytest.fixture
+def totals(command):
+    """The samples, and how many were right."""
+
+    def run(*arguments):
+        found = json.loads(command("eval", *arguments, *QUICK).out)
+        return found["samples"], found["correct"]["reference"]["top1"]
+
+    return run
+
+
+def rows(name="out.csv"):
+    with open(name, encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def test_the_report_with_workers(command):
+    printed = command("eval", colour_model(), folders(), *labels(), "--workers", 2, "--batch-size", 2).out
+    assert printed.startswith("6 samples, 0 unreadable; ")
+    assert printed.split()[-5:] == ["reference", "83.33%", "(5/6)", "100.00%", "(6/6)"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\ufeffred\r\ngreen\r\nblue\r\n\r\n\r\n",
+        "0 red\n1 green\n2 blue",
+        "1 red\n2 green\n3 blue",
+        "id;name\n2;Blue\n0;RED\n1;green",
+        "background\nred\ngreen\nblue",
+        "n00000001 red, scarlet\nn00000002 lime, green\nn00000003 blue",
+    ],
+    ids=repr,
+)
+def test_labels_as_people_have_them(totals, text):
+    assert totals(colour_model(), folders(), *labels(text)) == (6, 5)
+
+
+@pytest.mark.parametrize(
+    ("has_background", "names", "text", "more"),
+    [
+        (False, ("0", "1", "2"), None, ()),
+        (False, ("1", "2", "3"), None, ()),
+        (False, ("a", "b", "c"), None, ()),
+        (False, ("a", "b", "c"), "red\ngreen\nblue", ("--class-offset", 0)),
+        (False, ("7", "5", "3"), "7\n5\n3", ()),
+        (False, ("Deep_Red", "02-green", "2"), "deep red\ngreen\nblue", ()),
+        (True, tuple(COLOURS), "background\nred\ngreen\nblue", ()),
+        (True, tuple(COLOURS), "red\ngreen\nblue", ("--class-offset", 1)),
+        (True, ("0", "1", "2"), "background\nred\ngreen\nblue", ()),
+        (True, ("1", "2", "3"), None, ()),
+        (True, ("n00000001", "n00000002", "n00000003"), "dummy\nred\ngreen\nblue", ()),
+        (True, ("a", "b", "c"), None, ("--class-offset", 1)),
+    ],
+)
+def test_folders_find_their_classes(totals, has_background, names, text, more):
+    assert totals(colour_model(has_background), folders(names), *(labels(text) if text else ()), *more) == (6, 5)
+
+
+@pytest.mark.parametrize(
+    ("has_background", "names", "text", "cause"),
+    [
+        (False, ("red", "lime", "blue"), "red\ngreen\nblue", "no label matches the folder 'lime'"),
+        (False, ("red", "blue"), "red\nblue\nblue", "'blue' matches the labels of classes 1 and 2"),
+        (False, ("0", "9"), None, "classes 0 to 9, but the model 0 to 2"),
+        (True, ("a", "b", "c"), None, "3 folders and 4 classes"),
+        (True, tuple(COLOURS), "red\ngreen\nblue", "background class, pass --class-offset 1"),
+        (True, ("0", "1"), "background\nred\ngreen\nblue", "may be the model's background"),
+    ],
+)
+def test_an_ambiguous_mapping_says_why(command, has_background, names, text, cause):
+    arguments = colour_model(has_background), folders(names), *(labels(text) if text else ())
+    assert cause in command("eval", *arguments, status=2).err
+
+
+def test_labels_come_from_the_appended_zip(totals):
+    with zipfile.ZipFile(colour_model(), "a") as archive:
+        archive.writestr("vocabulary.txt", "a\nb\nc\nd\ne\nf")
+        archive.writestr("labels.txt", "red\ngreen\nblue")
+    assert totals("model.tflite", folders()) == (6, 5)
+
+
+def test_imagenet_labels_may_lack_the_background(command, data):
+    inputs = data / "models" / "inputs"
+    for name in "macaw", "chickadee":
+        Path("data", name).mkdir(parents=True)
+        Image.open(inputs / f"{name}.png").save(f"data/{name}/x.png")
+    without = labels((inputs / "imagenet_labels.txt").read_text().partition("\n")[2])
+    command("eval", data / "models" / "mobilenet_v2_uint8.tflite", "data", *without, "--output", "out.csv")
+    assert [(row["true_class"], row["reference_class"]) for row in rows()] == [("20", "20"), ("89", "89")]
+
+
+def test_stray_files_are_passed_over_and_unreadable_ones_counted(command):
+    folders()
+    for name in ".DS_Store", "red/._a.png", "red/Thumbs.db", "red/notes.txt", ".cache/a.png", "red/broken.jpeg":
+        Path("data", name).parent.mkdir(exist_ok=True)
+        Path("data", name).write_text("junk")
+    Path("data/blue/cut.png").write_bytes(Path("data/blue/a.png").read_bytes()[:50])
+    Image.new("RGBA", (5, 5), (0, 255, 0, 128)).save("data/green/clear.PNG")
+    Image.new("L", (5, 5), 99).save("data/red/grey.bmp")
+    printed = command("eval", colour_model(), "data", *labels(), "--output", "out.csv", "--batch-size", 1)
+    assert (printed.out.startswith("8 samples, 2 unreadable"), "(7/8)" in printed.out) == (True, True)
+    assert ("broken.jpeg" in printed.err, "cut.png" in printed.err) == (True, True)
+    assert [row["sample"] for row in rows() if row["error"]] == ["blue/cut.png", "red/broken.jpeg"]
+
+
+@pytest.mark.parametrize(
+    ("options", "score"),
+    [
+        ((), 0.5 * 200 / 255),
+        (("--crop", 1), 200 / 255),
+        (("--crop", 1, "--pixel-range", -1, 1), 200 / 127.5 - 1),
+        (("--crop", 1, "--mean", 127.5, "--std", 127.5), 200 / 127.5 - 1),
+        (("--crop", 0.5, "--mean", 0.4, 0.5, 0.6, "--std", 0.2), (200 / 255 - 0.4) / 0.2),
+    ],
+)
+def test_resizing_and_normalization(command, options, score):
+    pixels = np.zeros((8, 16, 3), np.uint8)
+    pixels[:, 4:12, 0] = 200
+    Path("data/0").mkdir(parents=True)
+    Image.fromarray(pixels).save("data/0/x.png")
+    command("eval", colour_model(dtype="float32"), "data", *options, "--interpolation", "BOX", "--output", "out.csv")
+    assert float(rows()[0]["reference_score"]) == pytest.approx(score, 1e-5)
+
+
+def test_a_label_stays_text_in_the_csv(command):
+    command("eval", colour_model(), folders(("0", "1", "2")), *labels('=1+1\n@x, "y"\nblü'), "--output", "out.csv")
+    assert [row["true_label"] for row in rows()[::2]] == ["'=1+1", '\'@x, "y"', "blü"]
+    assert [row["reference_class"] for row in rows()] == list("201122")
+
+
+PIXELS = np.array(list(COLOURS.values()), np.uint8)[[0, 1, 2, 2], None, None].repeat(4, 1).repeat(4, 2)
+TARGETS = np.array([0, 1, 2, 0])
+
+
+@pytest.mark.parametrize(
+    ("arrays", "more"),
+    [
+        ({"x": PIXELS, "y": TARGETS}, ()),
+        ({"labels": TARGETS[:, None].astype("f"), "images": PIXELS[:, None]}, ()),
+        ({"arr_0": PIXELS, "arr_1": np.eye(3)[TARGETS]}, ()),
+        ({"x": PIXELS / 255, "y": TARGETS + 1}, ("--quantize",)),
+        ({"x": PIXELS, "y": np.array(["a", "b", "c", "a"])}, ()),
+        ({"x_train": PIXELS[:1], "x_test": PIXELS, "y_test": TARGETS}, ("--arrays", "x_test", "y_test")),
+    ],
+)
+@pytest.mark.parametrize(("save", "dtype"), [(np.savez, "uint8"), (np.savez_compressed, "int8")])
+def test_arrays(totals, save, dtype, arrays, more):
+    save("data.npz", **arrays)
+    assert totals(colour_model(dtype=dtype), "data.npz", *more, "--batch-size", 3) == (4, 3)
+
+
+@pytest.mark.parametrize(
+    ("arrays", "cause"),
+    [
+        ({"x": PIXELS}, "pass --arrays"),
+        ({"x": PIXELS, "y": TARGETS[:3]}, "has 4 samples"),
+        ({"x": PIXELS[:, :3], "y": TARGETS}, "one sample needs [1, 4, 4, 3]"),
+        ({"x": PIXELS / 255, "y": TARGETS}, "--quantize"),
+        ({"x": PIXELS, "y": TARGETS / 2}, "whole class numbers"),
+    ],
+)
+def test_wrong_arrays_leave_the_old_predictions(command, arrays, cause):
+    np.savez("data.npz", **arrays)
+    Path("out.csv").write_text("old")
+    assert cause in command("eval", colour_model(), "data.npz", "--output", "out.csv", status=2).err
+    assert (Path("out.csv").read_text(), len(list(Path().iterdir()))) == ("old", 3)
+
+
+def test_memory_does_not_grow_with_the_arrays(totals):
+    np.savez_compressed("data.npz", x=np.zeros((2000, 128, 128, 3), np.uint8), y=np.zeros(2000, int))
+    model = colour_model(size=128)
+    tracemalloc.start()
+    try:
+        assert totals(model, "data.npz", "--output", "out.csv") == (2000, 2000)
+        assert tracemalloc.get_traced_memory()[1] < 2000 * 128 * 128 * 3 / 4
+    finally:
+        tracemalloc.stop()
+
+
+def noise(content, count):
+    """The classes are those of LiteRT's reference kernels."""
+    Path("model.tflite").write_bytes(content)
+    (x,) = LiteRT(content).random_inputs(np.random.default_rng(0), count)
+    np.savez("data.npz", x=x, y=run_alone("reference", content, [[x]])[0][0].reshape(count, -1).argmax(1))
+    return x
+
+
+def test_profiles_are_compared(command):
+    x = noise(content := with_shapes(networks.halving(12)), 400)
+    reference, xnnpack = (
+        LiteRT(content, r).run([x])[0].argmax(2) for r in (OpResolverType.BUILTIN_REF, OpResolverType.AUTO)
+    )
+    count = (reference != xnnpack).sum()
+    printed = command("eval", "model.tflite", "data.npz", "--arithmetic", "Reference,xnnpack").out
+    assert count > 0
+    assert f"reference and xnnpack differ on {count} of 400 predictions" in printed
+    assert ("(400/400)" in printed, f"({400 - count}/400)" in printed) == (True, True)
+
+
+def test_state_is_reset_between_batches(totals):
+    g = Generator(0, "float32")
+    x = g.tensor((1, 6), "float32")
+    weights = (g.constant(g.rng.standard_normal(shape, "f")) for shape in ((5, 6), (5, 4)))
+    inputs = [x, *weights, -1, g.variable((1, 20), "float32")]
+    noise(g.done([x], g.operator("SVDF", inputs, g.like(x), rank=1, fusedActivationFunction="NONE")), 30)
+    assert totals("model.tflite", "data.npz", "--batch-size", 4) == (30, 30)
+
+
+def test_two_processes_give_the_same_totals_and_rows(command):
+    folders()
+    Path("data/green/broken.png").touch()
+    arguments = "eval", colour_model(), "data", *labels(), "--batch-size", "3", "--device", "cpu", "--json", "--output"
+    alone = json.loads(command(*arguments, "one.csv").out)
+    torchrun = "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", "2"
+    both = json.loads(
+        subprocess.check_output([sys.executable, "-m", *torchrun, "-m", "tflite_gpu_ops", *arguments, "two.csv"])
+    )
+    assert both | {"samples_per_second": 0} == alone | {"samples_per_second": 0}
+    assert (both["samples"], both["unreadable"], rows("two.csv")) == (6, 1, rows("one.csv"))

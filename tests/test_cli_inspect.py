@@ -1,0 +1,93 @@
+"""The `inspect` and `bench` commands, and the help of all."""
+
+import json
+import shlex
+import subprocess
+import sys
+
+import pytest
+
+from tflite_gpu_ops.cli.parser import make_parser
+
+from .support import networks
+from .support.cases import CASES
+from .support.generators import Generator
+from .support.litert import with_shapes
+from .test_cli_run import MODEL
+from .test_cli_verify import saved
+
+
+def test_the_facts_of_a_file(command):
+    facts = json.loads(command("inspect", saved(networks.classifier()), "--json").out)
+    assert [x["multiply_adds"] for x in facts["operators"]] == [288 * 27, 288 * 9, 288 * 8, 0, 0, 2880]
+    assert facts["weights"] == (27 + 9 + 8 + 3) * 8 + 2 + 289 * 10
+    assert [(x["dtype"], x["shape"]) for x in facts["inputs"] + facts["outputs"]] == [
+        ("int8", [1, 6, 6, 3]),
+        ("int8", [1, 10]),
+    ]
+    assert facts["inputs"][0]["scales"] == [pytest.approx(0.05)]
+    assert (facts["unsupported"], facts["refusal"], facts["plan"][2]["operators"]) == ([], None, ["CONV_2D", "ADD"])
+
+
+def test_mobilenet_has_its_published_size(command, data):
+    printed = command("inspect", data / "models" / "mobilenet_v2_uint8.tflite").out
+    assert "300,775,552 multiply-adds" in printed
+
+
+def test_a_file_that_cannot_run_is_still_described(command):
+    g = Generator(0, "float32")
+    x = g.tensor((1, 4, 4, 2), "float32", name="in\x1b[2Jput")
+    (y,) = g.custom("Mystery", [g.operator("LOCAL_RESPONSE_NORMALIZATION", [x], g.like(x))], [g.like(x)])
+    printed = command("inspect", saved(g.done([x], y)), "--gpu", "Mali-G78").out
+    assert "unsupported: LOCAL_RESPONSE_NORMALIZATION\n  unsupported: custom operator 'Mystery'" in printed
+    assert r"in\x1b[2Jput  float32  [1, 4, 4, 2]" in printed
+
+
+@pytest.mark.parametrize(("content", "cause"), [(b"<html>", "a web page"), (None, "no such file")])
+def test_what_is_no_model_is_an_error(command, content, cause):
+    assert cause in command("inspect", saved(content) if content else "missing.tflite", status=2).err
+
+
+@pytest.mark.parametrize(
+    ("gpu", "kernel", "tuning"), [("Adreno 740", "conv_constants", ""), ("mali-g78", "conv_generic", "(4, 4, 1)")]
+)
+def test_the_delegates_choices(command, gpu, kernel, tuning):
+    model = saved(networks.classifier())
+    first = json.loads(command("inspect", model, "--gpu", gpu, "--json").out)["delegate"]["layers"][0]
+    assert (first["kernel"], tuning in first["tuning"]) == (kernel, True)
+    assert f"[1, 6, 6, 8]  {kernel}" in command("inspect", model, "--gpu", gpu).out
+
+
+def table_row(printed, start):
+    return next(line.split() for line in printed.splitlines() if line.split()[:1] == [start])
+
+
+def test_bench_times_all_three_and_each_step(command):
+    printed = command("bench", MODEL, "--batch-size", 1, 20, "--seconds", 0.01).out
+    _, latency, rate, litert, speed_up, native, _ = (float(x.replace(",", "")) for x in table_row(printed, "20"))
+    assert (rate, speed_up) == pytest.approx((20_000 / latency, rate / litert), rel=0.05, abs=0.01)
+    assert native > 0
+    assert table_row(printed, "0")[1] == "CONV_2D"
+
+
+def test_bench_goes_on_without_a_peer(command):
+    model = saved(with_shapes(CASES["SVDF", "float32", "svdf"](Generator(0, "float32"), "SVDF")))
+    printed = command("bench", model, "--batch-size", 2, "--seconds", 0.01)
+    assert (table_row(printed.out, "2")[-2:], "torch is left out" in printed.err) == (["-", "-"], True)
+
+
+HELP = """
+import contextlib, sys
+from tflite_gpu_ops.cli import main
+for command in sys.argv[1:]:
+    with contextlib.suppress(SystemExit):
+        main([*command.split(), "--help"])
+assert not {"torch", "numpy", "PIL"} & sys.modules.keys()
+"""
+
+
+def test_help_imports_no_torch_and_each_example_parses():
+    commands = "", "run", "eval", "verify", "inspect", "bench", "convert", "devices"
+    printed = subprocess.check_output([sys.executable, "-c", HELP, *commands], text=True)
+    examples = [shlex.split(text.split("\nusage:")[0]) for text in printed.split("example:")[1:]]
+    assert [make_parser().parse_args(words[1:]).command for words in examples] == ["run", *commands[1:]]

@@ -1,0 +1,146 @@
+"""Converted modules against LiteRT."""
+
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+import tflite_gpu_ops as tgo
+from tflite_gpu_ops.cli import main
+
+from .support import networks
+from .support.cases import CASES
+from .support.generators import Generator
+from .support.litert import as_tuple, random_array, run_alone, with_shapes
+from .test_cli_run import MODEL
+from .test_model_zoo import FLOAT, INTEGER, MIXED, STATEFUL, inputs_for
+
+NO_FLOAT_FORM = ("FLOOR_DIV", "int8"), ("FLOOR_MOD", "int8"), ("NEG", "int8"), ("QUANTIZE", "int32")
+FEED_FORWARD = [name for name in FLOAT + INTEGER + MIXED if name not in STATEFUL]
+
+
+def errors(content, module, inputs, runs_on="reference"):
+    """For each output, the differences as shares of its range."""
+    model = tgo.load(content, backend="reference")
+    real = [
+        info.dequantize(x) if info.scale else torch.from_numpy(x) for info, x in zip(model.inputs, inputs, strict=True)
+    ]
+    with torch.no_grad():
+        results = as_tuple(module(*real))
+    for got, want, info in zip(results, run_alone(runs_on, content, [inputs])[0], model.outputs, strict=True):
+        want = info.dequantize(want) if info.scale else torch.from_numpy(want)
+        assert (got.shape, got.dtype) == (want.shape, want.dtype)
+        if want.numel():
+            got, want = (
+                torch.view_as_real(x) if x.is_complex() else x.double().nan_to_num(0, 0, 0) for x in (got, want)
+            )
+            spread = max(want.max() - want.min(), want.abs().max() * (want.numel() < 9), 64 * np.max(info.scale), 1e-9)
+            yield (got - want).abs() / spread
+
+
+def content_of(key):
+    g = Generator(0, key[1])
+    content = CASES[key](g, key[0])
+    return g, content if g.runs_on else with_shapes(content)
+
+
+@pytest.mark.parametrize("key", [key for key in CASES if key[1] in ("float32", "int8", "int32")], ids="-".join)
+def test_every_operator(key):
+    g, content = content_of(key)
+    model, scale_is_ignored = tgo.load(content, backend="reference"), key[:2] in NO_FLOAT_FORM
+    if g.calls > 1 or scale_is_ignored or (model.steps()[-1:] and model.steps()[-1].kernel == "per_sample"):
+        with pytest.raises(tgo.ModelError, match="no float form" if scale_is_ignored else "only a feed-forward"):
+            tgo.to_torch(content)
+        return
+    inputs = g.adjust(*(random_array(g.rng, (2, *x.shape), x.dtype) for x in model.inputs))
+    is_quantized = any(x.quantization for subgraph in model._loaded.file.subgraphs for x in subgraph.tensors)
+    for error in errors(content, pickle.loads(pickle.dumps(tgo.to_torch(content))), inputs, g.runs_on or "reference"):
+        assert error.max() <= (0.04 if is_quantized else 1e-4)
+
+
+@pytest.mark.parametrize("name", FEED_FORWARD)
+def test_a_real_model(data, name):
+    content = (data / "models" / f"{name}.tflite").read_bytes()
+    inputs = inputs_for(tgo.load(content, backend="reference"), np.random.default_rng(0), 2)
+    found = list(errors(content, tgo.to_torch(content), inputs, "xnnpack" if "selfie" in name else "reference"))
+    if name in FLOAT:
+        assert max(error.max() for error in found) <= 1e-4
+    else:  # rounding reorders detections, so there only the scores are alike
+        assert max(error.mean() for error in (found[2:3] if "ssd" in name else found)) <= 0.08
+
+
+@pytest.mark.parametrize("name", ["mobilenet_v2_uint8", "mobilenet_v2_int8"])
+def test_the_photographs_keep_their_classes(data, name):
+    model = tgo.load(data / "models" / f"{name}.tflite", backend="reference")
+    photographs = [Image.open(data / "models" / "inputs" / f"{x}.png") for x in ("cat", "macaw", "chickadee")]
+    x = model.inputs[0].dequantize(torch.from_numpy(np.stack(photographs)))
+    assert tgo.to_torch(model)(x).argmax(1).tolist() == [286, 89, 20]
+
+
+def test_it_can_be_fine_tuned():
+    module, x, targets = tgo.to_torch(networks.classifier()).train(), torch.randn(8, 6, 6, 3), torch.arange(8)
+    assert sum(p.numel() for p in module.parameters()) == (27 + 9 + 8 + 3) * 8 + (6 * 6 * 8 + 1) * 10
+    optimizer, losses = torch.optim.Adam(module.parameters(), 3e-3), []
+    for _ in range(60):
+        optimizer.zero_grad()
+        losses.append(torch.nn.functional.cross_entropy(module(x), targets))
+        losses[-1].backward()
+        optimizer.step()
+    assert all(p.grad.any() for p in module.parameters())
+    assert losses[-1] < losses[0] / 2
+
+
+def test_it_batches_as_a_model_does():
+    module = tgo.to_torch(MODEL)
+    assert [module(image=torch.zeros(*lead, 8, 8, 1)).shape[:-1] for lead in ((1,), (7,), (7, 1))] == [
+        (1,),
+        (7,),
+        (7, 1),
+    ]
+    with pytest.raises(AssertionError, match=r"must end in \[8, 8, 1\]"):
+        module(torch.zeros(7, 1, 8, 8))
+    module, a, b = tgo.to_torch(networks.float_sum([3, 5], [5])), torch.randn(4, 3, 5), torch.randn(5)
+    torch.testing.assert_close(module(a, b), (a + b, (b + b).expand(4, 5)))
+    torch.testing.assert_close(module(a[0], b), (a[0] + b, b + b))
+
+
+def test_dynamic_axes_take_the_given_sizes():
+    module, x = tgo.to_torch(networks.float_sum([1, -1], [1, -1]), shapes=[(1, 9), (1, 9)]), torch.randn(4, 9)
+    torch.testing.assert_close(module(x, x)[0], 2 * x)
+
+
+def test_a_name_from_the_file_is_never_code():
+    g = Generator(0, "float32")
+    x = g.tensor([1, 2], "float32", name="x=exit()):#")
+    assert "exit" not in tgo.to_torch(g.done([x], g.operator("RELU", [x], g.like(x)))).code
+
+
+LOADS_ALONE = """
+import sys, torch
+sys.modules["tflite_gpu_ops"] = None
+x = torch.load("x.pt")
+for module in torch.export.load("digits.pt2").module(), torch.load("digits.pt", weights_only=False):
+    print(module(x).argmax(1).tolist(), module(x[:1]).argmax(1).tolist())
+"""
+
+
+def test_what_is_saved_loads_without_this_package(tmp_path):
+    assert main(["convert", str(MODEL), "--output", str(tmp_path / "digits.pt2")]) == 0
+    torch.save(tgo.to_torch(MODEL), tmp_path / "digits.pt")
+    pixels = np.stack([Image.open(MODEL.with_name(f"{name}.png")) for name in ("seven", "two", "four")])
+    torch.save(torch.from_numpy(pixels)[..., None] / 255, tmp_path / "x.pt")
+    assert (
+        subprocess.check_output([sys.executable, "-c", LOADS_ALONE], cwd=tmp_path, text=True) == "[7, 2, 4] [7]\n" * 2
+    )
+
+
+def test_a_refused_conversion_leaves_the_old_file(tmp_path, capsys):
+    model, output = tmp_path / "state.tflite", tmp_path / "old.pt2"
+    model.write_bytes(content_of(("SVDF", "float32", "svdf"))[1])
+    output.write_text("old")
+    assert main(["convert", str(model), "--output", str(output)]) == 2
+    assert ("keeps state" in capsys.readouterr().err, output.read_text()) == (True, "old")

@@ -1,0 +1,148 @@
+"""The commands and their options."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+PROGRAM = "tflite-gpu-ops"
+_INTERPOLATIONS = "nearest", "bilinear", "bicubic", "box", "lanczos"
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog=PROGRAM,
+        description="Run .tflite models with LiteRT's exact integers.",
+        epilog=f"example: {PROGRAM} run model.tflite cat.jpg --labels labels.txt",
+    )
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, summary, example, add_options in (
+        ("run", "run a model on images or arrays", "cat.jpg --labels labels.txt", _run),
+        ("eval", "measure accuracy and throughput", "photos --arithmetic reference xnnpack --output out.csv", _eval),
+        ("verify", "find the first operator that differs from another runtime", "--plot errors.png", _verify),
+        ("inspect", "show a file's tensors, operators and plan", '--gpu "Adreno 740"', _inspect),
+        ("bench", "time a model beside LiteRT and plain torch", "--batch-size 1 256", _bench),
+        ("convert", "save a float torch program that loads without this package", "--output model.pt2", _convert),
+        ("devices", "list the CUDA and OpenCL devices, and what is missing to use each", "", None),
+    ):
+        command = commands.add_parser(
+            name,
+            help=summary,
+            description=f"{summary[0].upper()}{summary[1:]}.",
+            epilog=f"example:\n  {PROGRAM} {name}" + f" model.tflite {example}" * bool(add_options),
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
+        if add_options:
+            command.add_argument("model", type=Path, help="a .tflite file")
+            add_options(command)
+    return parser
+
+
+def _run(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("inputs", type=Path, nargs="*", help="images, .npy or .npz files (default: one input of zeros)")
+    _add_label_options(parser, "prints the top classes")
+    parser.add_argument("--top", type=_positive, default=3, metavar="K", help="classes to print (default: 3)")
+    parser.add_argument("--output", type=Path, metavar="FILE.npz", help="save every output, by name")
+    _add_input_options(parser)
+    _add_model_options(parser)
+
+
+def _eval(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("data", type=Path, help="a folder with a folder of images for each class, or an .npz file")
+    _add_label_options(parser, "by default, those inside the model")
+    parser.add_argument("--arrays", nargs="+", metavar="NAME", help="of an .npz: one for each input, then the classes")
+    parser.add_argument("--output", type=Path, metavar="FILE.csv", help="save each sample's predictions")
+    parser.add_argument("--workers", type=_whole, metavar="N", help="processes that read (default: one for each core)")
+    parser.add_argument("--json", action="store_true", help="print the totals for a script")
+    _add_input_options(parser)
+    profiles = {"nargs": "+", "action": "extend", "default": None, "help": "reference, xnnpack, micro, or several"}
+    _add_model_options(parser, arithmetic=profiles)
+
+
+def _verify(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("inputs", type=Path, nargs="*", help="images or arrays (default: the dump's, or random ones)")
+    parser.add_argument(
+        "--against",
+        metavar="OTHER",
+        help="litert, tflite-micro, a profile or a DUMP.npz (default: the profile's runtime)",
+    )
+    parser.add_argument("--samples", type=_positive, default=4, metavar="N", help="random inputs to try (default: 4)")
+    parser.add_argument("--tolerance", type=float, default=1e-4, help="for floats, as a share of their range (1e-4)")
+    parser.add_argument("--plot", type=Path, metavar="FILE.png", help="draw the error by layer")
+    _add_input_options(parser)
+    _add_model_options(parser, arithmetic={"default": None}, batch_size={"default": 4, "help": "samples a call (4)"})
+
+
+def _inspect(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--gpu", metavar="NAME", help="show what TFLite's delegate would choose on this GPU")
+    parser.add_argument("--compute-units", type=_positive, metavar="N", help="of that GPU; block sizes depend on it")
+    parser.add_argument("--json", action="store_true", help="print it all for a script")
+    _add_model_options(parser, batch_size={"default": 1, "help": "for the plan (default: 1)"})
+
+
+def _bench(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--seconds", type=float, default=0.5, help="spent on each figure (default: 0.5)")
+    parser.add_argument("--compile", action="store_true", help="put the torch network through torch.compile")
+    sizes = {"nargs": "+", "default": None, "help": "to time (default: 1 16, and 256 on a GPU)"}
+    _add_model_options(parser, batch_size=sizes)
+
+
+def _convert(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--output", type=Path, required=True, metavar="FILE.pt2", help="for torch.export.load")
+    parser.add_argument(
+        "--shape", type=_positive, nargs="+", action="append", metavar="SIZE", help="of each input with dynamic axes"
+    )
+
+
+def _add_label_options(parser: argparse.ArgumentParser, use: str) -> None:
+    parser.add_argument("--labels", type=Path, metavar="FILE", help=f"one class name on each line; {use}")
+    parser.add_argument(
+        "--class-offset", type=int, metavar="N", help="the model's number for your class 0: 1 if it adds a background"
+    )
+
+
+def _add_input_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("inputs")
+    group.add_argument("--quantize", action="store_true", help="arrays hold real values: quantize them for the model")
+    group.add_argument("--crop", type=_share, metavar="SHARE", help="keep the centre, such as 0.875 (default: stretch)")
+    group.add_argument("--interpolation", type=str.lower, choices=_INTERPOLATIONS, default="bilinear")
+    group.add_argument(
+        "--pixel-range",
+        type=float,
+        nargs=2,
+        metavar=("BLACK", "WHITE"),
+        help="the real values of pixels (default: the whole range of an 8-bit input, otherwise 0 1)",
+    )
+    group.add_argument("--mean", type=float, nargs="+", help="one, or one for each channel, such as 0.5 or 127.5")
+    group.add_argument("--std", type=float, nargs="+", help="on the same scale as the mean")
+
+
+def _add_model_options(parser: argparse.ArgumentParser, **changes: dict[str, Any]) -> None:
+    options: dict[str, dict[str, Any]] = {
+        "device": {"help": "cpu, cuda or cuda:N (default: the best one present)"},
+        "backend": {"default": "auto", "help": "auto, cuda, triton, opencl or reference"},
+        "opencl_device": {"metavar": "LABEL", "help": "as `devices` lists it, or part of its name"},
+        "arithmetic": {"default": "reference", "help": "whose bits to give: reference, xnnpack or micro"},
+        "batch_size": {"type": _positive, "default": 64, "metavar": "N", "help": "samples a call (default: 64)"},
+    }
+    group = parser.add_argument_group("model")
+    for name, settings in options.items():
+        settings.setdefault("type", str.lower)
+        group.add_argument(f"--{name.replace('_', '-')}", **settings | changes.get(name, {}))
+
+
+def _whole(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number")
+    return int(text)
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive whole number")
+    return int(text)
+
+
+def _share(text: str) -> float:
+    if not 0 < float(text) <= 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not above 0 and at most 1")
+    return float(text)
