@@ -59,9 +59,8 @@ def main() -> None:
         model, settings = tgo.load(options.model), make_parser().parse_args(arguments)
         decoding = decoding_rate(model, settings)
     alone = settings.batch_size / seconds(functools.partial(model, random_batch(model, settings.batch_size)), 3)
-    print(
-        f"decoding: {decoding:,.0f}; the model: {alone:,.0f}; eval keeps {rate / min(decoding, alone):.0%} of the slower"
-    )
+    share = rate / min(decoding, alone)
+    print(f"decoding: {decoding:,.0f}; the model: {alone:,.0f}; eval keeps {share:.0%} of the slower")
 
 
 if __name__ == "__main__":

@@ -13,9 +13,9 @@ import pytest
 from ai_edge_litert.interpreter import OpResolverType
 from PIL import Image
 
-from .support import networks
 from .support.generators import Generator
-from .support.litert import LiteRT, run_alone, with_shapes
+from .support.litert import LiteRT, run_alone
+from .test_cli_run import MODEL
 
 COLOURS = {"red": (200, 10, 10), "green": (10, 200, 10), "blue": (10, 10, 200)}
 QUICK = "--workers", 0, "--json"
@@ -235,7 +235,7 @@ def noise(content, count):
 
 
 def test_profiles_are_compared(command):
-    x = noise(content := with_shapes(networks.halving(12)), 400)
+    x = noise(content := MODEL.read_bytes(), 400)
     reference, xnnpack = (
         LiteRT(content, r).run([x])[0].argmax(2) for r in (OpResolverType.BUILTIN_REF, OpResolverType.AUTO)
     )

@@ -26,6 +26,9 @@ def main(options: argparse.Namespace) -> None:
     with joined() as processes, contextlib.ExitStack() as stack:
         device = processes.device(options.device, "opencl" if options.opencl_device else options.backend)
         models = [open_model(options, device=device, arithmetic=name) for name in profiles]
+        if not _computes_on_cpu(models[0]):  # torch's threads would wait for cores that the workers hold
+            stack.callback(torch.set_num_threads, torch.get_num_threads())
+            torch.set_num_threads(1)
         classes = _classes(models[0], options)
         data, is_first = open_data(options, models[0].inputs, classes), processes.rank == 0
         write = stack.enter_context(predictions_file(options.output if is_first else None, profiles, data, classes))
@@ -38,6 +41,10 @@ def main(options: argparse.Namespace) -> None:
         progress.close()
         if is_first:
             tally.report(models[0]._engine().placement.where, processes.count, options.json)
+
+
+def _computes_on_cpu(model: Model) -> bool:
+    return model.device.type == "cpu" and not model._engine().placement.opencl
 
 
 def _classes(model: Model, options: argparse.Namespace) -> Classes:
@@ -58,8 +65,9 @@ def _outcomes(
     total, size = len(data.targets), options.batch_size
     starts = range(processes.rank * size, processes.rank * size + total, size * processes.count)  # as many for all
     batches = [range(start, min(start + size, total)) for start in starts if start < total]
-    workers = min((os.cpu_count() or 1) // processes.local_count, data.most_workers) or 1
-    workers = min(workers if options.workers is None else options.workers, len(batches))
+    cores = (os.cpu_count() or 1) // processes.local_count // (4 if _computes_on_cpu(models[0]) else 1)
+    workers = min(max(cores, 1), data.most_workers) if options.workers is None else options.workers
+    workers = min(workers, len(batches))
     pins = models[0].device.type == "cuda"
     loader = torch.utils.data.DataLoader(data, None, sampler=batches, num_workers=workers, pin_memory=pins)
     if pins:

@@ -51,7 +51,7 @@ def _eval(parser: argparse.ArgumentParser) -> None:
     _add_label_options(parser, "by default, those inside the model")
     parser.add_argument("--arrays", nargs="+", metavar="NAME", help="of an .npz: one for each input, then the classes")
     parser.add_argument("--output", type=Path, metavar="FILE.csv", help="save each sample's predictions")
-    parser.add_argument("--workers", type=_whole, metavar="N", help="processes that read (default: one for each core)")
+    parser.add_argument("--workers", type=_whole, metavar="N", help="processes that read (default: by the cores)")
     parser.add_argument("--json", action="store_true", help="print the totals for a script")
     _add_input_options(parser)
     profiles = {"nargs": "+", "action": "extend", "default": None, "help": "reference, xnnpack, micro, or several"}
