@@ -227,23 +227,27 @@ def test_memory_does_not_grow_with_the_arrays(totals):
 
 
 def noise(content, count):
+    return data_set(content, *LiteRT(content).random_inputs(np.random.default_rng(0), count))
+
+
+def data_set(content, x):
     """The classes are those of LiteRT's reference kernels."""
     Path("model.tflite").write_bytes(content)
-    (x,) = LiteRT(content).random_inputs(np.random.default_rng(0), count)
-    np.savez("data.npz", x=x, y=run_alone("reference", content, [[x]])[0][0].reshape(count, -1).argmax(1))
+    np.savez("data.npz", x=x, y=run_alone("reference", content, [[x]])[0][0].reshape(len(x), -1).argmax(1))
     return x
 
 
 def test_profiles_are_compared(command):
-    x = noise(content := MODEL.read_bytes(), 400)
+    pixels = np.load(MODEL.with_name("test.npz"))["image"].reshape(360, 1, 8, 8, 1)
+    x = data_set(content := MODEL.read_bytes(), (pixels.astype(int) - 128).astype(np.int8))
     reference, xnnpack = (
         LiteRT(content, r).run([x])[0].argmax(2) for r in (OpResolverType.BUILTIN_REF, OpResolverType.AUTO)
     )
     count = (reference != xnnpack).sum()
     printed = command("eval", "model.tflite", "data.npz", "--arithmetic", "Reference,xnnpack").out
     assert count > 0
-    assert f"reference and xnnpack differ on {count} of 400 predictions" in printed
-    assert ("(400/400)" in printed, f"({400 - count}/400)" in printed) == (True, True)
+    assert f"reference and xnnpack differ on {count} of 360 predictions" in printed
+    assert ("(360/360)" in printed, f"({360 - count}/360)" in printed) == (True, True)
 
 
 def test_state_is_reset_between_batches(totals):

@@ -102,3 +102,9 @@ def test_an_abort_in_the_other_runtime_is_reported(command):
     x = g.tensor((1, 4000), "int8", 1e-4)
     model = saved(g.done([x], g.operator("SOFTMAX", [x], g.tensor([], "int8", 1 / 256, -128), beta=1.0)))
     assert "LiteRT ended its process on this file and input (Aborted)" in command("verify", model, status=2).err
+
+
+def test_an_operator_that_only_xnnpack_has_names_the_option(command, data):
+    (model,) = (data / "models").glob("selfie_segmentation*.tflite")
+    assert "pass --arithmetic xnnpack" in command("verify", model, status=2).err
+    assert "LiteRT's XNNPACK" in command("verify", model, "--arithmetic", "xnnpack", "--samples", 1).out

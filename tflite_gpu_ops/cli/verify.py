@@ -19,6 +19,7 @@ from .outputs import check_destination
 from .samples import batches
 
 Tensors = dict[int, np.ndarray]  # by index in the file; each leads with the samples
+_XNNPACK_ONLY = "custom operator 'Convolution2DTransposeBias'"
 
 
 def main(options: argparse.Namespace) -> int:
@@ -84,6 +85,10 @@ def _other_side(
         return compute
 
     if name == "litert":
+        if arithmetic != "xnnpack" and any(
+            op.name == _XNNPACK_ONLY for op in model._loaded.file.subgraphs[0].operators
+        ):
+            raise ValueError(f"LiteRT runs the {_XNNPACK_ONLY} only under XNNPACK: pass --arithmetic xnnpack")
         kernels = "XNNPACK" if arithmetic == "xnnpack" else "reference kernels"
         return f"LiteRT's {kernels}", in_runtime("LiteRT", runtimes.litert_tensors, arithmetic == "xnnpack")
     if name == "tflite-micro":
