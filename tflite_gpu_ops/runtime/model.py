@@ -122,7 +122,9 @@ class Model(torch.nn.Module):
         if torch.compiler._is_exporting_flag or torch.jit.is_tracing():
             raise RuntimeError("a Model cannot be exported or traced; to_torch is the way to plain torch operators")
         # Importing torch's compiler takes seconds, so it is only kept out once something else has loaded it.
-        return (_call_uncompiled if "torch._dynamo" in sys.modules else Model._call)(self, name, inputs, named)
+        # It must not trace the look at `sys.modules`, which grows while it walks it.
+        has_compiler = torch.compiler.is_dynamo_compiling() or "torch._dynamo" in sys.modules
+        return (_call_uncompiled if has_compiler else Model._call)(self, name, inputs, named)
 
     def _call(self, name: str | None, inputs: Sequence[Any], named: Mapping[str, Any]) -> Result:
         batch = self._loaded.checkers[name](inputs, named)
