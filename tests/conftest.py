@@ -10,6 +10,10 @@ from tflite_gpu_ops.opencl_fallback.device import installed_devices
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # Triton reads this when it is imported
 os.environ["POCL_WORK_GROUP_SPECIALIZATION"] = "0"  # or PoCL compiles again for each size of work group
+if "PYTEST_XDIST_WORKER" in os.environ:
+    torch.set_num_threads(1)  # the workers fill the cores already, and torch's threads spin while they wait
+
+pytest_plugins = ["tests.support.quick_stand_ins"]
 
 
 def pytest_addoption(parser):

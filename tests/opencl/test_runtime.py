@@ -84,7 +84,8 @@ print(tgo.load(sys.stdin.buffer.read(), backend="opencl")(torch.ones(1, 6, 6, 3,
 """
 
 
-def test_another_process_finds_the_programs_on_disk():
+def test_another_process_finds_the_programs_on_disk(monkeypatch):
+    monkeypatch.undo()  # build with the options that the other process has
     x = np.ones((1, 1, 6, 6, 3), np.int8)
     check_against_litert(classifier(), "opencl", [x])
     printed = subprocess.check_output([sys.executable, "-c", SECOND_PROCESS], input=classifier()).decode()

@@ -22,6 +22,7 @@ HOPPER = Target("nvidia", "90", 132)
 # A misaligned access stops the process here, as it would stop a kernel on a GPU.
 _GXX = "g++ -x c++ -std=c++17 -O1 -w -shared -fPIC -fwrapv -fno-strict-aliasing -ffp-contract=off -fno-gnu-unique"
 _GXX += " -fsanitize=alignment -fsanitize-undefined-trap-on-error"
+_GXX += " -U_FORTIFY_SOURCE"  # it would refuse a longjmp to another stack
 
 
 def load(source, backend, **options):

@@ -1,16 +1,18 @@
 // Stands in for intrinsics.cuh, and for the little of CUDA that the kernels use, so that g++ can run them.
 // The 32 lanes of a warp are coroutines, which meet at each tensor-core product.
-#include <math.h>
+#include <setjmp.h>
 #include <string.h>
 #include <ucontext.h>
-
-#include <algorithm>
 
 #define DEVICE inline
 #define __global__
 #define __launch_bounds__(threads)
-using std::max;
-using std::min;
+
+// C++'s own headers would take longer to compile than a kernel.
+template <class T> T min(T a, T b) { return b < a ? b : a; }
+template <class T> T max(T a, T b) { return a < b ? b : a; }
+extern "C" float fminf(float, float), fmaxf(float, float);
+extern "C" double fabs(double), round(double);
 
 struct alignas(8) int2 { int x, y; };
 struct alignas(8) uint2 { unsigned x, y; };
@@ -36,10 +38,12 @@ inline unsigned __byte_perm(unsigned a, unsigned b, unsigned selector) {
 }
 
 static struct { unsigned x; } blockIdx, threadIdx;
-static ucontext_t scheduler, lanes[32];
-inline void wait_for_other_lanes() { swapcontext(&lanes[threadIdx.x % 32], &scheduler); }
+static jmp_buf scheduler, lanes[32];  // swapcontext would make a system call at each switch
+inline void switch_to(jmp_buf next, jmp_buf current) { if (!_setjmp(current)) _longjmp(next, 1); }
+inline void wait_for_other_lanes() { switch_to(scheduler, lanes[threadIdx.x % 32]); }
 
 inline int dot4(unsigned bytes, unsigned weights, int sum) {
+#pragma GCC unroll 4
   for (int i = 0; i < 32; i += 8)
     sum += (X_SIGNED ? (signed char)(bytes >> i) : (unsigned char)(bytes >> i)) * (signed char)(weights >> i);
   return sum;
@@ -65,7 +69,7 @@ inline int high_word(int a, int b, long long addend) { return ((long long)a * b 
 
 template <bool SIGNED>
 unsigned saturate2(int first, int second, unsigned above) {
-  auto byte = [](int value) { return std::clamp(value, SIGNED ? -128 : 0, SIGNED ? 127 : 255) & 255; };
+  auto byte = [](int value) { return min(max(value, SIGNED ? -128 : 0), SIGNED ? 127 : 255) & 255; };
   return above << 16 | byte(second) << 8 | byte(first);
 }
 
@@ -75,21 +79,30 @@ static void (*entry)(void*, void*, void*, void*, int, void*);
 static void** pointers;
 static int sample_count, running;
 
-extern "C" void launch(decltype(entry) kernel, int blocks, void** arguments, int samples) {
+static void run_lane() {
+  for (;;) {
+    wait_for_other_lanes();
+    entry(pointers[0], pointers[1], pointers[2], pointers[3], sample_count, pointers[4]);
+    running &= ~(1u << threadIdx.x % 32);
+  }
+}
+
+static void start_lane(int lane) {
   static char stacks[32][1 << 18];
+  static ucontext_t context;
+  getcontext(&context);
+  context.uc_stack = {stacks[lane], 0, sizeof stacks[lane]};
+  makecontext(&context, run_lane, 0);
+  threadIdx.x = lane;
+  if (!_setjmp(scheduler)) setcontext(&context);
+}
+
+extern "C" void launch(decltype(entry) kernel, int blocks, void** arguments, int samples) {
   entry = kernel, pointers = arguments, sample_count = samples;
+  for (int lane = 0; lane < 32; lane++) start_lane(lane);
   for (blockIdx.x = 0; blockIdx.x < blocks; blockIdx.x++)
-    for (int first = 0; first < THREADS; first += 32) {
-      for (int lane = 0; lane < 32; lane++) {
-        getcontext(&lanes[lane]);
-        lanes[lane].uc_stack = {stacks[lane], 0, sizeof stacks[lane]}, lanes[lane].uc_link = &scheduler;
-        makecontext(&lanes[lane], [] {
-          entry(pointers[0], pointers[1], pointers[2], pointers[3], sample_count, pointers[4]);
-          running &= ~(1u << threadIdx.x % 32);
-        }, 0);
-      }
+    for (int first = 0; first < THREADS; first += 32)
       for (running = ~0; running;)
         for (int lane = 0; lane < 32; lane++)
-          if (running >> lane & 1) threadIdx.x = first + lane, swapcontext(&scheduler, &lanes[lane]);
-    }
+          if (running >> lane & 1) threadIdx.x = first + lane, switch_to(lanes[lane], scheduler);
 }
