@@ -10,6 +10,7 @@ import pytest
 import torch
 
 import tflite_gpu_ops as tgo
+from tflite_gpu_ops.runtime.model import runner_of
 
 from .support import networks
 from .support.litert import LiteRT, assert_same
@@ -34,7 +35,7 @@ def test_a_copy_has_the_options_and_results_of_its_original(duplicate):
     model = tgo.load(content, backend="reference", limits=tgo.Limits(rank=5))
     model(torch.from_numpy(x))
     other = duplicate(model)
-    assert other._loaded.options == model._loaded.options
+    assert runner_of(other).loaded.options == runner_of(model).loaded.options
     assert_same(other(torch.from_numpy(x)), LiteRT(content).run([x])[0])
     assert len(pickle.dumps(model)) < len(content) + 2000
 

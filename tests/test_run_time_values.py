@@ -8,6 +8,7 @@ import torch
 from flatbuffers import flexbuffers
 
 import tflite_gpu_ops as tgo
+from tflite_gpu_ops.runtime.model import runner_of
 from tflite_gpu_ops.runtime.program import Program
 
 from .support.cases.stateful import add_function
@@ -158,5 +159,5 @@ def test_the_turns_of_a_loop_share_its_weights(dtype):
     add_function(g, described, body)
     model, x = tgo.load(g.content(), limits=tgo.Limits(total_bytes=2**17)), torch.randint(-1, 2, (3, 128)).float()
     assert_same(model(x), x.roll(40, 1))
-    values = {value for node in model._loaded.graph(model._loaded.declared_key()).nodes for value in node.inputs}
+    values = {value for node in runner_of(model).declared_program.graph.nodes for value in node.inputs}
     assert sum(value.operand.size == 128**2 for value in values) == 1

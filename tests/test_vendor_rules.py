@@ -5,6 +5,7 @@ import pickle
 import pytest
 
 import tflite_gpu_ops as tgo
+from tflite_gpu_ops.runtime.model import runner_of
 from tflite_gpu_ops.selectors import GpuInfo, Hints
 
 from .support.litert import check_against_litert
@@ -71,4 +72,4 @@ def test_a_described_gpu_chooses_the_float_convolution(name, hints, dtype, image
 
 def test_the_description_is_stored_with_the_model():
     model = tgo.load(two_layers(), gpu_info=GpuInfo(name="Intel Arc", subgroup_sizes=(8, 16)), hints=Hints())
-    assert pickle.loads(pickle.dumps(model))._loaded.options == model._loaded.options
+    assert runner_of(pickle.loads(pickle.dumps(model))).loaded.options == runner_of(model).loaded.options

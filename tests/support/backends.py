@@ -14,7 +14,7 @@ import tflite_gpu_ops as tgo
 from tflite_gpu_ops import cuda_kernels
 from tflite_gpu_ops.placement import Placement
 from tflite_gpu_ops.recipe import Target
-from tflite_gpu_ops.runtime import model as model_module
+from tflite_gpu_ops.runtime import runner
 from tflite_gpu_ops.runtime.program import Program
 
 HAS_GPU = torch.cuda.is_available()
@@ -28,9 +28,7 @@ _GXX += " -U_FORTIFY_SOURCE"  # it would refuse a longjmp to another stack
 def load(source, backend, **options):
     if backend != "cuda" or HAS_GPU:
         return tgo.load(source, backend=backend, **options)
-    with mock.patch.object(
-        model_module, "place", return_value=Placement(torch.device("cpu"), {"cuda": _select_emulated})
-    ):
+    with mock.patch.object(runner, "place", return_value=Placement(torch.device("cpu"), {"cuda": _select_emulated})):
         return tgo.load(source, backend=backend, **options)
 
 

@@ -6,6 +6,7 @@ import torch
 
 import tflite_gpu_ops as tgo
 from tflite_gpu_ops.placement import Placement
+from tflite_gpu_ops.runtime.model import runner_of
 
 from . import generators as make
 from .calls import CALLS
@@ -20,8 +21,8 @@ def model_problems():
     for generate in _GENERATORS:
         for dtype in make.DTYPES:
             arithmetic = "xnnpack" if dtype == "int8" else "reference"
-            loaded = tgo.load(generate(make.Generator(1, dtype)), backend="reference", arithmetic=arithmetic)._loaded
-            yield from ((node.problem, 4096) for node in loaded.graph(loaded.declared_key()).nodes if node.problem)
+            model = tgo.load(generate(make.Generator(1, dtype)), backend="reference", arithmetic=arithmetic)
+            yield from ((node.problem, 4096) for node in runner_of(model).declared_program.graph.nodes if node.problem)
 
 
 def operator_problems():

@@ -11,7 +11,7 @@ import torch
 
 from ..conversion import to_torch
 from ..errors import BackendError, ModelError
-from ..runtime.model import Model
+from ..runtime.model import Model, runner_of
 from ..runtime.timing import seconds, step_seconds
 from . import runtimes
 from .models import open_model, random_input
@@ -23,7 +23,7 @@ _MOST_THREADS = 16
 @torch.no_grad()
 def main(options: argparse.Namespace) -> None:
     model = open_model(options)
-    placement, generator = model._engine().placement, torch.Generator().manual_seed(0)
+    placement, generator = runner_of(model).placement, torch.Generator().manual_seed(0)
     sizes = options.batch_size or ([1, 16, 256] if model.device.type == "cuda" or placement.opencl else [1, 16])
     network, rows = _network(model, options.compile), []
     litert = _litert(model, [random_input(info, 1, generator)[0] for info in model.inputs], options.seconds)
@@ -61,7 +61,7 @@ def _litert(model: Model, sample: Sequence[torch.Tensor], budget: float) -> Call
     """Gives the seconds for a number of samples."""
 
     def best(batch: int) -> float:
-        job = "LiteRT", runtimes.litert_seconds, model._loaded.content, [x.numpy() for x in sample], batch
+        job = "LiteRT", runtimes.litert_seconds, runner_of(model).loaded.content, [x.numpy() for x in sample], batch
         return min(runtimes.apart(*job, threads, budget) for threads in {1, _threads()})
 
     try:
@@ -83,7 +83,7 @@ def _print_steps(model: Model, sizes: Sequence[int]) -> None:
         steps = model.steps(max(sizes))
     except ModelError:
         return
-    columns = [step_seconds(model._engine(), model._loaded.declared_key(), size) for size in sizes]
+    columns = [step_seconds(runner_of(model).engine, runner_of(model).loaded.declared_key(), size) for size in sizes]
     print("\nEach step alone, in µs for a batch:")
     rows = (
         (number, "+".join(step.operators), f"{step.backend}.{step.kernel}", *(f"{x * 1e6:,.1f}" for x in times))

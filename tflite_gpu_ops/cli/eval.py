@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
-from ..runtime.model import Model
+from ..runtime.model import Model, runner_of
 from .classes import Classes
 from .datasets import LabelledData, Loaded, open_data
 from .labels import embedded_labels, read_labels
@@ -40,16 +40,16 @@ def main(options: argparse.Namespace) -> None:
             progress.update(len(outcome.samples) + len(outcome.failures))
         progress.close()
         if is_first:
-            tally.report(models[0]._engine().placement.where, processes.count, options.json)
+            tally.report(runner_of(models[0]).placement.where, processes.count, options.json)
 
 
 def _computes_on_cpu(model: Model) -> bool:
-    return model.device.type == "cpu" and not model._engine().placement.opencl
+    return model.device.type == "cpu" and not runner_of(model).placement.opencl
 
 
 def _classes(model: Model, options: argparse.Namespace) -> Classes:
     count, offset = class_count(model, "eval"), options.class_offset
-    if count == 1 and not any(x.name == "LOGISTIC" for x in model._loaded.file.subgraphs[0].operators[-3:]):
+    if count == 1 and not any(x.name == "LOGISTIC" for x in runner_of(model).loaded.file.subgraphs[0].operators[-3:]):
         raise ValueError("eval needs a score for each class, or one sigmoid for two classes")
     count = max(count, 2)
     labels = (

@@ -7,6 +7,7 @@ from collections import Counter
 from typing import Any
 
 from ..errors import ModelError
+from ..runtime.model import runner_of
 from ..selectors import GpuInfo, Vendor
 from .models import open_model
 from .outputs import print_table, printable
@@ -30,7 +31,7 @@ def main(options: argparse.Namespace) -> None:
         print(json.dumps(facts, indent=2))
     else:
         _print_file(facts)
-        _print_choices(facts, options, model._engine().placement.where if model else "")
+        _print_choices(facts, options, runner_of(model).placement.where if model else "")
 
 
 def _gpu(options: argparse.Namespace) -> GpuInfo:

@@ -14,7 +14,7 @@ from ..importer.file import Operator
 from ..importer.table import unsupported_operators
 from ..limits import Limits
 from ..operations import Convolution, DynamicConvolution, FcFcAdd, Shape, Softmax
-from ..runtime.model import Model
+from ..runtime.model import Model, runner_of
 from ..vendor_rules import VendorRules
 
 
@@ -22,7 +22,7 @@ def survey(content: bytes, model: Model | None) -> dict[str, Any]:
     file, inferred = read_model(content, Limits()), {}
     main = file.subgraphs[0]
     with contextlib.suppress(ModelError):
-        inferred = model._loaded.entry(model._loaded.declared_key()).lowered.tensors if model else {}
+        inferred = runner_of(model).loaded.declared_entry.lowered.tensors if model else {}
     shapes = [[tensor.shape for tensor in subgraph.tensors] for subgraph in file.subgraphs]
     for index, value in inferred.items():
         shapes[0][index] = value.shape
@@ -48,7 +48,7 @@ def survey(content: bytes, model: Model | None) -> dict[str, Any]:
 
 def delegate_choices(model: Model, gpu: selectors.GpuInfo) -> list[dict[str, Any]]:
     rules = VendorRules(gpu)
-    nodes = model._loaded.graph(model._loaded.declared_key(), rules.fuses_fc_fc_add).nodes
+    nodes = runner_of(model).loaded.declared_entry.graph(rules.fuses_fc_fc_add).nodes
     return [
         {"operators": node.operators, "shape": list(node.output.shape), **_choice(node, rules)}
         for node in nodes

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from ..arithmetic.profiles import PROFILES
-from ..runtime.model import Model
+from ..runtime.model import Model, runner_of
 from . import runtimes
 from .arrays import read_arrays
 from .differences import Differences
@@ -28,7 +28,7 @@ def main(options: argparse.Namespace) -> int:
     check_destination(options.plot, [options.model, dump, *options.inputs])
     arithmetic = options.arithmetic or ("micro" if other.lower() == "tflite-micro" else "reference")
     model = open_model(options, arithmetic=arithmetic)
-    subgraph = model._loaded.file.subgraphs[0]
+    subgraph = runner_of(model).loaded.file.subgraphs[0]
     differences = Differences(subgraph, options.tolerance)
     if dump:
         title, tensors = str(dump), _read_dump(dump, model)
@@ -49,7 +49,7 @@ def _batches(model: Model, options: argparse.Namespace) -> Iterator[list[torch.T
     if options.inputs:
         yield from (inputs for _, inputs in batches(model.inputs, options))
         return
-    generator, entry = torch.Generator().manual_seed(0), model._loaded.entry(model._loaded.declared_key())
+    generator, entry = (torch.Generator().manual_seed(0), runner_of(model).loaded.declared_entry)
     size = 1 if entry.lowered.remaining else options.batch_size  # its shapes may differ by sample
     for start in range(0, options.samples, size):
         yield [random_input(info, min(size, options.samples - start), generator) for info in model.inputs]
@@ -59,12 +59,13 @@ def _traced(model: Model, inputs: Sequence[torch.Tensor]) -> Tensors:
     """What depends on the inputs. A runtime need not keep the rest."""
     if not inputs:
         raise ValueError("verify needs a model with an input")
-    batch = model._loaded.checkers[None](inputs, {})
-    values = model._loaded.entry(model._key(0, batch.shapes, traces=True)).lowered.tensors
+    runner = runner_of(model)
+    batch = runner.loaded.checkers[None](inputs, {})
+    values = runner.entry(0, batch.shapes, traces=True).lowered.tensors
     return {
         index: x.numpy()
-        for index, x in model._traced(0, batch).items()
-        if index not in model._loaded.file.subgraphs[0].inputs
+        for index, x in runner.trace(0, batch).items()
+        if index not in runner.loaded.file.subgraphs[0].inputs
         and (index not in values or values[index].constant is None)
     }
 
@@ -79,14 +80,14 @@ def _other_side(
     def in_runtime(runtime: str, function: Callable, *more: bool) -> Callable:
         def compute(inputs: list[torch.Tensor], wanted: list[int]) -> Tensors:
             samples = [[x.numpy() for x in sample] for sample in zip(*inputs, strict=True)]
-            runs = runtimes.apart(runtime, function, model._loaded.content, samples, wanted, *more)
+            runs = runtimes.apart(runtime, function, runner_of(model).loaded.content, samples, wanted, *more)
             return {index: np.stack([run[index] for run in runs]) for index in runs[0]}
 
         return compute
 
     if name == "litert":
         if arithmetic != "xnnpack" and any(
-            op.name == _XNNPACK_ONLY for op in model._loaded.file.subgraphs[0].operators
+            op.name == _XNNPACK_ONLY for op in runner_of(model).loaded.file.subgraphs[0].operators
         ):
             raise ValueError(f"LiteRT runs the {_XNNPACK_ONLY} only under XNNPACK: pass --arithmetic xnnpack")
         kernels = "XNNPACK" if arithmetic == "xnnpack" else "reference kernels"
@@ -98,7 +99,7 @@ def _other_side(
 
 def _read_dump(path: Path, model: Model) -> Tensors:
     """Arrays are named by a tensor's name or index. They may be flat, or the tensor's raw bytes."""
-    tensors, found, unknown = model._loaded.file.subgraphs[0].tensors, {}, []
+    tensors, found, unknown = runner_of(model).loaded.file.subgraphs[0].tensors, {}, []
     indices = {str(index): index for index in range(len(tensors))} | {x.name: n for n, x in enumerate(tensors)}
     for name, array in read_arrays(path).items():
         if name not in indices:
@@ -122,7 +123,7 @@ def _dumped_inputs(model: Model, dump: Tensors, options: argparse.Namespace) -> 
     if options.inputs:
         return [torch.cat(parts) for parts in zip(*_batches(model, options), strict=True)]
     inputs = []
-    for index, info in zip(model._loaded.file.subgraphs[0].inputs, model.inputs, strict=True):
+    for index, info in zip(runner_of(model).loaded.file.subgraphs[0].inputs, model.inputs, strict=True):
         x = dump.get(index)
         if x is None or not (info.fits(x.shape) or (x.size and x.size % max(math.prod(info.shape), 1) == 0)):
             raise ValueError(f"{options.against} needs the input {info.name!r} {list(info.shape)}, or name input files")

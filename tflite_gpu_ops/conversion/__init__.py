@@ -10,7 +10,7 @@ from ..graph.graph import Graph
 from ..importer import Importer
 from ..limits import Limits
 from ..reference import evaluate
-from ..runtime.model import Model, Source
+from ..runtime.model import Model, Source, runner_of
 from .dequantization import in_floats
 from .interface import module_of
 
@@ -23,7 +23,7 @@ def to_torch(
     It batches as a Model does. Other dynamic axes are fixed: at the file's sizes, or at `shapes`, one for each input.
     """
     model = source if isinstance(source, Model) else Model(source, backend="reference", limits=limits)
-    loaded = model._loaded
+    loaded = runner_of(model).loaded
     if loaded.file.changes_state:
         raise ModelError("only a feed-forward model converts, and this one keeps state between calls")
     sizes = [info.shape for info in model.inputs] if shapes is None else [tuple(shape) for shape in shapes]

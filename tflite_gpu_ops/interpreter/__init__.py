@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..runtime.model import Model
+from ..runtime.model import Model, runner_of
 from .details import Details, operator_details, tensor_details
 from .subgraph import SubgraphTensors
 
@@ -59,7 +59,7 @@ class Interpreter:
             warnings.warn("delegates are ignored: the model runs on the back end that this package picks", stacklevel=2)
         options.setdefault("arithmetic", _arithmetic(experimental_op_resolver_type))
         self.model = Model(source, **options)
-        self._file = self.model._loaded.file
+        self._file = runner_of(self.model).loaded.file
         self._compresses_zero_points = experimental_compress_quantization_zero_points
         self._subgraphs = [
             SubgraphTensors(self.model, index, experimental_preserve_all_tensors)
@@ -89,7 +89,7 @@ class Interpreter:
 
     def reset_all_variables(self) -> None:
         """As in LiteRT, resource variables keep their values. `model.reset_state()` resets those too."""
-        self.model._state.keep_only_resources()
+        runner_of(self.model).state.keep_only_resources()
 
     def num_subgraphs(self) -> int:
         return len(self._subgraphs)

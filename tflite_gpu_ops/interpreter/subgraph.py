@@ -12,7 +12,7 @@ from ..importer import BadValueError, Tensor
 from ..operations import Shape
 from ..runtime.batching import Batch
 from ..runtime.entry import Entry
-from ..runtime.model import Model
+from ..runtime.model import Model, runner_of
 
 _Reading = tuple[int, tuple[Shape, ...]]  # a number of samples, and the shapes of one sample's inputs
 
@@ -20,7 +20,7 @@ _Reading = tuple[int, tuple[Shape, ...]]  # a number of samples, and the shapes 
 class SubgraphTensors:
     def __init__(self, model: Model, index: int, preserves_all: bool) -> None:
         self._model, self._index, self._preserves_all = model, index, preserves_all
-        self._subgraph = model._loaded.file.subgraphs[index]
+        self._subgraph = runner_of(model).loaded.file.subgraphs[index]
         self.shapes = [tensor.shape for tensor in self._subgraph.tensors]
         self._buffers: dict[int, np.ndarray] = {}
         self._allocated: tuple[Batch, Entry] | None = None
@@ -46,7 +46,7 @@ class SubgraphTensors:
         if self._allocated:
             return
         samples, entry = self._lowered()
-        if any(len(held) != samples for held in self._model._state.tensors.values()):
+        if any(len(held) != samples for held in runner_of(self._model).state.tensors.values()):
             self._model.reset_state()
         inputs, values = self._subgraph.inputs, entry.lowered.tensors
         for index, value in values.items():
@@ -71,7 +71,7 @@ class SubgraphTensors:
             raise ValueError(f"tensor {index} ({tensor.name!r}) needs {needs}, but got {got}")
         if tensor.is_variable:
             rows = torch.from_numpy(array.copy()).view(batch.size, *tensor.shape)
-            self._model._state.tensors[self._variable(index)] = rows
+            runner_of(self._model).state.tensors[self._variable(index)] = rows
         elif index in (*self._subgraph.inputs, *self._subgraph.outputs):
             self._buffers[index][...] = array
         else:
@@ -83,7 +83,7 @@ class SubgraphTensors:
             return tensor.data
         (batch, entry), name = self._ready(ValueError), self._variable(index)
         if tensor.is_variable and name in entry.reads:
-            held = self._model._state.tensors.get(name)
+            held = runner_of(self._model).state.tensors.get(name)
             rows = np.stack([entry.reads[name]] * batch.size) if held is None else held.cpu().numpy()
             return rows.reshape(self.shapes[index])
         if index in self._buffers:
@@ -96,9 +96,9 @@ class SubgraphTensors:
     def invoke(self) -> None:
         batch, entry = self._ready(RuntimeError)
         try:
-            results = self._model._traced(self._index, batch) if self._preserves_all else {}
+            results = runner_of(self._model).trace(self._index, batch) if self._preserves_all else {}
             results = {i: y for i, y in results.items() if i not in self._subgraph.inputs and _varies(entry, i)}
-            results.update(zip(self._subgraph.outputs, self._model._run(self._index, batch), strict=True))
+            results.update(zip(self._subgraph.outputs, runner_of(self._model).run(self._index, batch), strict=True))
         except (BadValueError, ModelError) as error:
             raise RuntimeError(str(error)) from error
         for index, rows in results.items():
@@ -110,7 +110,7 @@ class SubgraphTensors:
         errors = []
         for samples, shapes in self._readings():
             try:
-                return samples, self._model._loaded.entry(self._model._key(self._index, shapes))
+                return samples, runner_of(self._model).entry(self._index, shapes)
             except ModelError as error:
                 errors.append(error)
         raise RuntimeError(f"the inputs cannot have these sizes: {errors[0]}")
@@ -131,7 +131,7 @@ class SubgraphTensors:
         return readings
 
     def _leads_with_one(self) -> bool:
-        loaded = self._model._loaded
+        loaded = runner_of(self._model).loaded
         return any(x.has_shorthand for name, x in loaded.checkers.items() if loaded.subgraph_index(name) == self._index)
 
     def _ready(self, error: type[Exception]) -> tuple[Batch, Entry]:

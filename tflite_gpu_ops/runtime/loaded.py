@@ -12,6 +12,7 @@ from ..graph.graph import Graph
 from ..importer import Importer, check_supported, read_model
 from ..limits import Limits
 from ..operations import Shape
+from ..placement import Placement
 from ..reference import evaluate
 from ..selectors import GpuInfo, Hints
 from .batching import InputChecker
@@ -79,8 +80,12 @@ class LoadedFile:
             self._entries = dict([*self._entries.items(), (key, entry)][-_MAX_ENTRIES:])
         return entry
 
-    def graph(self, key: GraphKey, fuses_fc_fc_add: bool = False) -> Graph:
-        return self.entry(key).graph(fuses_fc_fc_add)
+    @property
+    def declared_entry(self) -> Entry:
+        return self.entry(self.declared_key())
+
+    def graph(self, placement: Placement, key: GraphKey) -> Graph:
+        return self.entry(key).graph(placement.rules.fuses_fc_fc_add)
 
     def warn_of_approximations(self, entry: Entry) -> None:
         for name in sorted(entry.lowered.context.approximated - self._warned):
