@@ -1,8 +1,11 @@
 """Timing, inputs and LiteRT, for all benchmarks."""
 
+import functools
+import multiprocessing
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +13,9 @@ import torch
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 import tflite_gpu_ops as tgo
+from tflite_gpu_ops.runtime.model import runner_of
 from tflite_gpu_ops.runtime.program import Program
+from tflite_gpu_ops.runtime.timing import step_seconds
 
 
 def seconds(call: Callable[[], object], calls: int, rounds: int = 7) -> float:
@@ -44,8 +49,39 @@ def replayed_seconds(call: Callable[[], object]) -> float:
 
 def floors(program: Program, batch: int, bandwidth: float) -> list[float]:
     """For each launch, the time to read its activations and write its result once."""
-    nodes = program.kernels(batch)
-    return [batch * sum(value.operand.nbytes for value in (*node.inputs, node.output)) / bandwidth for node in nodes]
+    touched = ({*node.inputs, node.output} for node in program.kernels(program.slice_size(batch)))
+    return [batch * sum(x.operand.nbytes for x in values if x.constant is None) / bandwidth for values in touched]
+
+
+def copy_bandwidth() -> float:
+    block = torch.empty(2**30, dtype=torch.uint8, device="cuda")
+    return 2 * len(block) / seconds(functools.partial(torch.empty_like(block).copy_, block), 10)
+
+
+def print_steps(model: tgo.Model, batch: int, bandwidth: float) -> None:
+    """Each step is repeated alone, so one with small tensors finds them in the L2 cache."""
+    runner = runner_of(model)
+    program = runner.declared_program
+    times = dict(
+        zip(program.graph.nodes, step_seconds(runner.engine, runner.loaded.declared_key(), batch), strict=True)
+    )
+    kernels = program.kernels(program.slice_size(batch)).items()
+    for (node, kernel), floor in zip(kernels, floors(program, batch, bandwidth), strict=True):
+        shapes = " > ".join("x".join(map(str, value.shape[1:])) for value in (node.inputs[0], node.output))
+        name = f"{kernel.backend}.{kernel.name}"
+        print(
+            f"    {'+'.join(node.operators)[:29]:30}{shapes:26}{name:20}{times[node] * 1e6:8.1f} µs, floor {floor * 1e6:6.1f}"
+        )
+
+
+def print_machine(bandwidth: float) -> None:
+    print(f"\n{torch.cuda.get_device_name()}, copying at {bandwidth / 1e12:.2f} TB/s; torch {torch.__version__}")
+
+
+def warm_caches(function: Callable, jobs: Sequence[tuple]) -> None:
+    """Compilers hold the interpreter's lock, so processes fill their caches on disk side by side."""
+    with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
+        list(pool.map(function, *zip(*jobs, strict=True)))
 
 
 def random_batch(model: tgo.Model, size: int) -> torch.Tensor:

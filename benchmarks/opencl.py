@@ -11,6 +11,7 @@ from measure import check, floors, litert, random_batch, seconds
 import tflite_gpu_ops as tgo
 from tflite_gpu_ops.opencl_fallback.device import Device, open_device
 from tflite_gpu_ops.opencl_fallback.memory import allocate
+from tflite_gpu_ops.runtime.model import runner_of
 from tflite_gpu_ops.runtime.program import Program
 
 CALLS = {1: 100, 64: 10}  # for each batch size
@@ -48,7 +49,7 @@ def main() -> None:
     print("| Model | Batch | Ours | XNNPACK | Speed-up | Floor |\n|---" + "|--:" * 5 + "|")
     for path in options.models:
         model = tgo.load(path, backend="opencl")
-        program = model._engine().program(model._loaded.declared_key())
+        program = runner_of(model).declared_program
         peer = seconds(functools.partial(litert(path, THREADS), random_batch(model, 1).numpy()), CALLS[1])
         for batch, calls in CALLS.items():
             x = random_batch(model, batch)

@@ -1,0 +1,112 @@
+"""Any models through model(x), beside LiteRT at its best and the bandwidth floor."""
+
+import argparse
+import contextlib
+import functools
+import gc
+import os
+import warnings
+from pathlib import Path
+
+import torch
+from measure import copy_bandwidth, floors, print_machine, print_steps, warm_caches
+
+import tflite_gpu_ops as tgo
+from tflite_gpu_ops.cli.models import as_tuple, random_input
+from tflite_gpu_ops.cli.runtimes import litert_seconds
+from tflite_gpu_ops.runtime.model import runner_of
+from tflite_gpu_ops.runtime.timing import seconds
+
+BATCHES = 1, 256, 1024, 4096
+_MOST_BYTES = 2**31  # of a batch's inputs and outputs
+_BUDGET = 0.06  # seconds for each figure
+
+warnings.filterwarnings("ignore", ".*reference arithmetic")
+
+
+def batches_for(model: tgo.Model) -> list[int]:
+    """What runs sample by sample on the CPU gains nothing from a large batch."""
+    if runner_of(model).loaded.declared_entry.lowered.remaining:
+        return [1, 16]
+    sample_bytes = sum(torch.Size(x.shape).numel() * x.dtype.itemsize for x in (*model.inputs, *model.outputs))
+    return [batch for batch in BATCHES if batch == 1 or batch * sample_bytes <= _MOST_BYTES]
+
+
+def inputs_for(model: tgo.Model, batch: int) -> list[torch.Tensor]:
+    """Up to 16 different samples, repeated."""
+    generator = torch.Generator().manual_seed(0)
+    some = (random_input(info, 16, generator).to(model.device) for info in model.inputs)
+    return [x[torch.arange(batch) % len(x)] for x in some]
+
+
+def litert_best(path: Path, model: tgo.Model) -> float:
+    """The seconds for a sample under XNNPACK, at the best of 1 and 16 threads and of batch 1 and 64."""
+    sample, times = [x[0].cpu().numpy() for x in inputs_for(model, 1)], []
+    for threads in {1, min(os.cpu_count() or 1, 16)}:
+        times.append(litert_seconds(path.read_bytes(), sample, 1, threads, _BUDGET))
+        if times[-1] < 2e-3 or threads > 1:  # one thread needs seconds for 64 large samples, and gains nothing
+            with contextlib.suppress(RuntimeError, ValueError):  # it cannot batch many files
+                times.append(litert_seconds(path.read_bytes(), sample, 64, threads, _BUDGET))
+    return min(times)
+
+
+def check(path: Path, model: tgo.Model, inputs: list[torch.Tensor]) -> None:
+    """The last sample must equal that of the reference back end, which the tests hold to LiteRT."""
+    model.reset_state()
+    expected = tgo.load(path, backend="reference")(*(x[-1].cpu() for x in inputs))
+    is_exact = not any(x.dtype.is_floating_point for x in model.inputs)
+    for got, want in zip(as_tuple(model(*inputs)), as_tuple(expected), strict=True):
+        if want.is_floating_point() and want.numel():
+            torch.testing.assert_close(
+                got[-1].cpu(), want, rtol=0, atol=(1e-4 if is_exact else 2e-2) * want.abs().max()
+            )
+        elif is_exact:
+            torch.testing.assert_close(got[-1].cpu(), want, rtol=0, atol=0)
+
+
+def warm(path: Path, batch: int) -> None:
+    model = tgo.load(path)
+    program = runner_of(model).declared_program
+    if batch in batches_for(model):
+        for kernel in program.kernels(program.slice_size(batch)).values():
+            kernel.compile()
+
+
+def measured(path: Path, batch: int) -> tuple[float, float]:
+    """The seconds for a sample, and the peak of GPU memory with the inputs and results."""
+    gc.collect()
+    torch.cuda.reset_peak_memory_stats()
+    model = tgo.load(path)
+    call = functools.partial(model, *inputs_for(model, batch))
+    return seconds(call, torch.cuda.synchronize, _BUDGET) / batch, torch.cuda.max_memory_allocated()
+
+
+def row(path: Path, bandwidth: float, prints_steps: bool) -> str:
+    model = tgo.load(path)
+    results = {batch: measured(path, batch) for batch in batches_for(model)}
+    best = min(results, key=results.__getitem__)
+    (time, memory), peer = results[best], litert_best(path, model)
+    check(path, model, inputs_for(model, best))
+    floor = sum(floors(runner_of(model).declared_program, best, bandwidth)) / best
+    if prints_steps:
+        print(f"{path.stem}, batch {best}:")
+        print_steps(model, best, bandwidth)
+    cells = f"{results[1][0] * 1e6:,.0f}", best, f"{time * 1e6:,.2f}", f"{memory / 1e6:,.0f}", f"{peer * 1e6:,.1f}"
+    return f"| {path.stem} | {' | '.join(map(str, cells))} | {peer / time:,.1f} | {time / floor:,.1f} |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="+", type=Path)
+    parser.add_argument("--steps", action="store_true", help="list each step beside its floor")
+    options, bandwidth = parser.parse_args(), copy_bandwidth()
+    warm_caches(warm, [(path, batch) for path in options.models for batch in BATCHES])
+    print_machine(bandwidth)
+    print("| Model | Batch 1, µs | Best batch | µs a sample | Peak MB | LiteRT, µs | Speed-up | Times the floor |")
+    print("|---" + "|--:" * 7 + "|")
+    for path in options.models:
+        print(row(path, bandwidth, options.steps), flush=True)
+
+
+if __name__ == "__main__":
+    main()
