@@ -68,10 +68,8 @@ def print_steps(model: tgo.Model, batch: int, bandwidth: float) -> None:
     kernels = program.kernels(program.slice_size(batch)).items()
     for (node, kernel), floor in zip(kernels, floors(program, batch, bandwidth), strict=True):
         shapes = " > ".join("x".join(map(str, value.shape[1:])) for value in (node.inputs[0], node.output))
-        name = f"{kernel.backend}.{kernel.name}"
-        print(
-            f"    {'+'.join(node.operators)[:29]:30}{shapes:26}{name:20}{times[node] * 1e6:8.1f} µs, floor {floor * 1e6:6.1f}"
-        )
+        label = f"{'+'.join(node.operators)[:39]:40}{shapes:26}{kernel.backend + '.' + kernel.name:24}"
+        print(f"    {label}{times[node] * 1e6:8.1f} µs, floor {floor * 1e6:6.1f}")
 
 
 def print_machine(bandwidth: float) -> None:

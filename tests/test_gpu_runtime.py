@@ -13,6 +13,7 @@ import torch
 
 import tflite_gpu_ops as tgo
 from tflite_gpu_ops.nvidia import driver
+from tflite_gpu_ops.runtime.model import runner_of
 
 from .support import networks
 from .support.litert import LiteRT, assert_same
@@ -52,9 +53,30 @@ def test_the_defaults_use_the_gpu_and_results_follow_the_inputs():
 def test_a_repeated_call_is_one_graph_launch():
     model, x = tgo.load(networks.classifier()), torch.zeros(4, 6, 6, 3, dtype=torch.int8, device="cuda")
     model(x), model(x)
-    with mock.patch.object(driver, "call", wraps=driver.call) as calls:
+    with (
+        mock.patch.object(driver, "call", wraps=driver.call) as calls,
+        mock.patch.object(torch.Tensor, "copy_") as copy,
+    ):
         model(x)
-    assert [call.args[0] for call in calls.call_args_list] == ["cuGraphLaunch"]
+    assert [call.args[0] for call in calls.call_args_list if "Launch" in call.args[0]] == ["cuGraphLaunch"]
+    copy.assert_not_called()
+
+
+def test_inputs_that_kernels_cannot_read_in_place_are_copied(network):
+    content, (x, *others), expected = network
+    model = tgo.load(content)
+    shifted = torch.cat([x.new_zeros(1), x.flatten()])[1:].view(x.shape)
+    for form in x, x, shifted, x, x.transpose(0, 2).contiguous().transpose(0, 2), x.cpu(), x.clone():
+        assert_same(model(form, *(y.to(form.device) for y in others)), expected)
+
+
+def test_branches_run_side_by_side_with_the_same_results():
+    content = networks.branches()
+    model, oracle = tgo.load(content), LiteRT(content)
+    assert runner_of(model).declared_program.prerequisites(1).count([]) > 1
+    for seed in range(20):
+        (x,) = oracle.random_inputs(np.random.default_rng(seed), 1)
+        assert_same(model(torch.from_numpy(x).cuda()), oracle.run([x])[0])
 
 
 def test_replays_see_new_inputs_and_leave_old_results_alone(network, backend):

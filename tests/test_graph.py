@@ -8,6 +8,7 @@ import pytest
 import tflite_gpu_ops as tgo
 from tflite_gpu_ops.graph.graph import Graph, Node, Value
 from tflite_gpu_ops.graph.memory import plan_memory
+from tflite_gpu_ops.graph.order import prerequisites
 
 from .support.generators import Generator, added
 from .support.litert import check_against_litert
@@ -37,20 +38,39 @@ def test_a_result_that_is_read_twice_is_not_fused(backend):
     check_against_litert(content, backend)
 
 
-@pytest.mark.parametrize("packs_ends", [False, True])
-@pytest.mark.parametrize("seed", range(20))
-def test_values_that_are_alive_together_never_overlap(seed, packs_ends):
+def random_graph(seed):
     rng, nodes = np.random.default_rng(seed), []
     values = [Value((300,), np.dtype("int8"))]
     for _ in range(40):
         inputs = tuple(values[index] for index in rng.integers(max(len(values) - 5, 0), len(values), 2))
         values.append(Value((int(rng.integers(1, 2000)),), np.dtype("int8")))
         nodes.append(Node(None, inputs, values[-1], ()))
-    plan = plan_memory(Graph((values[0],), tuple(nodes), (values[-1],)), packs_ends)
+    return Graph((values[0],), tuple(nodes), (values[-1],))
+
+
+@pytest.mark.parametrize("packs_ends", [False, True])
+@pytest.mark.parametrize("seed", range(20))
+def test_values_that_are_alive_together_never_overlap(seed, packs_ends):
+    graph = random_graph(seed)
+    plan, nodes = plan_memory(graph, packs_ends), graph.nodes
+    values = [*graph.inputs, *(node.output for node in nodes)]
     for (_, early), (born, late) in itertools.combinations(enumerate(values), 2):
         if any(early in node.inputs for node in nodes[born - 1 :]):
             assert not -early.shape[0] < plan.offsets[early] - plan.offsets[late] < late.shape[0]
     assert plan.size < sum(value.shape[0] for value in values) / 3
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_any_order_that_keeps_the_prerequisites_reads_the_right_bytes(seed):
+    graph = random_graph(seed)
+    plan, rng = plan_memory(graph), np.random.default_rng(seed)
+    needs, done, arena = prerequisites(graph.nodes, plan, ()), [], np.full(plan.size, graph.inputs[0])
+    while ready := [n for n, before in enumerate(needs) if n not in done and set(before) <= set(done)]:
+        done.append(rng.choice([ready[-1], *ready]))
+        node = graph.nodes[done[-1]]
+        assert all((arena[plan.offsets[x] :][: x.shape[0]] == x).all() for x in node.inputs)
+        arena[plan.offsets[node.output] :][: node.output.shape[0]] = node.output
+    assert sorted(done) == list(range(len(needs))) != done
 
 
 @pytest.mark.parametrize("backend", ["reference", "triton", pytest.param("opencl", marks=pytest.mark.opencl)])

@@ -1,22 +1,27 @@
 """The tilings that large batches get, forced on small models."""
 
+import json
+
 import pytest
 
-from tflite_gpu_ops.cuda_kernels import convolution, depthwise
+from tflite_gpu_ops import cuda_kernels
+from tflite_gpu_ops.cuda_kernels import convolution, depthwise, tuning
+from tflite_gpu_ops.cuda_kernels.block import Tiling as BlockTiling
+from tflite_gpu_ops.recipe import Target
 from tflite_gpu_ops.triton_kernels import recipes
 
 from .support.generators import Generator, added
-from .support.litert import check_against_litert
+from .support.litert import check_against_litert, runtime_for, with_shapes
 from .support.networks import SAME
 
 
-def block(dtype, operator, kernel, channels=48):
+def block(dtype, operator, kernel, channels=48, size=(9, 11), **options):
     g = Generator(3, dtype)
-    x = g.activation((1, 9, 11, channels), 0.05)
+    x = g.activation((1, *size, channels), 0.05)
     shape, axis = (
         ((channels, kernel, kernel, channels), 0) if operator == "CONV_2D" else ((1, kernel, kernel, channels), 3)
     )
-    return g.done([x], added(g, x, g.filtered(operator, x, shape, axis, **SAME)))
+    return g.done([x], added(g, x, g.filtered(operator, x, shape, axis, **SAME | options)))
 
 
 @pytest.mark.parametrize("dtype", ["int8", "uint8"])
@@ -28,18 +33,76 @@ def block(dtype, operator, kernel, channels=48):
         (1, convolution.Tiling(2, 8, 16)),
         (3, convolution.Tiling(2, 4, 8, 2, holds=True, reads_ahead=True)),
         (3, convolution.Tiling(2, 8, 8)),
+        (3, convolution.Tiling(4, 2, 16, stack=4)),
     ],
 )
 def test_cuda_convolution(kernel, tiling, dtype, monkeypatch):
-    monkeypatch.setattr(convolution, "choose_tiling", lambda *_: tiling)
+    monkeypatch.setattr(cuda_kernels, "tuned", lambda *_: tiling)
     assert check_against_litert(block(dtype, "CONV_2D", kernel), "cuda") == ["cuda.convolution"]
 
 
 @pytest.mark.parametrize("dtype", ["int8", "uint8"])
-@pytest.mark.parametrize(("kernel", "tiling"), [(3, depthwise.Tiling(7, 2)), (5, depthwise.Tiling(4, 2))])
-def test_cuda_depthwise(kernel, tiling, dtype, monkeypatch):
-    monkeypatch.setattr(depthwise, "choose_tiling", lambda *_: tiling)
-    assert check_against_litert(block(dtype, "DEPTHWISE_CONV_2D", kernel), "cuda") == ["cuda.depthwise"]
+@pytest.mark.parametrize(
+    ("kernel", "channels", "size", "pixels"),
+    [(1, 4, (8, 6), 8), (1, 12, (7, 5), 2), (1, 3, (7, 5), 8), (3, 3, (5, 8), 4), (3, 16, (5, 6), 2)],
+)
+def test_cuda_convolution_of_several_pixels_a_row(kernel, channels, size, pixels, dtype, monkeypatch):
+    monkeypatch.setattr(cuda_kernels, "tuned", lambda *_: convolution.Tiling(1, 4, 8, 2, True, True, pixels=pixels))
+    assert check_against_litert(block(dtype, "CONV_2D", kernel, channels, size), "cuda") == ["cuda.convolution"]
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+@pytest.mark.parametrize(("kernel", "dilation", "rows"), [(3, 1, 7), (5, 1, 4), (3, 2, 3), (3, 4, 2)])
+def test_cuda_depthwise(kernel, dilation, rows, dtype, monkeypatch):
+    monkeypatch.setattr(cuda_kernels, "tuned", lambda *_: depthwise.Tiling(rows, 2))
+    content = block(dtype, "DEPTHWISE_CONV_2D", kernel, dilationHFactor=dilation, dilationWFactor=dilation)
+    assert check_against_litert(content, "cuda") == ["cuda.depthwise"]
+
+
+def inverted_residual(g, size, channels, stride, first_kernel, padding):
+    """`channels` are those of the input, the depthwise layer and the result. A first kernel of 3 has stride 2."""
+    y = x = g.activation((1, *size, channels[0]), g.scale(0.05))
+    if first_kernel:
+        steps = dict.fromkeys(("strideH", "strideW"), 1 + first_kernel // 2)
+        y = g.filtered("CONV_2D", x, (channels[1], first_kernel, first_kernel, channels[0]), **SAME | steps)
+    options = {"padding": padding, "strideH": stride, "strideW": stride, "depthMultiplier": 1}
+    y = g.filtered("DEPTHWISE_CONV_2D", y, (1, 3, 3, channels[1]), 3, **options)
+    y = g.filtered("CONV_2D", y, (channels[2], 1, 1, channels[1]), **SAME)
+    return with_shapes(g.done([x], added(g, x, y) if channels[0] == channels[2] and stride == 1 else y))
+
+
+@pytest.mark.parametrize(("dtype", "arithmetic"), [("int8", "reference"), ("uint8", "reference"), ("int8", "xnnpack")])
+@pytest.mark.parametrize(
+    ("size", "channels", "stride", "first_kernel", "padding", "tiling"),
+    [
+        ((9, 28), (24, 40, 24), 1, 1, "SAME", BlockTiling(4, 2)),
+        ((8, 14), (80, 96, 21), 2, 1, "SAME", BlockTiling(2, 4)),
+        ((7, 33), (3, 16, 8), 1, 3, "SAME", BlockTiling(3, 2)),
+        ((10, 36), (20, 20, 40), 2, 0, "VALID", BlockTiling(4, 3)),
+        ((5, 5), (32, 32, 32), 1, 0, "SAME", BlockTiling(5, 2)),
+        ((5, 5), (8, 16, 8), 1, 1, "SAME", BlockTiling()),
+    ],
+)
+def test_cuda_block(size, channels, stride, first_kernel, padding, tiling, dtype, arithmetic, monkeypatch):
+    def forced(choice, target):
+        return tiling if choice.family.startswith("block") else choice.tilings[0]
+
+    monkeypatch.setattr(cuda_kernels, "tuned", forced)
+    content = inverted_residual(Generator(size[1], dtype), size, channels, stride, first_kernel, padding)
+    kernels = check_against_litert(content, "cuda", oracle=runtime_for(arithmetic, content), arithmetic=arithmetic)
+    assert kernels == ["cuda.block" if tiling.rows else "cuda.layers"]
+
+
+def test_a_tuning_serves_near_sizes_on_its_own_architecture(monkeypatch):
+    assert json.loads(tuning.FILE.read_bytes())["format_version"] == tuning.FORMAT_VERSION
+    rule, near, far = tilings = [depthwise.Tiling(rows, 2) for rows in (1, 2, 3)]
+    timed = [[[96, 10000], [2, 2, 4]], [[512, 10000], [3, 2, 4]], [[100, 10000], [9, 2, 4]]]  # the last is not offered
+    monkeypatch.setattr(tuning, "shipped", lambda: {"90": {"family": timed}})
+
+    def picked(channels, architecture="90"):
+        return tuning.tuned(tuning.Choice("family", (channels, 12000), tilings), Target("nvidia", architecture))
+
+    assert [picked(100), picked(480), picked(8), picked(96, "80")] == [near, far, rule, rule]
 
 
 @pytest.mark.parametrize("dtype", ["int8", "uint8"])

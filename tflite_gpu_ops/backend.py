@@ -27,6 +27,7 @@ class Kernel(Protocol):
     def bind(self, inputs: Sequence[torch.Tensor], output: torch.Tensor, scratch: torch.Tensor | None) -> list[Launch]:
         """Calls that run on the current stream. Tensors are contiguous and, unless shared, lead with the samples.
 
+        With a slot, `output` is the larger tensor. Every tensor owns the bytes up to the next multiple of 16.
         `scratch` is bytes that other steps may overwrite. With None the kernel allocates its own.
         """
 

@@ -93,6 +93,18 @@ class Convolution:
 
 
 @dataclass(frozen=True, eq=False)
+class Block:
+    """A depthwise convolution and the 1x1 after it, perhaps with a dense one in front. Any residual is the last's."""
+
+    layers: tuple[Convolution, ...]
+
+    @property
+    def inner_size(self) -> int:
+        """Of the tensors between the layers."""
+        return sum(math.prod(layer.window.output_shape) for layer in self.layers[:-1])
+
+
+@dataclass(frozen=True, eq=False)
 class DynamicConvolution:
     """A convolution whose inputs are x, the weights, and then any bias and Winograd filters. All may differ by sample.
 
@@ -241,7 +253,37 @@ class Lookup:
     """The last input is a table, indexed by the bits of the one or two before it."""
 
 
-Meaning = Padding | Selection | Bilinear | Arithmetic | Lookup
+@dataclass(frozen=True)
+class Cast:
+    """To the result's dtype."""
+
+
+@dataclass(frozen=True, eq=False)
+class ArgExtreme:
+    """The index of the first largest or smallest value along an axis. With `resize`, the input passes through that."""
+
+    axis: int
+    is_largest: bool
+    resize: Bilinear | None = None
+
+
+@dataclass(frozen=True)
+class Detection:
+    """The settings of TFLite_Detection_PostProcess."""
+
+    classes: int
+    detections: int
+    classes_per_detection: int
+    detections_per_class: int
+    is_per_class: bool
+    score_threshold: float
+    overlap_threshold: float
+    box_scales: tuple[float, ...]  # y, x, height, width
+    scales: tuple[float, ...]  # of the three inputs; floats have 1, and a zero point of 0
+    zero_points: tuple[int, ...]
+
+
+Meaning = Padding | Selection | Bilinear | Arithmetic | Lookup | Cast | ArgExtreme | Detection
 
 
 @dataclass(frozen=True, eq=False)
@@ -277,6 +319,7 @@ def strides_of(shape: Shape) -> Shape:
 
 Computation = (
     Convolution
+    | Block
     | DynamicConvolution
     | FcFcAdd
     | QuantizedGemm
@@ -308,6 +351,15 @@ class Operand:
         return self.size * self.dtype.itemsize
 
 
+@dataclass(frozen=True)
+class Slot:
+    """A result's place in a larger tensor: each `run` of its values lies `pitch` after the last, from `start` on."""
+
+    run: int
+    pitch: int
+    start: int
+
+
 @dataclass(frozen=True, eq=False)
 class Problem:
     """All that a back end learns about a step."""
@@ -315,3 +367,4 @@ class Problem:
     operation: Computation
     inputs: tuple[Operand, ...]
     output: Operand
+    slot: Slot | None = None

@@ -42,6 +42,10 @@ class Placement:
         elif self.device.type == "cuda":
             torch.cuda.synchronize(self.device)
 
+    def serves(self, problem: Problem) -> bool:
+        """Whether there is a kernel, which never depends on the batch."""
+        return any(selector(problem, 1) for selector in self.selectors.values())
+
     def select(self, problem: Problem, batch: int) -> Kernel:
         for selector in self.selectors.values():
             if kernel := selector(problem, batch):
@@ -62,7 +66,7 @@ def place(
     if backend == "opencl" or (backend == "auto" and device is None and _only_opencl_has_a_gpu()):
         return _on_opencl(device, gpu_info, hints, opencl_device, has_wide_indices)
     device = _checked(device or default_device(backend))
-    target = Target("interpreter") if _interprets(backend) else _target(device)
+    target = Target("interpreter") if _interprets(backend) else target_of(device)
     names = _automatic(target) if backend == "auto" else _named(backend, target, device)
     rules = VendorRules(gpu_info or GpuInfo.from_torch(device), hints or Hints(), are_binding=gpu_info is not None)
     if target is None:
@@ -137,7 +141,7 @@ def _gpu_count(count: int) -> str:
     return f"torch sees {count} GPUs" if count else "torch sees no GPU; it needs a driver and a CUDA or ROCm build"
 
 
-def _target(device: torch.device) -> Target | None:
+def target_of(device: torch.device) -> Target | None:
     if device.type != "cuda":
         return None
     gpu = torch.cuda.get_device_properties(device)

@@ -10,7 +10,7 @@ import numpy as np
 
 from .arithmetic.packing import PackedEpilogue, Word, pack_epilogue
 from .arithmetic.sums import StagedSum
-from .operations import Concat, Convolution, Operand, Problem, Reduce, Shape, strides_of
+from .operations import Concat, Convolution, Operand, Problem, Reduce, Shape, Slot, strides_of
 from .vendor_rules import VendorRules
 
 # With no tensor past this, tiles have room to overhang in 32 bits. The runtime slices a batch to stay below it.
@@ -97,6 +97,11 @@ def finishing_pass(
     """For a kernel that ends in an epilogue. It takes (x, other, y, words, samples, *more); `other` is the residual."""
     arguments = x, Input(-1), y, epilogue.words if epilogue.reads_words else None, Call.SAMPLES, *more
     return Pass(source, arguments, asdict(epilogue.form) | epilogue.float_bounds | constants, blocks, warps, stages)
+
+
+def slot_constants(slot: Slot | None) -> dict[str, int]:
+    """A result that has a tensor to itself has a run equal to its pitch."""
+    return {f"slot_{name}": number for name, number in asdict(slot or Slot(16, 16, 0)).items()}
 
 
 def mapped(function: Callable[[Any], Any], arguments: tuple) -> tuple:

@@ -15,13 +15,15 @@ from tflite_gpu_ops.backend import Launch
 from tflite_gpu_ops.kernel_cache import cached, fingerprint
 from tflite_gpu_ops.nvidia.kernel import Binary, NvidiaFunction
 from tflite_gpu_ops.operations import Problem
-from tflite_gpu_ops.recipe import Argument, Call, Input, Pass, Scratch, Target, mapped
+from tflite_gpu_ops.recipe import Argument, Call, Input, Pass, Scratch, Target, mapped, slot_constants
 from tflite_gpu_ops.tensors import BFLOAT16
 
 _SOURCES = (
     *sorted(Path(__file__).with_name("sources").glob("*.py")),
     *map(Path, (__file__, softmax.__file__)),
 )
+
+_KINDS = {"f": "fp", "i": "i", "u": "u", "b": "u"}
 
 
 class Specialization:
@@ -30,7 +32,7 @@ class Specialization:
     def __init__(self, problem: Problem, description: Pass, target: Target) -> None:
         self.source, self.target = description.source, target
         self.types = mapped(functools.partial(_type, problem, target), description.arguments)
-        self.constants = LAYOUT | description.constants
+        self.constants = LAYOUT | slot_constants(problem.slot) | description.constants
         self.constants |= {
             "is_nvidia": target.vendor == "nvidia",
             "is_interpreted": target.vendor == "interpreter",
@@ -83,7 +85,7 @@ def _type(problem: Problem, target: Target, argument: Argument) -> str:
             dtype = problem.output.dtype
         case _:
             return "i64" if target.has_wide_indices else "i32"
-    return "*bf16" if dtype == BFLOAT16 else f"*{dtype.kind.replace('f', 'fp')}{8 * dtype.itemsize}"
+    return "*bf16" if dtype == BFLOAT16 else f"*{_KINDS[dtype.kind]}{8 * dtype.itemsize}"
 
 
 class CubinFunction(NvidiaFunction):

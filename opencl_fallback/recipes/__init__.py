@@ -13,9 +13,9 @@ _MakeRecipe = Callable[[Any, operations.Problem, int, Target], Recipe | None]
 
 _MOVING_BYTES: dict[type, _MakeRecipe] = {
     operations.Concat: movement.concat_recipe,
-    operations.Copy: movement.copy_recipe,
-    operations.Padding: movement.padding_recipe,
-    operations.Selection: movement.selection_recipe,
+    operations.Copy: movement.move_recipe,
+    operations.Padding: movement.move_recipe,
+    operations.Selection: movement.move_recipe,
 }
 _COMPUTING: dict[type, _MakeRecipe] = {
     operations.Convolution: convolution.convolution_recipe,
@@ -40,4 +40,4 @@ def recipe_for(problem: operations.Problem, batch: int, target: Target) -> Recip
     # A resize's other inputs are its tables, which its meaning has too.
     if make is None and (isinstance(op, operations.Bilinear) or has_served_types(problem)):
         make = _COMPUTING.get(type(op))
-    return make(op, problem, batch, target) if make else None
+    return make(op, problem, batch, target) if make and not problem.slot else None

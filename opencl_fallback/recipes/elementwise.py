@@ -14,7 +14,7 @@ from ..passes import Ending, Pass, PerSample, Recipe, Target, Tensor, ending_of,
 
 _ON_INTEGERS = "maximum", "minimum"
 _ON_FLOATS = (
-    *("abs", "ceil", "cos", "div", "elu", "exp", "floor", "hard_swish", "leaky_relu", "log", "mul", "neg", "pow"),
+    *("abs", "ceil", "cos", "div", "elu", "exp", "floor", "leaky_relu", "log", "mul", "neg", "pow"),
     *("prelu", "round", "rsqrt", "sin", "sqrt", "square", "squared_difference", "sub", *_ON_INTEGERS),
 )
 

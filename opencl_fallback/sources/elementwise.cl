@@ -10,7 +10,6 @@ static inline float of_div(float a, float b) { return divide(a, b); }
 static inline float of_elu(float a, float b) { return a > 0 ? a : expm1(a); }
 static inline float of_exp(float a, float b) { return exp(a); }
 static inline float of_floor(float a, float b) { return floor(a); }
-static inline float of_hard_swish(float a, float b) { return a * clamp(a + 3, 0.0f, 6.0f) / 6; }
 static inline float of_leaky_relu(float a, float b) { return a > 0 ? a : a * b; }
 static inline float of_log(float a, float b) { return log(a); }
 static inline float of_mul(float a, float b) { return a * b; }

@@ -54,6 +54,8 @@ static inline float4 finished(const Epilogue* e, Value4 sum, int channel, float4
   if (ADDITION) a = clamp_floats(a + residual, e->bounds.zw);
 #if CURVE == CURVE_TANH
   a = tanh(a);
+#elif CURVE == CURVE_HARD_SWISH
+  a = a * clamp(a + 3, 0.0f, 6.0f) / 6;
 #elif CURVE == CURVE_SIGMOID
   a = 1 / (1 + exp(-a));
 #endif

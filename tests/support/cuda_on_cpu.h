@@ -1,5 +1,5 @@
 // Stands in for intrinsics.cuh, and for the little of CUDA that the kernels use, so that g++ can run them.
-// The 32 lanes of a warp are coroutines, which meet at each tensor-core product.
+// The threads of a block are coroutines. A warp's meet at each product or shuffle, and all meet at a barrier.
 #include <setjmp.h>
 #include <string.h>
 #include <ucontext.h>
@@ -38,30 +38,52 @@ inline unsigned __byte_perm(unsigned a, unsigned b, unsigned selector) {
 }
 
 static struct { unsigned x; } blockIdx, threadIdx;
-static jmp_buf scheduler, lanes[32];  // swapcontext would make a system call at each switch
+static jmp_buf scheduler, lanes[THREADS];  // swapcontext would make a system call at each switch
 inline void switch_to(jmp_buf next, jmp_buf current) { if (!_setjmp(current)) _longjmp(next, 1); }
-inline void wait_for_other_lanes() { switch_to(scheduler, lanes[threadIdx.x % 32]); }
+inline void wait_for_other_lanes() { switch_to(scheduler, lanes[threadIdx.x]); }
+static unsigned running[THREADS / 32], waiting[THREADS / 32];  // a bit for each lane
 
-inline int dot4(unsigned bytes, unsigned weights, int sum) {
+inline void __syncthreads() {
+  waiting[threadIdx.x / 32] |= 1u << threadIdx.x % 32;
+  wait_for_other_lanes();
+}
+
+#ifdef SHARED_BYTES
+inline uint4* shared_memory() {
+  static uint4 all[SHARED_BYTES / 16];
+  return all;
+}
+#endif
+
+// Gives what each lane of the warp has offered. A lane may offer its next before the others have read this one.
+inline auto exchange(const unsigned (&mine)[6]) {
+  static unsigned offers[2][THREADS][6];
+  static bool turns[THREADS];
+  auto all = offers[turns[threadIdx.x] ^= 1];
+  memcpy(all[threadIdx.x], mine, sizeof mine);
+  wait_for_other_lanes();
+  return all + threadIdx.x / 32 * 32;
+}
+
+inline unsigned from_four_lanes_on(unsigned word) { return exchange({word})[min(threadIdx.x % 32 + 4, 31u)][0]; }
+
+template <bool SIGNED>
+int dot4(unsigned bytes, unsigned weights, int sum) {
 #pragma GCC unroll 4
   for (int i = 0; i < 32; i += 8)
-    sum += (X_SIGNED ? (signed char)(bytes >> i) : (unsigned char)(bytes >> i)) * (signed char)(weights >> i);
+    sum += (SIGNED ? (signed char)(bytes >> i) : (unsigned char)(bytes >> i)) * (signed char)(weights >> i);
   return sum;
 }
 
 // The layout of mma.m16n8k32: lane 4g + t holds rows g and g + 8 of A, column g of B, and columns 2t and 2t + 1 of C.
-inline void multiply_tiles(int (&sums)[4], const unsigned* top, const unsigned* bottom, unsigned b0, unsigned b1) {
-  static unsigned fragments[2][32][6];
-  static bool turns[32];  // a lane may write its next fragment before the others have read this one
+template <bool SIGNED>
+void multiply_tiles(int (&sums)[4], const unsigned* top, const unsigned* bottom, unsigned b0, unsigned b1) {
   int lane = threadIdx.x % 32;
-  auto& all = fragments[turns[lane] ^= 1];
-  unsigned mine[6] = {top[0], top[1], bottom[0], bottom[1], b0, b1};
-  memcpy(all[lane], mine, sizeof mine);
-  wait_for_other_lanes();
+  auto all = exchange({top[0], top[1], bottom[0], bottom[1], b0, b1});
   for (int i = 0; i < 4; i++)
     for (int k = 0; k < 8; k++) {
       unsigned a = all[lane / 4 * 4 + k / 2][i / 2 * 2 + k % 2], b = all[(lane % 4 * 2 + i % 2) * 4 + k / 2][4 + k % 2];
-      sums[i] = dot4(a, b, sums[i]);
+      sums[i] = dot4<SIGNED>(a, b, sums[i]);
     }
 }
 
@@ -77,18 +99,18 @@ inline void wait_for_input() {}
 
 static void (*entry)(void*, void*, void*, void*, int, void*);
 static void** pointers;
-static int sample_count, running;
+static int sample_count;
 
 static void run_lane() {
   for (;;) {
     wait_for_other_lanes();
     entry(pointers[0], pointers[1], pointers[2], pointers[3], sample_count, pointers[4]);
-    running &= ~(1u << threadIdx.x % 32);
+    running[threadIdx.x / 32] &= ~(1u << threadIdx.x % 32);
   }
 }
 
 static void start_lane(int lane) {
-  static char stacks[32][1 << 18];
+  static char stacks[THREADS][1 << 17];
   static ucontext_t context;
   getcontext(&context);
   context.uc_stack = {stacks[lane], 0, sizeof stacks[lane]};
@@ -99,10 +121,14 @@ static void start_lane(int lane) {
 
 extern "C" void launch(decltype(entry) kernel, int blocks, void** arguments, int samples) {
   entry = kernel, pointers = arguments, sample_count = samples;
-  for (int lane = 0; lane < 32; lane++) start_lane(lane);
-  for (blockIdx.x = 0; blockIdx.x < blocks; blockIdx.x++)
-    for (int first = 0; first < THREADS; first += 32)
-      for (running = ~0; running;)
-        for (int lane = 0; lane < 32; lane++)
-          if (running >> lane & 1) threadIdx.x = first + lane, switch_to(lanes[lane], scheduler);
+  for (int lane = 0; lane < THREADS; lane++) start_lane(lane);
+  for (blockIdx.x = 0; blockIdx.x < blocks; blockIdx.x++) {
+    memset(running, 255, sizeof running);
+    do
+      for (int warp = 0; warp < THREADS / 32; warp++)
+        for (waiting[warp] = 0; running[warp] & ~waiting[warp];)
+          for (int lane = 0; lane < 32; lane++)
+            if ((running[warp] & ~waiting[warp]) >> lane & 1) threadIdx.x = 32 * warp + lane, switch_to(lanes[threadIdx.x], scheduler);
+    while (running[0]);
+  }
 }

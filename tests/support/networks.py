@@ -20,6 +20,17 @@ def classifier(seed=1, dtype="int8", size=6, channels=8):
     return g.done([x], logits)
 
 
+def branches():
+    """Three chains of different lengths from one input, added up."""
+    g = Generator(0, "int8")
+    x, ends = g.activation((1, 12, 12, 16), 0.05), []
+    for length in 1, 2, 4:
+        ends.append(x)
+        for _ in range(length):
+            ends[-1] = g.filtered("CONV_2D", ends[-1], (16, 3, 3, 16), **SAME)
+    return g.done([x], added(g, added(g, *ends[:2]), ends[2]))
+
+
 def float_sum(first_shape, second_shape):
     """(a + b, b + b), with the signature names `a` and `b`."""
     g = Generator(0, "float32")

@@ -13,6 +13,7 @@ class Curve(IntEnum):
     NONE = 0
     TANH = 1
     SIGMOID = 2
+    HARD_SWISH = 3
 
 
 @dataclass(frozen=True, eq=False)

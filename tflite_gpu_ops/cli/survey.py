@@ -9,11 +9,13 @@ import numpy as np
 from .. import selectors
 from ..errors import ModelError
 from ..graph.graph import Node
+from ..graph.passes import Abilities
 from ..importer import Subgraph, Tensor, read_model
 from ..importer.file import Operator
 from ..importer.table import unsupported_operators
 from ..limits import Limits
 from ..operations import Convolution, DynamicConvolution, FcFcAdd, Shape, Softmax
+from ..reference import evaluate
 from ..runtime.model import Model, runner_of
 from ..vendor_rules import VendorRules
 
@@ -48,7 +50,7 @@ def survey(content: bytes, model: Model | None) -> dict[str, Any]:
 
 def delegate_choices(model: Model, gpu: selectors.GpuInfo) -> list[dict[str, Any]]:
     rules = VendorRules(gpu)
-    nodes = runner_of(model).loaded.declared_entry.graph(rules.fuses_fc_fc_add).nodes
+    nodes = runner_of(model).loaded.declared_entry.graph(Abilities(evaluate, rules.fuses_fc_fc_add)).nodes
     return [
         {"operators": node.operators, "shape": list(node.output.shape), **_choice(node, rules)}
         for node in nodes

@@ -8,12 +8,13 @@ import numpy as np
 import torch
 
 from .. import operations
-from ..arithmetic.epilogue import Curve, Epilogue
+from ..arithmetic.epilogue import Epilogue
 from ..arithmetic.rounding import Unrounded
 from ..arithmetic.sums import FloatSum
 from ..graph.graph import Node, Value
 from ..importer.builder import require
 from ..operations import Concat, Copy, Elementwise, Reduce, Softmax, View, strides_of
+from ..reference.epilogue import CURVES
 from . import windows
 from .formulas import formula
 from .writer import Proxy, Writer
@@ -33,7 +34,7 @@ def _finished(x: Proxy, epilogue: Epilogue, residual: Proxy = None) -> Proxy:
     x = _clamped(x, *epilogue.bounds)
     if isinstance(epilogue.residual, FloatSum):
         x = _clamped(x + residual, *epilogue.residual.clamp)
-    return {Curve.TANH: torch.tanh, Curve.SIGMOID: torch.sigmoid}.get(epilogue.curve, lambda x: x)(x)
+    return CURVES[epilogue.curve](x) if epilogue.curve else x
 
 
 def _clamped(x: Proxy, low: float, high: float) -> Proxy:

@@ -1,20 +1,57 @@
 """Hand-written kernels for 8-bit convolutions on NVIDIA GPUs, sm_80 and later. CuPy compiles them."""
 
-from ..operations import Convolution, Problem
+from dataclasses import replace
+from types import ModuleType
+
+from ..operations import Block, Convolution, Problem
 from ..pipeline import Pipeline
-from ..recipe import Target, fits_32_bits
+from ..recipe import MAX_TENSOR_BYTES, Recipe, Scratch, Target, fits_32_bits
+from . import block, convolution, depthwise
 from .compiler import CudaFunction
-from .convolution import convolution_recipe
-from .depthwise import depthwise_recipe
-from .weights import weight_offset
+from .layer import Layer
+from .tuning import tuned
 
 
 def select(target: Target, problem: Problem, batch: int) -> Pipeline | None:
-    op = problem.operation
-    if not isinstance(op, Convolution) or not fits_32_bits(problem):
+    if not (layers := served_layers(problem)):
         return None
-    dtypes = problem.inputs[0].dtype, op.epilogue.dtype, problem.output.dtype
-    if any(dtype.itemsize != 1 for dtype in dtypes) or weight_offset(op) is None:
-        return None
-    recipe = convolution_recipe(op, batch, target) if op.groups == 1 else depthwise_recipe(op, batch, target)
-    return Pipeline("cuda", problem, recipe, target, CudaFunction) if recipe else None
+    if len(layers) == 1:
+        recipe = _layer_recipe(layers[0], batch, target)
+    else:
+        recipe = block_recipe(layers, batch, target, tuned(block.choice(layers, batch, target), target))
+    return Pipeline("cuda", problem, recipe, target, CudaFunction)
+
+
+def served_layers(problem: Problem) -> list[Layer]:
+    """With scratch between them. There are none unless the kernels serve all."""
+    op, layers = problem.operation, []
+    if not isinstance(op, Convolution | Block) or not fits_32_bits(problem):
+        return []
+    *inner, last = op.layers if isinstance(op, Block) else [op]
+    layer = Layer(last, problem.inputs[0].dtype, slot=problem.slot)
+    for each in inner:
+        own = Layer(each, layer.x_dtype, layer.x)
+        between = Scratch(each.window.places * each.window.out_channels, own.y_dtype)
+        layers.append(replace(own, y=between))
+        layer = replace(layer, x_dtype=own.y_dtype, x=between)
+    layers.append(layer)
+    if isinstance(op, Block) and op.inner_size > MAX_TENSOR_BYTES:
+        return []
+    are_served = all(each.is_served and (each.op.groups == 1 or depthwise.serves(each)) for each in layers)
+    return layers if are_served and (len(layers) == 1 or block.serves(layers)) else []
+
+
+def kernel_of(layer: Layer) -> ModuleType:
+    return convolution if layer.op.groups == 1 else depthwise
+
+
+def block_recipe(layers: list[Layer], batch: int, target: Target, tiling: block.Tiling) -> Recipe:
+    if tiling.rows:
+        return block.recipe(layers, tiling)
+    passes = [_layer_recipe(layer, batch, target).passes[0] for layer in layers]
+    return Recipe("layers", "a kernel for each layer, which is faster here than one for all", passes)
+
+
+def _layer_recipe(layer: Layer, batch: int, target: Target) -> Recipe:
+    kernel = kernel_of(layer)
+    return kernel.recipe(layer, tuned(kernel.choice(layer, batch, target), target))

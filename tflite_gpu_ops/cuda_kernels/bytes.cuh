@@ -40,3 +40,15 @@ template <bool SIGNED>
 DEVICE int byte_of(unsigned word, int index) {
   return SIGNED ? (int)(signed char)(word >> 8 * index) : (int)(word >> 8 * index & 255);
 }
+
+DEVICE void transpose(const unsigned (&pixels)[4], unsigned (&channels)[4]) {
+  unsigned a = __byte_perm(pixels[0], pixels[1], 0x5140), b = __byte_perm(pixels[0], pixels[1], 0x7362);
+  unsigned c = __byte_perm(pixels[2], pixels[3], 0x5140), d = __byte_perm(pixels[2], pixels[3], 0x7362);
+  channels[0] = __byte_perm(a, c, 0x5410), channels[1] = __byte_perm(a, c, 0x7632);
+  channels[2] = __byte_perm(b, d, 0x5410), channels[3] = __byte_perm(b, d, 0x7632);
+}
+
+// Where an offset into the result lies in y, which may hold other results beside it.
+DEVICE unsigned slotted(unsigned offset) {
+  return SLOT_RUN == SLOT_PITCH ? offset : offset / SLOT_RUN * SLOT_PITCH + offset % SLOT_RUN + SLOT_START;
+}

@@ -14,15 +14,10 @@ _OPTIONS = "--std=c++17", "--device-as-default-execution-space"
 class CudaFunction(NvidiaFunction):
     def source(self, intrinsics: Path = _FOLDER / "intrinsics.cuh") -> str:
         """Only numbers come from the model."""
-        macros = LAYOUT | self.description.constants
-        signs = {
-            "x_signed": self.problem.inputs[0].dtype,
-            "y_signed": self.problem.output.dtype,
-        }
-        numbers = macros | {name: dtype.kind == "i" for name, dtype in signs.items()} | {"threads": self.threads}
-        defines = "".join(f"#define {name.upper()} {int(value)}\n" for name, value in numbers.items())
-        files = intrinsics, _FOLDER / "bytes.cuh", _FOLDER / "epilogue.cuh", _FOLDER / f"{self.description.source}.cu"
-        return defines + "".join(file.read_text(encoding="utf-8") for file in files)
+        constants, name = LAYOUT | self.description.constants | {"threads": self.threads}, self.description.source
+        headers = "bytes.cuh", "epilogue.cuh", *(["products.cuh"] if "piece" in constants else [])
+        files = intrinsics, *(_FOLDER / file for file in (*headers, f"{name}.cu"))
+        return "".join([*map(_definition, constants, constants.values()), *(f.read_text("utf-8") for f in files)])
 
     @property
     def threads(self) -> int:
@@ -31,7 +26,14 @@ class CudaFunction(NvidiaFunction):
     def build(self) -> Binary:
         source, options = self.source(), (*_OPTIONS, f"--gpu-architecture=sm_{self.target.architecture}")
         cubin = cached(f"{options}\n{source}", lambda: _compile(source, options))
-        return Binary(cubin, self.description.source, self.threads)
+        return Binary(cubin, self.description.source, self.threads, self.description.constants.get("shared_bytes", 0))
+
+
+def _definition(name: str, value: int | dict[str, int]) -> str:
+    """A number is a macro, and a group of them a struct."""
+    if not isinstance(value, dict):
+        return f"#define {name.upper()} {int(value)}\n"
+    return f"struct {name} {{ static constexpr int {', '.join(f'{key} = {int(n)}' for key, n in value.items())}; }};\n"
 
 
 def _compile(source: str, options: tuple[str, ...]) -> bytes:

@@ -1,6 +1,8 @@
 // An integer convolution as a matrix product on tensor cores: a row for each output pixel, a column for each channel.
 // A warp owns 16 * ROW_TILES rows and 8 * COLUMN_TILES columns. Weights are permuted on the host so that a lane's
 // operands and results are neighbouring bytes, which go straight between memory and registers.
+// With few channels, a row is PIXELS neighbours side by side, and the window's macros describe that wider convolution.
+// STACK warps in a row take the same columns, so that they find each other's weights in the L1 cache.
 #define ROWS (2 * ROW_TILES)      // of a lane
 #define OWNED (2 * COLUMN_TILES)  // channels of a lane
 #define RUN_WORDS (RUN / 4)       // a lane reads RUN bytes of each row at each step
@@ -11,7 +13,7 @@
 struct Reader {
   const u8* x;
   const int2* units;  // how many lines down and bytes across each unit lies from the window's anchor
-  int quarter;
+  int quarter, end;
   unsigned padding;
   int start[ROWS], line[ROWS], across[ROWS];
 
@@ -32,6 +34,7 @@ struct Reader {
     for (int r = 0; r < ROWS; r++) {
       if (!GATHERS) {
         bool present = (step + 1) * 4 * RUN <= CHANNELS || (step * 4 + quarter) * RUN < CHANNELS;
+        present &= !IS_RAGGED || start[r] + step * 4 * RUN < end;
         load_piece<RUN>(runs[r], 0, x + start[r] + step * 4 * RUN, present, 0);
         continue;
       }
@@ -59,43 +62,17 @@ struct Constants {
   }
 };
 
-struct Sums {
-  int tiles[ROW_TILES][COLUMN_TILES][4] = {};
-  int offsets[ROW_TILES][4] = {};  // the weights' offset times each row's sum
-
-  DEVICE void add(const unsigned (&runs)[ROWS][RUN_WORDS], const Constants& constants, unsigned weight_offset) {
-#pragma unroll
-    for (int half = 0; half < RUN / 8; half++)
-#pragma unroll
-      for (int m = 0; m < ROW_TILES; m++) {
-        const unsigned *top = runs[2 * m] + 2 * half, *bottom = runs[2 * m + 1] + 2 * half;
-        if (OFFSETS_WEIGHTS) multiply_tiles(offsets[m], top, bottom, weight_offset, weight_offset);
-#pragma unroll
-        for (int j = 0; j < COLUMN_TILES; j++) {
-          if (STEPS * RUN == 8)  // with one product in all, starting from the offsets costs nothing
-            for (int i = 0; i < 4; i++) tiles[m][j][i] = offsets[m][i];
-          const uint4& w = constants.weights[(half * COLUMN_TILES + j) / 2];
-          multiply_tiles(tiles[m][j], top, bottom, j % 2 ? w.z : w.x, j % 2 ? w.w : w.y);
-        }
-      }
-  }
-
-  DEVICE int at(int r, int channel) const {
-    int sum = tiles[r / 2][channel / 2][r % 2 * 2 + channel % 2];
-    return STEPS * RUN == 8 ? sum : wrapping_add(sum, offsets[r / 2][r % 2 * 2]);
-  }
-};
-
 extern "C" __global__ void __launch_bounds__(THREADS)
     convolution(const u8* x, const u8* other, u8* y, const int* words, int samples, const uint4* weights) {
-  unsigned lane = threadIdx.x % 32, warp = blockIdx.x * (THREADS / 32) + threadIdx.x / 32, chunk = warp % CHUNKS;
-  int rows = samples * PLACES, first = warp / CHUNKS * (8 * ROWS * REPEATS), channel = (chunk * 4 + lane % 4) * OWNED;
+  unsigned lane = threadIdx.x % 32, warp = blockIdx.x * (THREADS / 32) + threadIdx.x / 32, chunk = warp / STACK % CHUNKS;
+  int pixels = samples * PLACES, rows = (pixels + PIXELS - 1) / PIXELS, channel = (chunk * 4 + lane % 4) * OWNED;
+  int first = (warp / (STACK * CHUNKS) * STACK + warp % STACK) * (8 * ROWS * REPEATS);
   if (first >= rows) return;
-  Reader reader = {x, (const int2*)(weights + CHUNKS * STEPS * LOADS * 32), (int)lane % 4};
+  Reader reader = {x, (const int2*)(weights + CHUNKS * STEPS * LOADS * 32), (int)lane % 4, pixels * (CHANNELS / PIXELS)};
   reader.padding = repeat_byte(words[WORD_PADDING]);
   unsigned weight_offset = repeat_byte(words[WORD_WEIGHT_OFFSET]);
   weights += chunk * (STEPS * LOADS * 32) + lane;
-  const Epilogue<OWNED> epilogue(words, channel);
+  const Epilogue<Layer, OWNED> held(words, channel);
   Constants constants[HOLDS ? STEPS : 1];
 #pragma unroll
   for (int step = 0; step < HOLDS * STEPS; step++) constants[step].load(weights, reader, step);
@@ -111,38 +88,27 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   advance(first);
 #pragma unroll 1
   for (int repeat = 0; repeat < REPEATS && first < rows; repeat++, first += 8 * ROWS) {
-    auto is_stored = [&](int r, int piece) {
-      return first + (int)lane / 4 + 8 * r < rows && (OUT_CHANNELS % (4 * OWNED) == 0 || channel + piece * PIECE < OUT_CHANNELS);
+    auto place = [&](int r) {
+      int row = first + lane / 4 + 8 * r;
+      int count = IS_RAGGED ? min((pixels - row * PIXELS) * (OUT_CHANNELS / PIXELS), OUT_CHANNELS) : OUT_CHANNELS;
+      return Place<OWNED>{row < rows, (int)(first + lane / 4) * OUT_CHANNELS, 8 * r * OUT_CHANNELS, channel, count};
     };
-    int out = (first + lane / 4) * OUT_CHANNELS + channel;
     unsigned residuals[ROWS][OWNED / 4] = {};
 #pragma unroll
-    for (int r = 0; r < (ADDITION ? ROWS : 0); r++)
-#pragma unroll
-      for (int i = 0; i < OWNED / PIECE; i++)
-        load_piece<PIECE>(residuals[r], i, other + out + (8 * r * OUT_CHANNELS + i * PIECE), is_stored(r, i), 0);
+    for (int r = 0; r < (Layer::addition ? ROWS : 0); r++) place(r).load(residuals[r], other);
 
-    Sums sums;
+    Sums<Layer, ROW_TILES, COLUMN_TILES, STEPS * RUN == 8> sums;
     constexpr int unrolled = UNROLLED_STEPS;
 #pragma unroll unrolled
     for (int step = 0; step < STEPS; step++) {
       if (!HOLDS) constants[0].load(weights, reader, step);
       if (!READS_AHEAD) reader.read(runs[0], step, constants[HOLDS * step].places);
-      sums.add(runs[READS_AHEAD * step], constants[HOLDS * step], weight_offset);
+      sums.add(runs[READS_AHEAD * step], constants[HOLDS * step].weights, weight_offset);
     }
     if (repeat + 1 < REPEATS) advance(first + 8 * ROWS);
 
+    const auto epilogue = HOLDS ? held : Epilogue<Layer, OWNED>(words, channel);  // a deep product needs the registers
 #pragma unroll
-    for (int r = 0; r < ROWS; r++) {
-      unsigned bytes[OWNED / 4];
-#pragma unroll
-      for (int c = 0; c < OWNED; c += 4) {
-        int four[4] = {sums.at(r, c), sums.at(r, c + 1), sums.at(r, c + 2), sums.at(r, c + 3)};
-        bytes[c / 4] = epilogue.finish(four, c, residuals[r][c / 4]);
-      }
-#pragma unroll
-      for (int i = 0; i < OWNED / PIECE; i++)
-        if (is_stored(r, i)) store_piece<PIECE>(bytes, i, y + out + (8 * r * OUT_CHANNELS + i * PIECE));
-    }
+    for (int r = 0; r < ROWS; r++) sums.store(r, epilogue, residuals[r], place(r), y);
   }
 }

@@ -1,19 +1,10 @@
 // An integer depthwise convolution. A thread takes 4 channels of ROWS x COLUMNS outputs. It transposes 4 pixels by
 // 4 channels, so that one dot4 covers four taps of a filter row, and neighbouring columns share the words.
-// A dilated axis has one output in a thread.
+// Along a dilated axis those outputs are one dilation apart, so that they still share their taps.
 #define QUADS (CHANNELS / 4)
-#define ACROSS ((OUT_WIDTH + COLUMNS - 1) / COLUMNS)
-#define DOWN ((OUT_HEIGHT + ROWS - 1) / ROWS)
 #define LINES ((ROWS - 1) * STRIDE_Y + KERNEL_HEIGHT)
 #define PIXELS (COLUMNS - 1 + KERNEL_WIDTH)
 #define SPANS ((PIXELS + 3) / 4)
-
-DEVICE void transpose(const unsigned (&pixels)[4], unsigned (&channels)[4]) {
-  unsigned a = __byte_perm(pixels[0], pixels[1], 0x5140), b = __byte_perm(pixels[0], pixels[1], 0x7362);
-  unsigned c = __byte_perm(pixels[2], pixels[3], 0x5140), d = __byte_perm(pixels[2], pixels[3], 0x7362);
-  channels[0] = __byte_perm(a, c, 0x5410), channels[1] = __byte_perm(a, c, 0x7632);
-  channels[2] = __byte_perm(b, d, 0x5410), channels[3] = __byte_perm(b, d, 0x7632);
-}
 
 // Which bytes of a span lie under the filter of an output column.
 DEVICE unsigned under_filter(int span, int column) {
@@ -22,6 +13,11 @@ DEVICE unsigned under_filter(int span, int column) {
   for (int i = 0; i < 4; i++)
     if (span * 4 + i >= column && span * 4 + i < column + KERNEL_WIDTH) mask |= 255u << 8 * i;
   return mask;
+}
+
+// The first output of thread `index` along an axis.
+DEVICE constexpr int first_output(unsigned index, unsigned count, unsigned dilation) {
+  return index / dilation * (count * dilation) + index % dilation;
 }
 
 // Whether a position along an axis is inside the image. Most lines and pixels of a thread need no test at run time.
@@ -34,7 +30,9 @@ extern "C" __global__ void __launch_bounds__(THREADS) depthwise(
     const unsigned* x, const unsigned* other, unsigned* y, const int* words, int samples, const uint4* weights) {
   unsigned id = blockIdx.x * THREADS + threadIdx.x, image = id / (QUADS * ACROSS * DOWN);
   if (image >= samples * IMAGES) return;
-  int quad = id % QUADS, column = id / QUADS % ACROSS * COLUMNS, row = id / (QUADS * ACROSS) % DOWN * ROWS;
+  constexpr int last_row = first_output(DOWN - 1, ROWS, DILATION_Y), last_column = first_output(ACROSS - 1, COLUMNS, DILATION_X);
+  int quad = id % QUADS, column = first_output(id / QUADS % ACROSS, COLUMNS, DILATION_X);
+  int row = first_output(id / (QUADS * ACROSS) % DOWN, ROWS, DILATION_Y);
   int left = column * STRIDE_X - PAD_LEFT, top = row * STRIDE_Y - PAD_TOP;
   unsigned padding = repeat_byte(words[WORD_PADDING]), weight_offset = repeat_byte(words[WORD_WEIGHT_OFFSET]);
   unsigned filters[COLUMNS][KERNEL_HEIGHT][SPANS][4];
@@ -48,7 +46,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) depthwise(
       filters[COLUMNS - 1][i / SPANS][i % SPANS][c] =
           filter[c] << 8 | (i % SPANS ? filters[0][i / SPANS][i % SPANS - 1][c] >> 24 : 0);
   }
-  const Epilogue<4> epilogue(words, 4 * quad);
+  const Epilogue<Layer, 4> epilogue(words, 4 * quad);
   x += (((long long)image * HEIGHT + top) * WIDTH + left) * QUADS + quad;
   int out = ((image * OUT_HEIGHT + row) * OUT_WIDTH + column) * QUADS + quad;
   wait_for_input();
@@ -62,8 +60,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) depthwise(
 #pragma unroll
       for (int i = 0; i < 4; i++) {
         int down = line * DILATION_Y, right = (span * 4 + i) * DILATION_X;
-        bool inside = is_inside<HEIGHT, PAD_TOP, (DOWN - 1) * ROWS * STRIDE_Y - PAD_TOP>(top, down) &&
-                      is_inside<WIDTH, PAD_LEFT, (ACROSS - 1) * COLUMNS * STRIDE_X - PAD_LEFT>(left, right);
+        bool inside = is_inside<HEIGHT, PAD_TOP, last_row * STRIDE_Y - PAD_TOP>(top, down) &&
+                      is_inside<WIDTH, PAD_LEFT, last_column * STRIDE_X - PAD_LEFT>(left, right);
         pixels[i] = span * 4 + i >= PIXELS ? 0 : inside ? x[(down * WIDTH + right) * QUADS] : padding;
       }
       transpose(pixels, taps[line][span]);
@@ -73,24 +71,24 @@ extern "C" __global__ void __launch_bounds__(THREADS) depthwise(
   for (int o = 0; o < COLUMNS; o++) {
     int offsets[LINES][4] = {};  // the weights' offset times the line's sum, which several output rows share
 #pragma unroll
-    for (int i = 0; i < OFFSETS_WEIGHTS * LINES * SPANS * 4; i++) {
+    for (int i = 0; i < Layer::offsets_weights * LINES * SPANS * 4; i++) {
       int line = i / (SPANS * 4), span = i / 4 % SPANS, c = i % 4;
-      offsets[line][c] = dot4(taps[line][span][c], weight_offset & under_filter(span, o), offsets[line][c]);
+      offsets[line][c] = dot4<Layer::x_signed>(taps[line][span][c], weight_offset & under_filter(span, o), offsets[line][c]);
     }
 #pragma unroll
     for (int r = 0; r < ROWS; r++) {
-      int sums[4] = {};
+      int sums[4] = {epilogue.bias(0), epilogue.bias(1), epilogue.bias(2), epilogue.bias(3)};
 #pragma unroll
       for (int i = 0; i < KERNEL_HEIGHT * 4; i++) sums[i % 4] += offsets[r * STRIDE_Y + i / 4][i % 4];
 #pragma unroll
       for (int i = 0; i < KERNEL_HEIGHT * SPANS * 4; i++) {
         int line = i / (SPANS * 4), span = i / 4 % SPANS, c = i % 4;
-        sums[c] = dot4(taps[r * STRIDE_Y + line][span][c], filters[o][line][span][c], sums[c]);
+        sums[c] = dot4<Layer::x_signed>(taps[r * STRIDE_Y + line][span][c], filters[o][line][span][c], sums[c]);
       }
-      bool stored = (OUT_HEIGHT % ROWS == 0 || row + r < OUT_HEIGHT) && (OUT_WIDTH % COLUMNS == 0 || column + o < OUT_WIDTH);
-      int offset = (r * OUT_WIDTH + o) * QUADS;
-      unsigned bytes = epilogue.finish(sums, 0, ADDITION && stored ? (other + out)[offset] : 0);
-      if (stored) (y + out)[offset] = bytes;
+      int down = r * DILATION_Y, right = o * DILATION_X, offset = (down * OUT_WIDTH + right) * QUADS;
+      bool stored = is_inside<OUT_HEIGHT, 0, last_row>(row, down) && is_inside<OUT_WIDTH, 0, last_column>(column, right);
+      unsigned bytes = epilogue.finish(sums, 0, 1, Layer::addition && stored ? (other + out)[offset] : 0);
+      if (stored) *(SLOT_RUN == SLOT_PITCH ? y + out + offset : y + slotted(4 * (out + offset)) / 4) = bytes;
     }
   }
 }

@@ -4,9 +4,10 @@ from dataclasses import asdict, dataclass
 
 import numpy as np
 
-from ..operations import Convolution, Window
-from ..recipe import Recipe, Target, ceil_div, finishing_pass, pack_convolution_epilogue
-from .weights import weight_offset
+from ..operations import Window
+from ..recipe import Pass, Recipe, Target, ceil_div, slot_constants
+from .layer import Layer
+from .tuning import Choice
 
 _MAX_FILTER_WORDS = 16  # for one channel; a thread keeps four channels' in registers
 
@@ -18,41 +19,57 @@ class Tiling:
     warps: int = 4
 
 
-def depthwise_recipe(op: Convolution, batch: int, target: Target, tiling: Tiling | None = None) -> Recipe | None:
-    window, offset = op.window, weight_offset(op) or 0
-    if not op.is_depthwise or window.channels % 4 or window.out_channels != window.channels:
-        return None
-    if window.kernel_height * ceil_div(window.kernel_width, 4) > _MAX_FILTER_WORDS:
-        return None
-    tiling = tiling or choose_tiling(window, batch, target)
-    spans = ceil_div(window.kernel_width + tiling.columns - 1, 4)
-    filters = np.zeros((window.channels, window.kernel_height, 4 * spans), np.int8)
-    filters[:, :, : window.kernel_width] = op.weights[..., 0] - offset
-    threads = _threads(window, tiling.rows, tiling.columns)
-    only = finishing_pass(
+def serves(layer: Layer) -> bool:
+    window = layer.op.window
+    is_plain = layer.op.is_depthwise and window.out_channels == window.channels
+    fits = window.kernel_height * ceil_div(window.kernel_width, 4) <= _MAX_FILTER_WORDS
+    return is_plain and fits and layer.alignment(window.channels) >= 4
+
+
+def recipe(layer: Layer, tiling: Tiling) -> Recipe:
+    window = layer.op.window
+    (down, across), (form, words) = _grid(window, tiling), layer.packed(window.channels)
+    filters = packed_filters(layer, window.channels, ceil_div(window.kernel_width + tiling.columns - 1, 4))
+    only = Pass(
         "depthwise",
-        asdict(window)
-        | asdict(tiling)
-        | {"offsets_weights": offset != 0, "value_signed": op.epilogue.dtype.kind == "i"},
-        pack_convolution_epilogue(op, window.channels, op.zero_point, offset),
-        lambda samples: ceil_div(samples * threads, 32 * tiling.warps),
+        layer.arguments(words, filters),
+        asdict(window) | asdict(tiling) | slot_constants(layer.slot) | {"Layer": form, "down": down, "across": across},
+        lambda samples: ceil_div(samples * _threads(window, tiling), 32 * tiling.warps),
         tiling.warps,
-        more=(filters.reshape(window.channels, -1, 4).transpose(1, 0, 2),),
     )
     why = f"8-bit dot products along filter rows, {tiling.rows}x{tiling.columns} pixels of 4 channels a thread"
     return Recipe("depthwise", why, [only])
 
 
-def choose_tiling(window: Window, batch: int, target: Target) -> Tiling:
-    """As many rows as registers allow and the GPU can be filled with, since they share their input lines."""
-    columns = 2 if window.stride_x == window.dilation_x == 1 and window.kernel_width % 4 and window.out_width > 1 else 1
+def packed_filters(layer: Layer, channels: int, spans: int) -> np.ndarray:
+    """[filter rows and their spans, channels, 4 taps]."""
+    window = layer.op.window
+    filters = np.zeros((channels, window.kernel_height, 4 * spans), np.int8)
+    filters[: window.channels, :, : window.kernel_width] = layer.op.weights[..., 0] - layer.offset
+    return filters.reshape(channels, -1, 4).transpose(1, 0, 2)
+
+
+def choice(layer: Layer, batch: int, target: Target) -> Choice[Tiling]:
+    """By rule, as many rows as registers allow and the GPU can be filled with, since they share their input lines."""
+    window = layer.op.window
+    columns = 2 if window.stride_x == 1 and window.kernel_width % 4 and window.out_width > window.dilation_x else 1
     most_lines = 18 // ceil_div(window.kernel_width, 4)
-    most = (most_lines - window.kernel_height) // window.stride_y + 1 if window.dilation_y == 1 else 1
-    most = min(most, 7, batch * _threads(window, 1, columns) // (1024 * target.processors))
-    return Tiling(ceil_div(window.out_height, ceil_div(window.out_height, max(most, 1))), columns)
+    most = (most_lines - window.kernel_height) // window.stride_y + 1
+    most = most if window.dilation_y == 1 or window.stride_y == 1 else 1
+    filling = batch * _threads(window, Tiling(1, columns)) // (1024 * target.processors)
+    height = ceil_div(window.out_height, window.dilation_y)
+    counts = [min(filling, 7), *(count for count in (2, 3, 4, 6, 8) if count <= 4 * filling)]
+    tilings = [Tiling(ceil_div(height, ceil_div(height, max(min(count, most), 1))), columns) for count in counts]
+    family = f"depthwise {window.kernel_height}x{window.kernel_width}/{window.stride_x} dilated {window.dilation_x}"
+    return Choice(family, (window.channels, window.out_height, batch * window.places), tilings)
 
 
-def _threads(window: Window, rows: int, columns: int) -> int:
-    return (
-        window.images * ceil_div(window.out_height, rows) * ceil_div(window.out_width, columns) * window.channels // 4
-    )
+def _grid(window: Window, tiling: Tiling) -> list[int]:
+    """Threads down and across. With dilation d, each run of d * count outputs has d of them."""
+    axes = (window.out_height, tiling.rows, window.dilation_y), (window.out_width, tiling.columns, window.dilation_x)
+    return [size // (count * step) * step + min(size % (count * step), step) for size, count, step in axes]
+
+
+def _threads(window: Window, tiling: Tiling) -> int:
+    down, across = _grid(window, tiling)
+    return window.images * down * across * window.channels // 4

@@ -1,5 +1,5 @@
 // The packed epilogue of arithmetic/packing.py, for integer accumulators and 8-bit results.
-// Its form arrives as macros. VALUE_SIGNED is the type of the value, and of the residual, before any table.
+// Form is a struct of constants, which layer.py describes.
 
 struct Channel {
   int bias, zero_point, multiplier, shift, left, away;
@@ -14,16 +14,17 @@ DEVICE int fixed_point(int a, const Channel& c) {
   return wrapping_add((int)(product >> c.shift), c.zero_point);
 }
 
+template <class Form>
 DEVICE int scale(int a, const Channel& c) {
-  if (ADDS_BIAS) a = wrapping_add(a, c.bias);
-  if (SCALING == SCALING_HIGH_WORD)
-    return high_word(a, c.multiplier, c.wide - (ROUNDS_NEGATIVES ? a & 0x80000000u : 0)) >> c.shift;
-  if (SCALING == SCALING_FLOAT32) {
+  if (Form::scaling == SCALING_HIGH_WORD)
+    return high_word(a, c.multiplier, c.wide - (Form::rounds_negatives ? a & 0x80000000u : 0)) >> c.shift;
+  if (Form::scaling == SCALING_FLOAT32) {
     // Adding 1.5 * 2^23 rounds to even, at several times the rate of a conversion.
-    float product = fminf(fmaxf(__fmul_rn((float)a, __int_as_float(c.multiplier)), -1024.f), 1024.f);
+    float product = __fmul_rn((float)a, __int_as_float(c.multiplier));
+    if (!Form::has_small_products) product = fminf(fmaxf(product, -1024.f), 1024.f);
     return __float_as_int(__fadd_rn(product, 12582912.f)) + (c.zero_point - 0x4b400000);
   }
-  if (SCALING == SCALING_FLOAT64) {
+  if (Form::scaling == SCALING_FLOAT64) {
     double rounded = round(__dmul_rn((double)a, __longlong_as_double(c.wide)));
     return wrapping_add(fabs(rounded) < 2147483648.0 ? (int)rounded : (int)0x80000000u, c.zero_point);
   }
@@ -31,7 +32,7 @@ DEVICE int scale(int a, const Channel& c) {
 }
 
 // Finishes COUNT neighbouring channels, four at a time. The compiler drops the loads that the form does not need.
-template <int COUNT>
+template <class Form, int COUNT>
 struct Epilogue {
   const int* words;
   Channel channels[COUNT], sum;
@@ -43,16 +44,19 @@ struct Epilogue {
       int rows[ROW_AWAY + 1][4];
 #pragma unroll
       for (int row = 0; row <= ROW_AWAY; row++) {
-        int4 four = *(const int4*)(words + WORD_ROWS + row * ROW_LENGTH + first_channel + i);
+        int4 four = *(const int4*)(words + WORD_ROWS + row * Form::row_length + first_channel + i);
         rows[row][0] = four.x, rows[row][1] = four.y, rows[row][2] = four.z, rows[row][3] = four.w;
       }
 #pragma unroll
       for (int j = 0; j < 4; j++) channels[i + j] = channel(&rows[0][j], 4);
     }
+#pragma unroll
+    for (int i = 1; i < COUNT * Form::has_one_scale; i++)  // which saves registers
+      channels[i].multiplier = channels[0].multiplier, channels[i].shift = channels[0].shift;
     sum = channel(words + WORD_SUM_ROWS, 1);
     low = words[WORD_LOW], high = words[WORD_HIGH], sum_low = words[WORD_SUM_LOW], sum_high = words[WORD_SUM_HIGH];
     first = words[WORD_SUM_FIRST], second = words[WORD_SUM_SECOND];
-    offset = words[WORD_SUM_OFFSET], shift = words[WORD_SUM_SHIFT], zero_point = MOVES_SUM ? words[WORD_SUM_ZERO_POINT] : 0;
+    offset = words[WORD_SUM_OFFSET], shift = words[WORD_SUM_SHIFT], zero_point = Form::moves_sum ? words[WORD_SUM_ZERO_POINT] : 0;
   }
 
   static DEVICE Channel channel(const int* rows, int length) {
@@ -63,20 +67,22 @@ struct Epilogue {
   }
 
   DEVICE int add(int a, int b) const {
-    if (ADDITION == ADDITION_LINEAR) return ((a * first + b * second + offset) >> shift) + zero_point;
+    if (Form::addition == ADDITION_LINEAR) return ((a * first + b * second + offset) >> shift) + zero_point;
     return fixed_point(words[WORD_FIRST_TABLE + (a & 255)] + words[WORD_SECOND_TABLE + (b & 255)], sum);
   }
 
-  // The bytes of channels `start` to `start + 3`.
-  DEVICE unsigned finish(const int (&sums)[4], int start, unsigned residual) const {
+  DEVICE int bias(int channel) const { return Form::adds_bias ? channels[channel].bias : 0; }
+
+  // Four bytes, of the channels `start + i * step`. The sums include their biases.
+  DEVICE unsigned finish(const int (&sums)[4], int start, int step, unsigned residual = 0) const {
     int v[4];
 #pragma unroll
     for (int i = 0; i < 4; i++) {
-      v[i] = scale(sums[i], channels[start + i]);
-      if (CLAMPS || ADDITION || LOOKS_UP) v[i] = min(max(v[i], low), high);  // otherwise packing saturates
-      if (ADDITION) v[i] = min(max(add(v[i], byte_of<VALUE_SIGNED>(residual, i)), sum_low), sum_high);
-      if (LOOKS_UP) v[i] = words[WORD_TABLE + (v[i] & 255)];
+      v[i] = scale<Form>(sums[i], channels[start + i * step]);
+      if (Form::clamps || Form::addition || Form::looks_up) v[i] = min(max(v[i], low), high);  // otherwise packing saturates
+      if (Form::addition) v[i] = min(max(add(v[i], byte_of<Form::value_signed>(residual, i)), sum_low), sum_high);
+      if (Form::looks_up) v[i] = words[WORD_TABLE + (v[i] & 255)];
     }
-    return saturate2<Y_SIGNED>(v[0], v[1], saturate2<Y_SIGNED>(v[2], v[3], 0));
+    return saturate2<Form::y_signed>(v[0], v[1], saturate2<Form::y_signed>(v[2], v[3], 0));
   }
 };

@@ -1,22 +1,23 @@
-// Every line of PTX that the kernels use. X_SIGNED says whether the input's bytes are int8 or uint8.
+// Every line of PTX that the kernels use. SIGNED says whether the input's bytes are int8 or uint8.
 #define DEVICE __device__ __forceinline__
 
-#if X_SIGNED
-#define X_TYPE "s"
-#else
-#define X_TYPE "u"
-#endif
+#define MULTIPLY_TILES(type)                                                                                      \
+  asm("mma.sync.aligned.m16n8k32.row.col.s32." type ".s8.s32 {%0,%1,%2,%3},{%4,%5,%6,%7},{%8,%9},{%0,%1,%2,%3};" \
+      : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])                                                \
+      : "r"(top[0]), "r"(bottom[0]), "r"(top[1]), "r"(bottom[1]), "r"(b0), "r"(b1))
 
 // sums += a 16x32 tile of input bytes times a 32x8 tile of int8 weights. It wraps, as LiteRT's accumulators do.
+template <bool SIGNED>
 DEVICE void multiply_tiles(int (&sums)[4], const unsigned* top, const unsigned* bottom, unsigned b0, unsigned b1) {
-  asm("mma.sync.aligned.m16n8k32.row.col.s32." X_TYPE "8.s8.s32 {%0,%1,%2,%3},{%4,%5,%6,%7},{%8,%9},{%0,%1,%2,%3};"
-      : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
-      : "r"(top[0]), "r"(bottom[0]), "r"(top[1]), "r"(bottom[1]), "r"(b0), "r"(b1));
+  if (SIGNED) MULTIPLY_TILES("s8");
+  else MULTIPLY_TILES("u8");
 }
 
 // sum + four input bytes times four int8 weights.
+template <bool SIGNED>
 DEVICE int dot4(unsigned bytes, unsigned weights, int sum) {
-  asm("dp4a." X_TYPE "32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(bytes), "r"(weights));
+  if (SIGNED) asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(bytes), "r"(weights));
+  else asm("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(bytes), "r"(weights));
   return sum;
 }
 
@@ -35,6 +36,13 @@ DEVICE unsigned saturate2(int first, int second, unsigned above) {
   if (SIGNED) asm("cvt.pack.sat.s8.s32.b32 %0, %1, %2, %0;" : "+r"(above) : "r"(second), "r"(first));
   else asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, %0;" : "+r"(above) : "r"(second), "r"(first));
   return above;
+}
+
+DEVICE unsigned from_four_lanes_on(unsigned word) { return __shfl_down_sync(~0u, word, 4); }
+
+DEVICE uint4* shared_memory() {
+  extern __shared__ uint4 all[];
+  return all;
 }
 
 // On Hopper a kernel starts early and fetches its constants. It must call this before it touches any activation.

@@ -1,7 +1,7 @@
 """Rules that merge a node into the only node that reads it."""
 
-from collections import Counter
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TypeGuard
 
@@ -10,32 +10,75 @@ import numpy as np
 from ..arithmetic.epilogue import Epilogue, values_by_byte
 from ..arithmetic.rounding import Float32Product, Quotient, Unrounded
 from ..arithmetic.sums import FloatSum
-from ..operations import Concat, Convolution, Elementwise, FcFcAdd, Formula, Operation, QuantizedGemm, Softmax, View
+from ..operations import (
+    ArgExtreme,
+    Bilinear,
+    Block,
+    Concat,
+    Convolution,
+    Copy,
+    Elementwise,
+    FcFcAdd,
+    Formula,
+    Operation,
+    Problem,
+    QuantizedGemm,
+    Softmax,
+    View,
+    strides_of,
+)
+from ..recipe import merged_axes
 from .graph import Graph, Node, Value
+from .tables import is_identity, plain_table
 
 # A rule gets the producer and the consumer, and returns the node that replaces both, or None to decline.
 Rule = Callable[[Node, Node], Node | None]
+_WITHOUT_EPILOGUE = View | Block | Concat | QuantizedGemm | Formula
 
 
-def fuse(graph: Graph, fuses_fc_fc_add: bool = False) -> Graph:
+def fuse(graph: Graph, rules: Sequence[Rule], serves: Callable[[Problem], bool] = lambda problem: True) -> Graph:
     """The merged node takes the consumer's place, where all of its inputs exist."""
-    rules = [*RULES, _fc_fc_add] if fuses_fc_fc_add else RULES
-    readers = Counter(value for node in graph.nodes for value in node.inputs) + Counter(graph.outputs)
+    readers = graph.readers()
     producers: dict[Value, Node] = {}
     for node in graph.nodes:
-        for value in node.inputs:
-            if value in producers and readers[value] == 1 and (merged := _merge(producers[value], node, rules)):
-                del producers[value]
+        pending = list(node.inputs)
+        while pending:
+            producer = producers.get(pending.pop(0))
+            if producer and readers[producer.output] == 1 and (merged := _merge(producer, node, rules, serves)):
+                del producers[producer.output]
                 node = merged
+                pending += producer.inputs * isinstance(merged.operation, Block)  # which may grow further
         producers[node.output] = node
     return replace(graph, nodes=tuple(producers.values()))
 
 
-def _merge(producer: Node, consumer: Node, rules: list[Rule]) -> Node | None:
+def _merge(producer: Node, consumer: Node, rules: Sequence[Rule], serves: Callable[[Problem], bool]) -> Node | None:
     for rule in rules:
-        if merged := rule(producer, consumer):
+        if (merged := rule(producer, consumer)) and (merged.problem is None or serves(merged.problem)):
             return replace(merged, operators=producer.operators + consumer.operators)
     return None
+
+
+def _view_into_producer(producer: Node, consumer: Node) -> Node | None:
+    """What a rewrite has left of a step that changes nothing."""
+    is_same = isinstance(consumer.operation, View) and consumer.output.operand == producer.output.operand
+    return replace(producer, output=consumer.output) if is_same else None
+
+
+def _crop_into_convolution(producer: Node, consumer: Node) -> Node | None:
+    """Rows and columns that are dropped at the far sides are never computed."""
+    op, crop, shape = producer.operation, consumer.operation, consumer.output.shape
+    if not (isinstance(op, Convolution) and isinstance(crop, Copy) and len(shape) == 4) or op.epilogue.residual:
+        return None
+    full = op.window.output_shape
+    if crop.offset or crop.epilogue.has_stages or shape[::3] != full[::3] or any(map(operator.gt, shape, full)):
+        return None
+    if merged_axes(zip(crop.shape, crop.strides, strict=True)) != merged_axes(
+        zip(shape, strides_of(full), strict=True)
+    ):
+        return None
+    window = replace(op.window, out_height=shape[1], out_width=shape[2])
+    return replace(producer, operation=replace(op, window=window), output=consumer.output)
 
 
 def _residual_into_epilogue(producer: Node, consumer: Node) -> Node | None:
@@ -54,7 +97,7 @@ def _residual_into_epilogue(producer: Node, consumer: Node) -> Node | None:
     return replace(consumer, operation=fused, inputs=(*producer.inputs, other))
 
 
-def _fc_fc_add(producer: Node, consumer: Node) -> Node | None:
+def fc_fc_add(producer: Node, consumer: Node) -> Node | None:
     """The consumer is a layer that has already taken in the add. Quantized layers round before it, so they stay."""
     first, second = consumer.operation, producer.operation
     if not (_is_bare_float_layer(first) and _is_bare_float_layer(second)) or second.epilogue.residual:
@@ -94,20 +137,24 @@ def _conversion_into_softmax(producer: Node, consumer: Node) -> Node | None:
 
 
 def _table_into_epilogue(producer: Node, consumer: Node) -> Node | None:
-    table = _plain_table(consumer)
-    if table is None or isinstance(producer.operation, View | Concat | QuantizedGemm | Formula):
+    table = plain_table(consumer)
+    if table is None or isinstance(producer.operation, _WITHOUT_EPILOGUE):
         return None
     epilogue = producer.operation.epilogue
     if epilogue.table is not None:
         table = table[epilogue.table.view(np.uint8)]
+    if is_identity(table, epilogue.dtype):
+        fused = replace(producer.operation, epilogue=replace(epilogue, table=None))
+        is_void = isinstance(fused, Elementwise) and not fused.epilogue.has_stages
+        return replace(producer, operation=View() if is_void else fused, output=consumer.output)
     fused = replace(producer.operation, epilogue=replace(epilogue, table=table))
     return replace(producer, operation=fused, output=consumer.output)
 
 
 def _activation_into_epilogue(producer: Node, consumer: Node) -> Node | None:
-    """A float RELU narrows the last clamp, and a LOGISTIC or a TANH follows it."""
+    """A float RELU narrows the last clamp, and a curve follows it."""
     host, step = producer.operation, consumer.operation
-    if not isinstance(step, Elementwise) or isinstance(host, View | Concat | QuantizedGemm | Formula):
+    if not isinstance(step, Elementwise) or isinstance(host, _WITHOUT_EPILOGUE):
         return None
     own, added = host.epilogue, step.epilogue
     if not own.dtype == added.dtype == np.float32 or own.curve or added.residual or added.rounding:
@@ -120,7 +167,7 @@ def _activation_into_epilogue(producer: Node, consumer: Node) -> Node | None:
 
 def _offset_into_convolution(producer: Node, consumer: Node) -> Node | None:
     """A table that only adds a constant, as from uint8 to int8, is a change of zero point."""
-    table, convolution = _plain_table(producer), consumer.operation
+    table, convolution = plain_table(producer), consumer.operation
     if table is None or not isinstance(convolution, Convolution) or consumer.inputs[0] is not producer.output:
         return None
     if table.dtype.kind not in "iu" or table.itemsize > 1:
@@ -132,19 +179,40 @@ def _offset_into_convolution(producer: Node, consumer: Node) -> Node | None:
     return replace(consumer, operation=fused, inputs=producer.inputs + consumer.inputs[1:])
 
 
-def _plain_table(node: Node) -> np.ndarray | None:
-    """The node's table, if looking up is all that it does."""
-    if not isinstance(node.operation, Elementwise):
+def _layer_into_block(producer: Node, consumer: Node) -> Node | None:
+    """A block grows from its end. A dense layer in front joins it unless it narrows."""
+    first, rest = producer.operation, consumer.operation
+    if not (isinstance(first, Convolution) and isinstance(rest, Convolution | Block)) or first.epilogue.residual:
         return None
-    epilogue = node.operation.epilogue
-    stages = epilogue.bias, epilogue.rounding, epilogue.clamp, epilogue.residual
-    return epilogue.table if all(stage is None for stage in stages) else None
+    layers = (first, *rest.layers) if isinstance(rest, Block) else (first, rest)
+    before, after = first.window, layers[1].window
+    if consumer.inputs[0] is not producer.output or before.output_shape != after.input_shape:
+        return None
+    if len(layers) == 2:
+        fits = first.is_depthwise and after.is_pointwise and layers[1].groups == 1
+    else:
+        fits = len(layers) == 3 and first.groups == 1 and before.channels <= before.out_channels
+    return replace(consumer, operation=Block(layers), inputs=producer.inputs + consumer.inputs[1:]) if fits else None
+
+
+def _resize_into_arg_extreme(producer: Node, consumer: Node) -> Node | None:
+    """The scores of a segmentation are then never stored at full size."""
+    resize, extreme, op = producer.meaning, consumer.meaning, consumer.operation
+    if not (isinstance(resize, Bilinear) and isinstance(extreme, ArgExtreme) and isinstance(op, Formula)):
+        return None
+    if extreme.axis != 3 or extreme.resize:
+        return None
+    return replace(consumer, operation=replace(op, meaning=replace(extreme, resize=resize)), inputs=producer.inputs[:1])
 
 
 RULES: list[Rule] = [
+    _view_into_producer,
+    _crop_into_convolution,
     _residual_into_epilogue,
     _conversion_into_softmax,
     _activation_into_epilogue,
     _table_into_epilogue,
     _offset_into_convolution,
 ]
+# What these give has no form in plain torch.
+BLOCK_RULES: list[Rule] = [_layer_into_block, _resize_into_arg_extreme]

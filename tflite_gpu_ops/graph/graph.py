@@ -1,10 +1,11 @@
 """Values, and the nodes that compute them."""
 
+from collections import Counter
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..operations import Operand, Operation, Problem, Shape, View
+from ..operations import Formula, Meaning, Operand, Operation, Problem, Shape, Slot, View
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,13 +27,19 @@ class Node:
     inputs: tuple[Value, ...]
     output: Value
     operators: tuple[str, ...]  # those of the source that this node stands for
+    slot: Slot | None = None  # where in `whole` the output goes, if it is part of a concatenation
+    whole: Value | None = None
+
+    @property
+    def meaning(self) -> Meaning | None:
+        return self.operation.meaning if isinstance(self.operation, Formula) else None
 
     @property
     def problem(self) -> Problem | None:
         """What a back end must compute, if anything."""
         if isinstance(self.operation, View) or self.output.operand.size == 0:
             return None
-        return Problem(self.operation, tuple(value.operand for value in self.inputs), self.output.operand)
+        return Problem(self.operation, tuple(value.operand for value in self.inputs), self.output.operand, self.slot)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +49,10 @@ class Graph:
     inputs: tuple[Value, ...]
     nodes: tuple[Node, ...]
     outputs: tuple[Value, ...]
+
+    def readers(self) -> Counter[Value]:
+        """An output of the graph counts as one."""
+        return Counter(value for node in self.nodes for value in node.inputs) + Counter(self.outputs)
 
     def pruned(self) -> "Graph":
         """Without the nodes that no output needs."""

@@ -16,6 +16,7 @@ class MemoryPlan:
 
     offsets: dict[Value, int]
     size: int
+    owners: dict[Value, Value]  # whose bytes each value uses
 
 
 def plan_memory(graph: Graph, packs_ends: bool = False) -> MemoryPlan:
@@ -33,7 +34,8 @@ def plan_memory(graph: Graph, packs_ends: bool = False) -> MemoryPlan:
         gaps = np.maximum.accumulate(np.append(0, starts[alive] + sizes[alive]))
         starts[index] = gaps[np.append(gaps[:-1] + size <= starts[alive], True).argmax()]
     offsets = dict(zip(values, starts.tolist(), strict=True))
-    return MemoryPlan({value: offsets[owner] for value, owner in owners.items()}, int((starts + sizes).max(initial=0)))
+    size = int((starts + sizes).max(initial=0))
+    return MemoryPlan({value: offsets[owner] for value, owner in owners.items()}, size, owners)
 
 
 def padded_bytes(value: Value) -> int:
@@ -49,7 +51,8 @@ def _lifetimes(graph: Graph) -> tuple[dict[Value, Value], dict[Value, int], dict
         if isinstance(node.operation, View):
             owners[node.output] = owners[node.inputs[0]]
         else:
-            owners[node.output], births[node.output] = node.output, time
+            owners[node.output] = node.whole or node.output
+            births.setdefault(owners[node.output], time)
         deaths.update((owners[value], time) for value in (*node.inputs, node.output) if value in owners)
     deaths.update((owners[value], len(graph.nodes)) for value in graph.outputs if value in owners)
     return owners, births, deaths

@@ -15,12 +15,10 @@ from ..arithmetic.epilogue import Epilogue, dtype_range
 from ..arithmetic.profiles import Profile
 from ..errors import ModelError
 from ..graph.graph import Node, Value
+from ..graph.rewriting import Evaluate
 from ..limits import Limits
-from ..operations import Copy, Elementwise, Formula, Meaning, Operand, Operation, Problem, Shape, View, strides_of
+from ..operations import Copy, Elementwise, Formula, Meaning, Operand, Operation, Shape, View, strides_of
 from .file import ModelFile, Operator, Quantization, Subgraph, Tensor
-
-# Computes a step on constants. The caller supplies it, so that the importer needs no back end.
-Evaluate = Callable[[Problem, Sequence[np.ndarray]], np.ndarray]
 
 # LiteRT ignores a fused TANH or SIGN_BIT on these operators.
 ACTIVATIONS = {
@@ -205,12 +203,13 @@ class Builder:
         inputs: Sequence[Value],
         results: Sequence[tuple[Shape, np.dtype]],
         is_foreign: bool = False,
+        meaning: Meaning | None = None,
     ) -> list[Value]:
         """For several results. They pass through one tensor of bytes."""
         parts = tuple(self._checked(shape, dtype).operand for shape, dtype in results)
         starts = np.cumsum([0, *(part.nbytes for part in parts)]).tolist()
         joined = self.add(
-            Formula(self.operator.name.lower(), function, parts, is_foreign), inputs, starts[-1:], np.uint8
+            Formula(self.operator.name.lower(), function, parts, is_foreign, meaning), inputs, starts[-1:], np.uint8
         )
         return [self._part(joined, start, part) for start, part in zip(starts, parts, strict=False)]
 

@@ -3,6 +3,7 @@
 import ctypes
 import functools
 from array import array
+from collections.abc import Sequence
 from ctypes import addressof, byref, c_float, c_int, c_void_p
 from dataclasses import dataclass
 
@@ -72,6 +73,10 @@ class KernelLaunch:
 
     def node(self) -> ctypes.Structure:
         return driver.KernelNode(self.function, *self.sizes, self._table)
+
+    def positions_of(self, tensors: Sequence[torch.Tensor]) -> list[int]:
+        """Among `values`."""
+        return [position for position, x in enumerate(self._arguments) if any(x is each for each in tensors)]
 
     def release_tensors(self) -> list[tuple[int, torch.Tensor]]:
         """Their positions among `values`, which the caller must keep valid from now on."""

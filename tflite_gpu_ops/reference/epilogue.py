@@ -5,6 +5,7 @@ from dataclasses import astuple
 
 import numpy as np
 import torch
+from torch.nn import functional
 
 from ..arithmetic.epilogue import Curve, Epilogue
 from ..arithmetic.rounding import FixedPoint, Float32Product, Float64Product, Quotient, Rounding, Unrounded
@@ -14,6 +15,12 @@ from ..tensors import upload
 
 Stage = Callable[[torch.Tensor], torch.Tensor]
 Constant = Callable[[np.ndarray], torch.Tensor]
+
+CURVES: dict[Curve, Stage] = {
+    Curve.TANH: torch.tanh,
+    Curve.SIGMOID: torch.sigmoid,
+    Curve.HARD_SWISH: functional.hardswish,
+}
 
 
 class Finisher:
@@ -47,7 +54,7 @@ class Finisher:
             residual = with_rank(residual, len(self.shape))
             value = self.add(value.reshape(len(value), *self.shape), residual)
         if self.epilogue.curve:
-            value = value.tanh_() if self.epilogue.curve == Curve.TANH else value.sigmoid_()
+            value = CURVES[self.epilogue.curve](value)
         return value if self.table is None else self.table[value & 255]
 
 

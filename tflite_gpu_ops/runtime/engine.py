@@ -1,33 +1,22 @@
-"""Runs programs on one device: copy in, replay, copy out. They all share one arena."""
+"""Runs programs on one device: a plan for each batch size. They all share one arena."""
 
 import contextlib
+import functools
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence, Sized
-from dataclasses import dataclass
 
 import torch
 
-from ..backend import Launch
 from ..graph.graph import Graph
 from ..limits import Limits
 from ..placement import Placement
 from ..tensors import torch_dtype
-from .program import Binding, Program, Step
+from .plan import Plan
+from .program import Program, Step
 from .timeline import GpuTimeline, Timeline
 
 _MAX_PROGRAMS = 8
 _MAX_PLANS = 32
-
-
-@dataclass
-class _Plan:
-    binding: Binding
-    is_recorded: bool = False
-    replay: Launch | None = None
-
-    def launch(self) -> None:
-        for launch in [self.replay] if self.replay else self.binding.launches:
-            launch()
 
 
 class Engine:
@@ -40,7 +29,7 @@ class Engine:
         self._make_program = _program_type(placement)
         self._lock = threading.RLock()
         self._programs: dict[Hashable, Program] = {}
-        self._plans: dict[tuple[Program, int], _Plan] = {}
+        self._plans: dict[tuple[Program, int], Plan] = {}
         # Nothing tells when a graph that the caller captured dies, so its weights live as long as the engine.
         self._captured: set[Program] = set()
         self._arena: Sized | None = None
@@ -58,12 +47,12 @@ class Engine:
                 for value in program.graph.outputs
             ]
             if batch and results and self._timeline.is_captured():
-                _run_slices(self._private_plan(program, program.slice_size(batch)), inputs, results)
+                self._private_plan(program, program.slice_size(batch)).run(inputs, results)
             elif batch and results:
                 plan = self._plan(program, program.slice_size(batch))
                 self._timeline.begin_turn()
                 try:
-                    _run_slices(plan, inputs, results)
+                    plan.run(inputs, results)
                 finally:
                     self._timeline.end_turn()
             return results
@@ -92,27 +81,27 @@ class Engine:
         self._programs[key] = program
         return program
 
-    def _plan(self, program: Program, samples: int) -> _Plan:
+    def _plan(self, program: Program, samples: int) -> Plan:
         """A plan launches its kernels one by one the first time, and is recorded when it is needed again."""
         plan = self._plans.pop((program, samples), None)
         if plan is None:
             with self._timeline.setting_up():
                 program.load(samples)
-                plan = _Plan(program.bind(self._arena_for(program, samples), samples))
+                plan = Plan(program.bind(self._arena_for(program, samples), samples))
                 if len(self._plans) >= _MAX_PLANS:
                     del self._plans[next(iter(self._plans))]
         elif not plan.is_recorded and program.is_recordable:
             with self._timeline.setting_up():
-                plan.replay, plan.is_recorded = self._timeline.record(plan.binding.launches), True
+                plan.record(self._timeline, functools.partial(program.prerequisites, samples))
         self._plans[program, samples] = plan
         return plan
 
-    def _private_plan(self, program: Program, samples: int) -> _Plan:
+    def _private_plan(self, program: Program, samples: int) -> Plan:
         """The caller replays its graph when it likes, so that graph gets an arena from its own pool."""
         with self._timeline.setting_up():
             program.load(samples)
         self._captured.add(program)
-        return _Plan(program.bind(program.new_arena(program.arena_bytes(samples)), samples))
+        return Plan(program.bind(program.new_arena(program.arena_bytes(samples)), samples))
 
     def _arena_for(self, program: Program, samples: int) -> Sized:
         size = program.arena_bytes(samples)
@@ -131,19 +120,3 @@ def _program_type(placement: Placement) -> type[Program]:
     from .opencl_program import OpenClProgram  # which imports pyopencl
 
     return OpenClProgram
-
-
-def _run_slices(plan: _Plan, inputs: Sequence[torch.Tensor], results: Sequence[torch.Tensor]) -> None:
-    binding, batch = plan.binding, results[0].shape[0]
-    size = binding.outputs[0].shape[0]
-    for start in range(0, batch, size):
-        count = min(size, batch - start)
-        for x, slot in zip(inputs, binding.inputs, strict=True):
-            _part(slot, 0, count).copy_(x if x.shape[0] == 1 else _part(x, start, count))
-        plan.launch()
-        for result, slot in zip(results, binding.outputs, strict=True):
-            _part(result, start, count).copy_(_part(slot, 0, count))
-
-
-def _part(x: torch.Tensor, start: int, count: int) -> torch.Tensor:
-    return x if count == x.shape[0] else x[start : start + count]

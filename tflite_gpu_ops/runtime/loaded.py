@@ -9,6 +9,7 @@ from typing import Any, Self
 from ..arithmetic.profiles import PROFILES
 from ..errors import ModelError
 from ..graph.graph import Graph
+from ..graph.passes import Abilities
 from ..importer import Importer, check_supported, read_model
 from ..limits import Limits
 from ..operations import Shape
@@ -19,7 +20,7 @@ from .batching import InputChecker
 from .entry import Entry, GraphKey
 from .tensor_info import TensorInfo
 
-_PRECISIONS = ("float32",)
+_PRECISIONS = "float32", "float16"
 _MAX_ENTRIES = 8
 
 
@@ -85,7 +86,8 @@ class LoadedFile:
         return self.entry(self.declared_key())
 
     def graph(self, placement: Placement, key: GraphKey) -> Graph:
-        return self.entry(key).graph(placement.rules.fuses_fc_fc_add)
+        abilities = Abilities(evaluate, placement.rules.fuses_fc_fc_add, placement.serves)
+        return self.entry(key).graph(abilities, self.options.precision == "float16")
 
     def warn_of_approximations(self, entry: Entry) -> None:
         for name in sorted(entry.lowered.context.approximated - self._warned):

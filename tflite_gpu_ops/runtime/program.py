@@ -2,9 +2,10 @@
 
 import functools
 import os
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence, Sized
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -12,8 +13,9 @@ import torch
 from ..backend import Kernel, Launch
 from ..graph.graph import Graph, Node, Value
 from ..graph.memory import plan_memory
+from ..graph.order import prerequisites
 from ..limits import Limits
-from ..operations import Formula
+from ..operations import Block, Formula
 from ..placement import Placement
 from ..recipe import MAX_TENSOR_BYTES, ceil_div
 from ..tensors import torch_dtype, upload
@@ -21,7 +23,7 @@ from ..tensors import torch_dtype, upload
 # Kernels are tiled for the nearest of these, so that a new batch size seldom compiles anything.
 TYPICAL_BATCHES = 1, 16, 256, 4096
 # Plain torch makes temporaries many times the size of its tensors. On a CPU they should also stay in cache.
-_TORCH_ARENA_BYTES = {"cpu": 2**20, "cuda": 2**26}
+_TORCH_STEP_BYTES = {"cpu": 2**20, "cuda": 2**26}
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,8 @@ class Binding:
     outputs: list[torch.Tensor]
     upload: Sequence[Launch] = ()  # where those tensors only mirror the arena
     download: Sequence[Launch] = ()
+    # For each input and then each output, the tensors through which steps reach it. One that shares bytes has none.
+    aliases: Sequence[Sequence[torch.Tensor]] = ()
 
     @property
     def launches(self) -> list[Launch]:
@@ -73,7 +77,7 @@ class Program:
         return (self.memory.size + scratch) * samples
 
     def kernels(self, samples: int) -> dict[Node, Kernel]:
-        batch = _typical(samples)
+        batch = typical_batch(samples)
         if batch not in self._kernels:
             problems = {node: node.problem for node in self.graph.nodes}
             self._kernels[batch] = {node: self.placement.select(p, batch) for node, p in problems.items() if p}
@@ -93,14 +97,30 @@ class Program:
 
     def bind(self, arena: Any, samples: int) -> Binding:
         """`load` must have run for this number of samples."""
-        tensor = functools.partial(self._tensor, arena, samples)
-        kernels, scratch = self.kernels(samples).items(), arena[self.memory.size * samples :]
-        steps = [kernel.bind(list(map(tensor, node.inputs)), tensor(node.output), scratch) for node, kernel in kernels]
-        return self._binding(arena, samples, steps)
+        owners, made = self.memory.owners, defaultdict(list)
+
+        def tensor(value: Value) -> torch.Tensor:
+            made[owners.get(value)].append(x := self._tensor(arena, samples, value))
+            return x
+
+        scratch = arena[self.memory.size * samples :]
+        steps = [
+            kernel.bind(list(map(tensor, node.inputs)), tensor(node.whole or node.output), scratch)
+            for node, kernel in self.kernels(samples).items()
+        ]
+        ends = [owners.get(value) for value in (*self.graph.inputs, *self.graph.outputs)]
+        counts = Counter(ends)
+        aliases = [made[owner] if owner and counts[owner] == 1 else [] for owner in ends]
+        return replace(self._binding(arena, samples, steps), aliases=aliases)
+
+    def prerequisites(self, samples: int) -> list[list[int]]:
+        """For each step that launches something, those that it must follow."""
+        kernels = self.kernels(samples)
+        return prerequisites(list(kernels), self.memory, {node for node in kernels if kernels[node].scratch_bytes})
 
     def load(self, samples: int) -> None:
         """Compile side by side, then put code and constants on the device."""
-        if _typical(samples) in self._loaded:
+        if typical_batch(samples) in self._loaded:
             return
         kernels, device = self.kernels(samples), self.placement.device
         with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
@@ -108,7 +128,7 @@ class Program:
         for kernel in kernels.values():
             kernel.load(device)
         self._load_constants(kernels)
-        self._loaded.add(_typical(samples))
+        self._loaded.add(typical_batch(samples))
 
     def _load_constants(self, kernels: Mapping[Node, Kernel]) -> None:
         for value in (*(value for node in kernels for value in node.inputs), *self.graph.outputs):
@@ -135,10 +155,17 @@ class Program:
 
     @functools.cached_property
     def _most_samples(self) -> int:
-        uses_torch = any(kernel.backend == "reference" for kernel in self.kernels(1).values())
-        budget = _TORCH_ARENA_BYTES[self.placement.device.type] if uses_torch else MAX_TENSOR_BYTES
-        return max(budget // max(self.arena_bytes(1), 1), 1)
+        # At another batch size a block's layers may run apart.
+        inner = max(
+            (node.operation.inner_size for node in self.graph.nodes if isinstance(node.operation, Block)), default=0
+        )
+        in_torch = (
+            {*node.inputs, node.output} for node, kernel in self.kernels(1).items() if kernel.backend == "reference"
+        )
+        largest = max((sum(x.operand.nbytes for x in step if x.constant is None) for step in in_torch), default=0)
+        most = MAX_TENSOR_BYTES // max(self.arena_bytes(1), self.memory.size + inner, 1)
+        return max(min(most, _TORCH_STEP_BYTES[self.placement.device.type] // largest) if largest else most, 1)
 
 
-def _typical(samples: int) -> int:
+def typical_batch(samples: int) -> int:
     return next((batch for batch in TYPICAL_BATCHES if samples < 4 * batch), TYPICAL_BATCHES[-1])

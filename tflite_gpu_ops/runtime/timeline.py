@@ -4,7 +4,7 @@ import contextlib
 import functools
 import threading
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import cast
 
 import torch
@@ -14,6 +14,7 @@ from ..nvidia import driver
 from ..nvidia.graph import KernelGraph
 from ..nvidia.kernel import KernelLaunch
 
+Order = Callable[[], Sequence[Sequence[int]]]  # for each launch, those that it must follow
 _capture_lock = threading.Lock()
 
 
@@ -37,8 +38,8 @@ class Timeline:
     def end_turn(self) -> None:
         """After it has."""
 
-    def record(self, launches: Sequence[Launch]) -> Launch | None:
-        """One call that stands for all the launches, each of which has run before."""
+    def record(self, launches: Sequence[Launch], order: Order | None = None) -> Launch | None:
+        """One call that stands for all the launches, each of which has run before. With no order, they run in turn."""
         return None
 
 
@@ -76,11 +77,11 @@ class GpuTimeline(Timeline):
     def end_turn(self) -> None:
         self._done.record(self._last_stream)
 
-    def record(self, launches: Sequence[Launch]) -> Launch | None:
+    def record(self, launches: Sequence[Launch], order: Order | None = None) -> Launch | None:
         if not (self.records and launches):
             return None
         if all(isinstance(launch, KernelLaunch) for launch in launches):
-            return KernelGraph(cast(Sequence[KernelLaunch], launches))
+            return KernelGraph(cast(Sequence[KernelLaunch], launches), order() if order else None)
         graph = torch.cuda.CUDAGraph()
         with _capture_lock, torch.cuda.stream(_side_stream(self.device, "capture")):
             graph.capture_begin(capture_error_mode="thread_local")

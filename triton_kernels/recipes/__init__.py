@@ -4,11 +4,20 @@ from collections.abc import Callable
 from typing import Any
 
 from tflite_gpu_ops import operations
-from tflite_gpu_ops.recipe import Recipe, Target
+from tflite_gpu_ops.recipe import Recipe, Target, has_served_types
 
-from . import concat, convolution, fully_connected, simple, softmax
+from . import arithmetic, concat, convolution, fully_connected, move, resize, search, simple, softmax
 
-RECIPES: dict[type, Callable[[Any, operations.Problem, int, Target], Recipe | None]] = {
+_MakeRecipe = Callable[[Any, operations.Problem, int, Target], Recipe | None]
+
+# These see to their own dtypes.
+_FOR_ANY_TYPE: dict[type, _MakeRecipe] = {
+    operations.Padding: move.move_recipe,
+    operations.Selection: move.move_recipe,
+    operations.Bilinear: resize.bilinear_recipe,
+    operations.ArgExtreme: search.arg_extreme_recipe,
+}
+_FOR_32_BITS: dict[type, _MakeRecipe] = {
     operations.Convolution: convolution.convolution_recipe,
     operations.DynamicConvolution: convolution.convolution_recipe,
     operations.FcFcAdd: fully_connected.fc_fc_add_recipe,
@@ -19,4 +28,21 @@ RECIPES: dict[type, Callable[[Any, operations.Problem, int, Target], Recipe | No
     operations.Elementwise: simple.elementwise_recipe,
     operations.Copy: simple.copy_recipe,
     operations.Concat: concat.concat_recipe,
+    operations.Arithmetic: arithmetic.arithmetic_recipe,
+    operations.Cast: arithmetic.cast_recipe,
+    operations.Lookup: arithmetic.lookup_recipe,
+    operations.Detection: search.detection_recipe,
 }
+_WRITE_SLOTS = "arithmetic", "convolution.matrix", "depthwise", "elementwise", "move", "pool", "resize"
+
+
+def recipe_for(problem: operations.Problem, batch: int, target: Target) -> Recipe | None:
+    op = problem.operation.meaning if isinstance(problem.operation, operations.Formula) else problem.operation
+    make = _FOR_32_BITS.get(type(op)) if has_served_types(problem) else None
+    if isinstance(op, operations.Copy) and not op.epilogue.has_stages and (problem.slot or not make):
+        make = move.move_recipe
+    if problem.output.dtype.kind == "c" or (problem.slot and isinstance(op, operations.DynamicConvolution)):
+        return None
+    make = make or _FOR_ANY_TYPE.get(type(op))
+    recipe = make(op, problem, batch, target) if make else None
+    return None if recipe and problem.slot and any(x.source not in _WRITE_SLOTS for x in recipe.passes) else recipe

@@ -62,7 +62,8 @@ def _algorithm(op: AnyConvolution, problem: Problem, batch: int, target: Target)
     """The vendor's choice, but for the departures that benchmarks/operators.py shows to be faster."""
     if isinstance(op, DynamicConvolution) and op.algorithm:
         return op.algorithm
-    choice = target.rules.convolution(op, problem, batch) if _shares_weights(op, problem) else ConvolutionKernel.GENERIC
+    is_free = _shares_weights(op, problem) and not problem.slot  # only the matrix kernel writes into one
+    choice = target.rules.convolution(op, problem, batch) if is_free else ConvolutionKernel.GENERIC
     if target.rules.are_binding or (choice == ConvolutionKernel.WINOGRAD and winograd_wins(op, problem, batch, target)):
         return choice
     return ConvolutionKernel.SIMD if op.window.is_pointwise else ConvolutionKernel.GENERIC
@@ -70,7 +71,8 @@ def _algorithm(op: AnyConvolution, problem: Problem, batch: int, target: Target)
 
 def _float_recipe(op: AnyConvolution, problem: Problem, batch: int, target: Target, is_simd: bool) -> Recipe:
     matrix, conversion = float_matrix(op, problem)
-    product = product_of(op.window, op.groups, batch, problem.inputs[0].dtype.itemsize, matrix.differs_by_sample)
+    itemsize = (op.weights if isinstance(op, Convolution) else problem.inputs[0]).dtype.itemsize
+    product = product_of(op.window, op.groups, batch, itemsize, matrix.differs_by_sample)
     tiling = tilings.choose_tiling(product, target)
     epilogue = pack_epilogue(op.epilogue, _row_length(op, tiling) if isinstance(op, Convolution) else 1)
     passes = [*conversion, matrix_pass(op.window, op.groups, matrix, epilogue, tiling, is_simd)]

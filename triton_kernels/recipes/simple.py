@@ -48,13 +48,23 @@ def reduce_pass(op: Reduce, batch: int, target: Target, x: Argument = Input(0), 
     (kept, summed), outputs = reduction_axes(op), math.prod(op.shape) // op.count
     # A tile is long on the side that is contiguous, and as narrow as it takes to give every processor work.
     shares = power_of_two(ceil_div(batch * outputs, 4 * target.processors))
-    block = min(max(shares, 64), 512) if kept[0][1] == 1 else min(shares, ceil_div(2048, power_of_two(op.count)))
+    is_across = kept[0][1] == 1
+    block = (
+        min(max(shares, 64 if op.count <= 1024 else 16), 512)
+        if is_across
+        else min(shares, ceil_div(2048, power_of_two(op.count)))
+    )
     block = min(block, power_of_two(batch * outputs))
-    block_terms = min(power_of_two(op.count), 4096 // block)
+    block_terms = 1 if is_across and block == 512 else min(power_of_two(op.count), 4096 // block)
     constants = {"outputs": outputs, "terms": op.count, "kept_axes": kept, "summed_axes": summed}
     return finishing_pass(
         "reduce",
-        constants | {"block": block, "block_terms": block_terms},
+        constants
+        | {
+            "block": block,
+            "block_terms": block_terms,
+            "unrolled": min(ceil_div(op.count, block_terms), 8 if block_terms == 1 else 2),
+        },
         pack_epilogue(op.epilogue, reach=2**16 * op.count),
         lambda samples: ceil_div(samples * outputs, block),
         x=x,
@@ -67,7 +77,7 @@ def elementwise_recipe(op: Elementwise, problem: Problem, batch: int, target: Ta
     channels, channel_stride = 1, 1
     if op.channel_axis is not None:
         channels, channel_stride = shape[op.channel_axis], strides_of(shape)[op.channel_axis]
-    axes = {"x_axes": _broadcast(problem.inputs[0], shape), "other_axes": _broadcast(problem.inputs[-1], shape)}
+    axes = {"x_axes": broadcast_axes(problem.inputs[0], shape), "other_axes": broadcast_axes(problem.inputs[-1], shape)}
     only = finishing_pass(
         "elementwise",
         axes | {"x_offset": 0, "outputs": outputs, "channel_stride": channel_stride, "block": block},
@@ -107,5 +117,5 @@ def gathering_pass(x: Input, shape: Shape, strides: Shape, y: Scratch) -> Pass:
     return copy.for_samples(1) if y.shared else copy
 
 
-def _broadcast(operand: Operand, shape: Shape) -> tuple[Axis, ...]:
+def broadcast_axes(operand: Operand, shape: Shape) -> tuple[Axis, ...]:
     return merged_axes(zip((2, *shape), broadcast_strides(operand, shape), strict=True))

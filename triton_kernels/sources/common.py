@@ -59,3 +59,11 @@ def strided(index: tl.tensor, axes: tl.constexpr) -> tl.tensor:
         offset += index % axes[axis][0] * axes[axis][1]
         index //= axes[axis][0]
     return offset + index * axes[len(axes) - 1][1]
+
+
+@triton.jit
+def slotted(offset: tl.tensor, C: tl.constexpr) -> tl.tensor:
+    """Where an offset into the result lies in y, which may hold other results beside it."""
+    if C.slot_run != C.slot_pitch:
+        offset = offset // C.slot_run * C.slot_pitch + offset % C.slot_run + C.slot_start
+    return offset

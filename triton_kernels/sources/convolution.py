@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from .common import as_index, program, wait_for_input, widened
+from .common import as_index, program, slotted, wait_for_input, widened
 from .epilogue import finish, load_epilogue, load_padding
 from .matrix import below, dot
 
@@ -57,7 +57,7 @@ def matrix(
     if bias is not None:
         total += widened(tl.load(bias + channel, is_column, 0))
     offset, stored = row * C.out_channels + channel, is_row & is_column
-    tl.store(y + offset, finish(total, constants, words, other + offset, stored, C), stored)
+    tl.store(y + slotted(offset, C), finish(total, constants, words, other + offset, stored, C), stored)
 
 
 @triton.jit(do_not_specialize=["samples"])

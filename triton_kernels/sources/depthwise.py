@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from .common import program, wait_for_input, widened
+from .common import program, slotted, wait_for_input, widened
 from .epilogue import finish, load_epilogue, load_padding
 
 
@@ -46,7 +46,8 @@ def kernel(
     offset = (image * C.out_height + row) * run + index
     for r in tl.static_range(C.rows):
         stored = index < tl.where(row + r < C.out_height, run, 0)
-        tl.store(y + offset + r * run, finish(totals[r], constants, words, other + offset + r * run, stored, C), stored)
+        value = finish(totals[r], constants, words, other + offset + r * run, stored, C)
+        tl.store(y + slotted(offset + r * run, C), value, stored)
 
 
 @triton.jit

@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from .common import as_index, program, strided, wait_for_input, widened
+from .common import as_index, program, slotted, strided, wait_for_input, widened
 from .epilogue import finish, load_epilogue
 
 
@@ -14,4 +14,5 @@ def kernel(x: tl.tensor, other: tl.tensor, y: tl.tensor, words: tl.tensor, sampl
     constants = load_epilogue(words, index // C.channel_stride % C.row_length, C)
     wait_for_input(C)
     value = widened(tl.load(x + C.x_offset + strided(index, C.x_axes), stored, 0))
-    tl.store(y + index, finish(value, constants, words, other + strided(index, C.other_axes), stored, C), stored)
+    value = finish(value, constants, words, other + strided(index, C.other_axes), stored, C)
+    tl.store(y + slotted(index, C), value, stored)

@@ -45,9 +45,9 @@ def finish(
             value = with_bias(value, constants[0][C.ROW_BIAS].to(value.dtype, bitcast=True))
         value = _scale(value, constants[0], C)
     if C.is_float:
-        value = _clamp_float(value, C.bounds)
+        value = clamp_float(value, C.bounds)
         if C.addition != C.ADDITION_NONE:
-            value = _clamp_float(value + tl.load(other, mask, 0), C.sum_bounds)
+            value = clamp_float(value + tl.load(other, mask, 0), C.sum_bounds)
         value = _curve(value, C)
     elif words is not None:
         value = clamp(value, constants[1])
@@ -77,7 +77,7 @@ def clamp(value: tl.tensor, bounds: tl.tuple) -> tl.tensor:
 
 
 @triton.jit
-def _clamp_float(value: tl.tensor, bounds: tl.constexpr) -> tl.tensor:
+def clamp_float(value: tl.tensor, bounds: tl.constexpr) -> tl.tensor:
     if bounds[0] > -INFINITY:
         value = tl.maximum(value, bounds[0], tl.PropagateNan.ALL)
     if bounds[1] < INFINITY:
@@ -89,6 +89,8 @@ def _clamp_float(value: tl.tensor, bounds: tl.constexpr) -> tl.tensor:
 def _curve(x: tl.tensor, C: tl.constexpr) -> tl.tensor:
     if C.curve == C.CURVE_SIGMOID:
         x = 1 / (1 + tl.exp(-x))
+    elif C.curve == C.CURVE_HARD_SWISH:
+        x = x * clamp_float(x + 3, (0.0, 6.0)) * (1 / 6)
     elif C.curve == C.CURVE_TANH:  # near zero the closed form cancels, so Taylor's series takes over
         square = x * x
         series = 1 + square * (-1 / 3 + square * (2 / 15 + square * (-17 / 315 + square * (62 / 2835))))

@@ -6,13 +6,13 @@ import triton.language as tl
 
 @triton.jit
 def dot(a: tl.tensor, b: tl.tensor, total: tl.tensor, C: tl.constexpr) -> tl.tensor:
-    """uint8 factors have 128 taken off, since tl.dot does not take them."""
+    """uint8 factors have 128 taken off, since tl.dot does not take them. Float `a` takes the type of `b`."""
     if not a.dtype.is_floating():
         return tl.dot(_as_int8(a, C), _as_int8(b, C), total, out_dtype=tl.int32)
     elif C.is_interpreted:  # it multiplies bfloat16 wrongly
-        return tl.dot(a.to(tl.float32), b.to(tl.float32), total, input_precision="ieee")
+        return tl.dot(a.to(b.dtype).to(tl.float32), b.to(tl.float32), total, input_precision="ieee")
     else:  # three TF32 products are as accurate as one in float32
-        return tl.dot(a, b, total, input_precision="tf32x3" if C.is_nvidia else "ieee")
+        return tl.dot(a.to(b.dtype), b, total, input_precision="tf32x3" if C.is_nvidia else "ieee")
 
 
 @triton.jit

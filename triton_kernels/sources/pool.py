@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from .common import as_index, program, wait_for_input, widened
+from .common import as_index, program, slotted, wait_for_input, widened
 from .epilogue import INT32_MIN, finish, load_epilogue
 
 
@@ -40,4 +40,4 @@ def kernel(x: tl.tensor, other: tl.tensor, y: tl.tensor, words: tl.tensor, sampl
         else:
             magnitude = (tl.abs(total) + count // 2) // count
             total = tl.where(total < 0, -magnitude, magnitude)
-    tl.store(y + index, finish(total, constants, words, other + index, stored, C), stored)
+    tl.store(y + slotted(index, C), finish(total, constants, words, other + index, stored, C), stored)

@@ -16,7 +16,7 @@ def kernel(x: tl.tensor, other: tl.tensor, y: tl.tensor, words: tl.tensor, sampl
     wait_for_input(C)
 
     total = tl.zeros((C.block_terms, C.block), tl.float32 if x.dtype.element_ty.is_floating() else tl.int32)
-    for start in range(0, C.terms, C.block_terms):
+    for start in tl.range(0, C.terms, C.block_terms, loop_unroll_factor=C.unrolled):
         term = start + tl.arange(0, C.block_terms)
         total += widened(
             tl.load(x + strided(term, C.summed_axes)[:, None], (term < C.terms)[:, None] & stored[None, :], 0)

@@ -6,7 +6,7 @@ import torch
 from ...arithmetic.epilogue import Epilogue
 from ...arithmetic.profiles import Feature
 from ...arithmetic.rounding import Unrounded
-from ...operations import Elementwise
+from ...operations import Cast, Elementwise
 from ..builder import Builder, affine, quantization, require
 from ..file import Quantization
 from ..table import ANY, lowers
@@ -61,7 +61,7 @@ def cast(b: Builder) -> None:
         x = x.real if x.is_complex() else x
         return x.long() if x.is_floating_point() and dtype.kind in "iu" else x
 
-    b.define(b.formula(converted, [x], x.shape))
+    b.define(b.formula(converted, [x], x.shape, meaning=Cast()))
 
 
 @lowers("RFFT2D", "", [("float32", "complex64")])

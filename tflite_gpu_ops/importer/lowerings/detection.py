@@ -1,13 +1,12 @@
 """TFLite_Detection_PostProcess: decodes boxes against their anchors, and suppresses those that overlap a better one."""
 
 import functools
-from dataclasses import dataclass
 
 import numpy as np
 import torch
 
 from ...arithmetic.profiles import Feature
-from ...graph.graph import Value
+from ...operations import Detection
 from ..builder import Builder, affine, require
 from ..table import lowers
 from .custom import custom_name, flexible_options
@@ -16,23 +15,12 @@ Tensor = torch.Tensor
 _KINDS = "float32", "uint8", "int8"
 
 
-@dataclass(frozen=True)
-class _Settings:
-    classes: int
-    detections: int
-    classes_per_detection: int
-    detections_per_class: int
-    is_per_class: bool
-    score_threshold: float
-    overlap_threshold: float
-    scales: tuple[float, ...]  # y, x, height, width
-
-
 @lowers(custom_name("TFLite_Detection_PostProcess"), "", [(x, y, "float32") for x in _KINDS for y in _KINDS])
 def detection_post_process(b: Builder) -> None:
     """Places past the number of detections are zero."""
-    options, (encodings, scores, anchors) = flexible_options(b), (_real(b, position) for position in range(3))
-    settings = _Settings(
+    options, (encodings, scores, anchors) = flexible_options(b), map(b.input, range(3))
+    scales, zero_points = zip(*(_quantization(b, position) for position in range(3)), strict=True)
+    settings = Detection(
         classes=int(options["num_classes"]),
         detections=int(options["max_detections"]),
         classes_per_detection=int(options["max_classes_per_detection"]),
@@ -40,7 +28,9 @@ def detection_post_process(b: Builder) -> None:
         is_per_class=bool(options.get("use_regular_nms")),
         score_threshold=float(np.float32(options["nms_score_threshold"])),
         overlap_threshold=float(np.float32(options["nms_iou_threshold"])),
-        scales=tuple(float(np.float32(options[f"{name}_scale"])) for name in "yxhw"),
+        scales=scales,
+        zero_points=zero_points,
+        box_scales=tuple(float(np.float32(options[f"{name}_scale"])) for name in "yxhw"),
     )
     (_, count, width), places = encodings.shape, settings.detections * settings.classes_per_detection
     fits = count > 0 and width >= 4 and anchors.shape == (count, 4) and encodings.shape[:2] == (1, count)
@@ -53,20 +43,22 @@ def detection_post_process(b: Builder) -> None:
     b.profile.needs(Feature.DETECTION_OF_SEVERAL_CLASSES, settings.classes_per_detection > 1)
     b.limits.check("loop_turns", settings.detections, "the number of detections")
     results = [(shape, np.dtype(np.float32)) for shape in ((1, places, 4), (1, places), (1, places), (1,))]
-    b.define(*b.formulas(functools.partial(_detections, settings=settings), [encodings, scores, anchors], results))
+    function = functools.partial(_detections, settings=settings)
+    b.define(*b.formulas(function, [encodings, scores, anchors], results, meaning=settings))
 
 
-def _real(b: Builder, position: int) -> Value:
-    x = b.input(position)
-    if x.dtype.kind == "f":
-        return x
+def _quantization(b: Builder, position: int) -> tuple[float, int]:
+    if b.input(position).dtype.kind == "f":
+        return 1.0, 0
     source = affine(b.tensor(position))
-    return b.formula(lambda q: (q.float() - source.zero_point) * source.scale, [x], x.shape)
+    return source.scale, source.zero_point
 
 
-def _detections(encodings: Tensor, scores: Tensor, anchors: Tensor, settings: _Settings) -> list[Tensor]:
+def _detections(*stored: Tensor, settings: Detection) -> list[Tensor]:
+    inputs = zip(stored, settings.scales, settings.zero_points, strict=True)
+    encodings, scores, anchors = ((q.float() - zero_point) * scale for q, scale, zero_point in inputs)
     boxes, scores = (
-        _decoded(encodings[0].double(), anchors.double(), settings.scales),
+        _decoded(encodings[0].double(), anchors.double(), settings.box_scales),
         scores[0, :, -settings.classes :],
     )
     if settings.is_per_class:
@@ -101,7 +93,7 @@ def _decoded(encodings: Tensor, anchors: Tensor, scales: tuple[float, ...]) -> T
     return torch.cat([centres - halves, centres + halves], 1)
 
 
-def _suppressed(boxes: Tensor, scores: Tensor, turns: int, settings: _Settings) -> tuple[Tensor, Tensor]:
+def _suppressed(boxes: Tensor, scores: Tensor, turns: int, settings: Detection) -> tuple[Tensor, Tensor]:
     """For each row of scores, the boxes that are taken in turn, and their scores. Once none is left, that is -inf."""
     scores, areas = (
         torch.where(scores >= settings.score_threshold, scores, -torch.inf),

@@ -7,7 +7,7 @@ import torch
 
 from ...arithmetic.profiles import Feature
 from ...graph.graph import Value
-from ...operations import Shape, strides_of
+from ...operations import ArgExtreme, Shape, strides_of
 from ..builder import Builder, broadcast_shape, checked_axis, literal, quantization, require
 from ..table import ANY, BYTES, FLOAT, INDICES, QUANTIZED, lowers, same
 
@@ -106,8 +106,8 @@ def arg_extreme(b: Builder) -> None:
     """The first of equals wins."""
     x, (axis,), find = b.input(0), b.integers(1), torch.argmax if b.operator.name == "ARG_MAX" else torch.argmin
     axis = checked_axis(axis, len(x.shape))
-    shape = x.shape[:axis] + x.shape[axis + 1 :]
-    b.define(b.formula(lambda x: find(x.byte() if x.dtype == torch.bool else x, axis), [x], shape))
+    shape, meaning = x.shape[:axis] + x.shape[axis + 1 :], ArgExtreme(axis, find is torch.argmax)
+    b.define(b.formula(lambda x: find(x.byte() if x.dtype == torch.bool else x, axis), [x], shape, meaning=meaning))
 
 
 @lowers("TOPK_V2", "", same((*FLOAT, *QUANTIZED, *INDICES)))

@@ -91,7 +91,9 @@ _relu("RELU_0_TO_1", 0.0, 1.0, BYTES)
 _unary("LOGISTIC", Epilogue(_FLOAT32, curve=Curve.SIGMOID), (*FLOAT, *QUANTIZED), _curve)
 _unary("TANH", Epilogue(_FLOAT32, curve=Curve.TANH), (*FLOAT, *QUANTIZED), _curve)
 _unary("ELU", functional.elu, (*FLOAT, "int8"), _curve)
-_unary("HARD_SWISH", functional.hardswish, (*FLOAT, *BYTES), lambda b, x, y: tables.hard_swish(x, y))
+_unary(
+    "HARD_SWISH", Epilogue(_FLOAT32, curve=Curve.HARD_SWISH), (*FLOAT, *BYTES), lambda b, x, y: tables.hard_swish(x, y)
+)
 _unary(
     "LEAKY_RELU",
     lambda x, options: functional.leaky_relu(x, options["Alpha"]),

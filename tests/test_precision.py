@@ -1,0 +1,72 @@
+"""precision="float16"."""
+
+import numpy as np
+import pytest
+import torch
+
+import tflite_gpu_ops as tgo
+from tflite_gpu_ops.runtime.model import runner_of
+
+from .support import networks
+from .support.generators import Generator, added
+from .support.litert import LiteRT, as_tuple, check_against_litert
+from .support.networks import SAME
+
+BACKENDS = ["reference", "triton", pytest.param("opencl", marks=pytest.mark.opencl)]
+
+
+def stored_dtypes(content):
+    graph = runner_of(tgo.load(content, backend="reference", precision="float16")).declared_program.graph
+    return {"+".join(node.operators): node.output.dtype.name for node in graph.nodes}
+
+
+def segmenter():
+    g = Generator(0, "float32")
+    x = g.activation((1, 6, 6, 3), 1)
+    stem = g.operator("HARD_SWISH", [g.filtered("CONV_2D", x, (8, 3, 3, 3), **SAME)], g.like(x))
+    y = g.filtered("DEPTHWISE_CONV_2D", stem, (1, 3, 3, 8), 3, depthMultiplier=1, **SAME)
+    gate = g.operator("MEAN", [y, g.integers(1, 2)], g.like(x), keepDims=True)
+    y = added(g, stem, g.operator("MUL", [y, gate], g.like(x)))
+    y = g.operator("MAX_POOL_2D", [y], g.like(x), filterHeight=2, filterWidth=2, **SAME)
+    y = g.operator("PAD", [y, g.integers([[0, 0]] * 3 + [[0, 4]])], g.like(x))
+    y = g.operator("RESIZE_BILINEAR", [y, g.integers(9, 9)], g.like(x))
+    y = g.operator("CONCATENATION", [y, g.filtered("CONV_2D", y, (4, 1, 1, 12), **SAME)], g.like(x), axis=3)
+    return g.done([x], g.filtered("CONV_2D", y, (2, 1, 1, 16), **SAME))
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_all_but_the_ends_is_stored_as_float16(backend):
+    kernels = check_against_litert(segmenter(), backend, tolerance=3e-3, precision="float16")
+    assert {name.partition(".")[0] for name in kernels} == {backend}
+    assert set(stored_dtypes(segmenter()).values()) == {"float16", "float32"}
+    with pytest.raises(AssertionError, match="Not equal to tolerance"):
+        check_against_litert(segmenter(), backend, precision="float16")
+
+
+def test_what_could_overflow_or_is_quantized_stays_float32():
+    g = Generator(0, "float32")
+    x = g.activation((1, 4, 4, 8), 1)
+    first = g.filtered("CONV_2D", x, (8, 1, 1, 8), **SAME)
+    second = g.filtered("DEPTHWISE_CONV_2D", first, (1, 3, 3, 8), 3, depthMultiplier=1, **SAME)
+    squares = g.operator("SQUARE", [second], g.like(x))
+    total = g.operator("SUM", [squares, g.integers(3)], g.like(x))
+    content = g.done([x], g.operator("QUANTIZE", [total], g.tensor([], "int8", 0.1)))
+    assert list(stored_dtypes(content).values()) == ["float16", "float32", "float32", "float32", "int8"]
+
+
+def test_integer_models_keep_their_bits(backend):
+    assert check_against_litert(networks.classifier(), backend, precision="float16")
+
+
+@pytest.mark.parametrize("backend", ["reference", pytest.param("auto", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize(
+    "name", ["blazeface_float16", "blazeface_sparse_float16", "vww_float32", "conformer_float32", "dtln_float32"]
+)
+def test_real_models_stay_near_litert(data, name, backend):
+    content = (data / "models" / f"{name}.tflite").read_bytes()
+    oracle = LiteRT(content)
+    inputs = [x.clip(-1, 1) for x in oracle.random_inputs(np.random.default_rng(0), 1)]
+    results = as_tuple(tgo.load(content, backend=backend, precision="float16")(*map(torch.from_numpy, inputs)))
+    for got, want in zip(results, oracle.run(inputs), strict=True):
+        assert got.numpy().dtype == want.dtype
+        np.testing.assert_allclose(got, want, 0, 1e-2 * np.abs(want).max())

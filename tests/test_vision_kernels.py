@@ -1,0 +1,78 @@
+"""The Triton kernels for what lies between a vision model's convolutions."""
+
+import numpy as np
+import pytest
+from flatbuffers import flexbuffers
+
+from .support.generators import DTYPES, Generator
+from .support.litert import check_against_litert, random_array, runtime_for, with_shapes
+
+
+@pytest.mark.parametrize(
+    ("dtype", "arithmetic"), [*((dtype, "reference") for dtype in DTYPES), ("int8", "xnnpack"), ("uint8", "xnnpack")]
+)
+@pytest.mark.parametrize(("channels", "then"), [(24, None), (5, None), (21, "ARG_MAX"), (2, "ARG_MIN")])
+def test_resize(channels, then, dtype, arithmetic):
+    g = Generator(channels, dtype)
+    x = g.activation((2, 3, 5, channels), 0.1)
+    options = {"alignCorners": channels == 21, "halfPixelCenters": channels == 24}
+    y = g.operator("RESIZE_BILINEAR", [x, g.integers(9, 10)], g.like(x), **options)
+    if then:
+        y = g.operator(then, [y, g.integers(3)], g.tensor([], "int64"), outputType=4)
+    content = with_shapes(g.done([x], y))
+    kernels = check_against_litert(content, "triton", oracle=runtime_for(arithmetic, content), arithmetic=arithmetic)
+    assert kernels == [f"triton.resize_{(then or 'bilinear').lower()}"]
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("ARG_MAX", "uint8"), ("ARG_MIN", "int8"), ("ARG_MAX", "float32")])
+@pytest.mark.parametrize(("shape", "axis"), [((2304, 3), 0), ((2, 1500), 1), ((200, 5), 1), ((3, 9, 40), 1)])
+def test_the_first_of_equal_extremes_wins(shape, axis, name, dtype):
+    g = Generator(0, dtype)
+    x = g.activation(shape, 0.1)
+    content = g.done([x], g.operator(name, [x, g.integers(axis)], g.tensor([], "int32"), outputType=2))
+    inputs = [g.rng.integers(0, 40, (3, *shape)).astype(dtype)]
+    assert check_against_litert(content, "triton", inputs) == [f"triton.{name.lower()}"]
+
+
+@pytest.mark.parametrize("dtype", [*DTYPES, "int64"])
+@pytest.mark.parametrize(
+    ("name", "pads", "kernel"),
+    [
+        ("PAD", [[0, 0], [1, 2], [0, 1], [0, 0]], "pad"),
+        ("PADV2", [[0, 0]] * 3 + [[1, 2]], "pad"),
+        ("MIRROR_PAD", [[0, 0], [2, 1], [1, 0], [0, 0]], "select"),
+    ],
+)
+def test_padding(name, pads, kernel, dtype):
+    g = Generator(0, dtype)
+    x = g.activation((1, 3, 4, 16), 0.1)
+    inputs = [x, g.integers(pads), *[g.integers(7, dtype=dtype)] * (name == "PADV2")]
+    g.subgraph.tensors[inputs[-1]].quantization = g.subgraph.tensors[x].quantization if name == "PADV2" else None
+    assert check_against_litert(g.done([x], g.operator(name, inputs, g.like(x))), "triton") == [f"triton.{kernel}"]
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_a_broadcast_product(dtype):
+    g = Generator(0, dtype)
+    x, gate = g.activation((1, 9, 8, 24), 0.05), g.activation((1, 1, 1, 24), 0.01)
+    content = g.done([x, gate], g.operator("MUL", [x, gate], g.activation([], 0.04), fusedActivationFunction="RELU6"))
+    assert check_against_litert(content, "triton") == ["triton.mul" if g.is_float else "triton.lookup"]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "count", "threshold"), [("uint8", 300, 0.1), ("float32", 2100, 0.1), ("uint8", 5, 0.9)]
+)
+def test_detection(dtype, count, threshold):
+    """The last finds fewer boxes than it has places for. LiteRT leaves those unwritten."""
+    g = Generator(0, dtype)
+    encodings = g.activation((1, count, 4), 0.02)
+    scores = g.tensor((1, count, 20), dtype, *(() if g.is_float else (1 / 256, 0)))
+    anchors = g.constant(random_array(g.rng, (count, 4), "uint8") // 2 + 60, 1 / 256)
+    if g.is_float:
+        anchors = g.constant(g.rng.uniform(0.2, 0.7, (count, 4)).astype(np.float32))
+    options = {"num_classes": 19, "max_detections": 6, "max_classes_per_detection": 1, "nms_iou_threshold": 0.3}
+    options |= {"nms_score_threshold": threshold, "y_scale": 10.0, "x_scale": 9.0, "h_scale": 5.0, "w_scale": 4.0}
+    outputs = [g.tensor([], "float32") for _ in range(4)]
+    g.custom("TFLite_Detection_PostProcess", [encodings, scores, anchors], outputs, flexbuffers.Dumps(options))
+    content = g.done([encodings, scores], *outputs[3 * (count < 6) :])
+    assert check_against_litert(content, "triton", samples=2)[0] == "triton.detection"

@@ -1,0 +1,63 @@
+"""A binding and the way that it is launched, on one slice of a batch after another."""
+
+import itertools
+from collections.abc import Callable, Sequence
+
+import torch
+
+from ..backend import Launch
+from ..nvidia.graph import KernelGraph
+from .program import Binding
+from .timeline import Timeline
+
+
+class Plan:
+    def __init__(self, binding: Binding) -> None:
+        self.binding, self.is_recorded = binding, False
+        self._launches: Sequence[Launch] = binding.launches
+        self._aims: dict[int, Callable[[torch.Tensor], None]] = {}  # by the position among inputs and outputs
+
+    def record(self, timeline: Timeline, prerequisites: Callable[[], list[list[int]]]) -> None:
+        """Where the replay is a graph of our own kernels, they can be aimed at the caller's tensors."""
+        replay = timeline.record(self._launches, lambda: _of_launches(self.binding.steps, prerequisites()))
+        self._launches, self.is_recorded = [replay] if replay else self._launches, True
+        if isinstance(replay, KernelGraph):
+            self._aims = {end: replay.aim_of(each) for end, each in enumerate(self.binding.aliases) if each}
+
+    def run(self, inputs: Sequence[torch.Tensor], results: Sequence[torch.Tensor]) -> None:
+        batch, size = results[0].shape[0], self.binding.outputs[0].shape[0]
+        for start in range(0, batch, size):
+            count = min(size, batch - start)
+            for end, (x, own) in enumerate(zip(inputs, self.binding.inputs, strict=True)):
+                x = x if x.shape[0] == 1 else _part(x, start, count)
+                if not self._aim(end, x, own):
+                    _part(own, 0, count).copy_(x)
+            parts = zip((_part(y, start, count) for y in results), self.binding.outputs, strict=True)
+            copies = [pair for end, pair in enumerate(parts, len(inputs)) if not self._aim(end, *pair)]
+            for launch in self._launches:
+                launch()
+            for y, own in copies:
+                y.copy_(_part(own, 0, count))
+
+    def _aim(self, end: int, x: torch.Tensor, own: torch.Tensor) -> bool:
+        """Whether the kernels now use `x` in place of the arena's `own` tensor."""
+        if end not in self._aims:
+            return False
+        is_alike = type(x) is torch.Tensor and x.device == own.device and x.shape[0] == own.shape[0]
+        serves = is_alike and x.is_contiguous() and not x.is_neg() and x.data_ptr() % 16 == 0
+        self._aims[end](x if serves else own)
+        return serves
+
+
+def _of_launches(steps: Sequence[Sequence[Launch]], prerequisites: Sequence[Sequence[int]]) -> list[list[int]]:
+    """A step's own launches follow each other."""
+    ends = list(itertools.accumulate(map(len, steps)))
+    return [
+        [end - len(step) + number - 1] if number else [ends[earlier] - 1 for earlier in before]
+        for step, end, before in zip(steps, ends, prerequisites, strict=True)
+        for number in range(len(step))
+    ]
+
+
+def _part(x: torch.Tensor, start: int, count: int) -> torch.Tensor:
+    return x if count == x.shape[0] else x[start : start + count]

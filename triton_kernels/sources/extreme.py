@@ -1,0 +1,33 @@
+"""The index of the first largest or smallest value along an axis."""
+
+import triton
+import triton.language as tl
+
+from .common import as_index, program, wait_for_input, widened
+from .epilogue import INFINITY
+
+
+@triton.jit(do_not_specialize=["samples"])
+def kernel(x: tl.tensor, y: tl.tensor, samples: int, C: tl.constexpr) -> None:
+    index, end = program(C) * C.block + tl.arange(0, C.block), as_index(samples, C) * C.outputs
+    own = tl.minimum(index, end - 1)[None, :]
+    x += own // C.inner * (C.width * C.inner) + own % C.inner
+    first = tl.minimum(tl.arange(0, C.block_terms), C.width - 1)[:, None]
+    wait_for_input(C)
+
+    best = rank(widened(tl.load(x + first * C.inner)), C)
+    found = tl.broadcast_to(first, (C.block_terms, C.block))
+    for start in tl.range(C.block_terms, C.width, C.block_terms, loop_unroll_factor=4):
+        term = tl.minimum(start + first, C.width - 1)
+        value = rank(widened(tl.load(x + term * C.inner)), C)
+        found, best = tl.where(value > best, term, found), tl.maximum(value, best)
+    tl.store(y + index, tl.min(tl.where(best == tl.max(best, 0)[None, :], found, C.width), 0), index < end)
+
+
+@triton.jit
+def rank(value: tl.tensor, C: tl.constexpr) -> tl.tensor:
+    """The wanted value ranks highest. As in torch, a NaN is always wanted."""
+    if value.dtype.is_floating():
+        return tl.where(value == value, value if C.is_largest else -value, INFINITY)
+    else:
+        return value if C.is_largest else ~value
