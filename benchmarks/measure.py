@@ -98,16 +98,19 @@ def litert(path: Path, threads: int | None = None) -> Callable[[np.ndarray], np.
     first, last = interpreter.get_input_details()[0]["index"], interpreter.get_output_details()[0]["index"]
 
     def run(x: np.ndarray) -> np.ndarray:
-        interpreter.set_tensor(first, x)
+        interpreter.set_tensor(first, np.asarray(x))
         interpreter.invoke()
         return interpreter.get_tensor(last)
 
     return run
 
 
-def check(path: Path, x: torch.Tensor, y: torch.Tensor) -> None:
-    """Stop unless the first, middle and last samples equal LiteRT's."""
-    reference = litert(path)
+def check(path: Path, x: torch.Tensor, y: torch.Tensor, profile: str = "reference") -> None:
+    """Stop unless three samples equal LiteRT's. For tflite-micro the reference back end stands in."""
+    if profile == "micro":
+        oracle: Callable = tgo.load(path, arithmetic=profile, backend="reference")
+    else:
+        oracle = litert(path, 1 if profile == "xnnpack" else None)
     for sample in {0, len(x) // 2, len(x) - 1}:
-        if not np.array_equal(y[sample, None].cpu().numpy(), reference(x[sample, None].cpu().numpy())):
-            raise SystemExit(f"{path.name}: sample {sample} of {len(x)} differs from LiteRT's reference kernels")
+        if not np.array_equal(y[sample, None].cpu(), oracle(x[sample, None].cpu())):
+            raise SystemExit(f"{path.name}: sample {sample} of {len(x)} differs from the {profile} kernels")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 import torchvision
-from measure import as_graph, check, copy_bandwidth, floors, print_machine, print_steps, random_batch, seconds
+from measure import as_graph, check, copy_bandwidth, floors, print_machine, print_steps, random_batch, seconds, warm_caches
 from torch.fx.experimental.optimization import fuse
 
 import tflite_gpu_ops as tgo
@@ -26,29 +26,47 @@ def peer_seconds(batch: int) -> float:
     return seconds(as_graph(call), CALLS[batch])
 
 
+def settings(path: Path) -> list[tuple[Path, str, str]]:
+    """Only int8 files run under all three profiles."""
+    graph = runner_of(tgo.load(path, backend="reference")).declared_program.graph
+    is_int8 = any(node.output.dtype == "int8" for node in graph.nodes)
+    profiles = ("reference", "xnnpack", "micro") if is_int8 else ("reference",)
+    return [*((path, profile, "auto") for profile in profiles), (path, "reference", "triton")]
+
+
+def warm(setting: tuple[Path, str, str] | None, batch: int) -> None:
+    if setting is None:
+        peer_seconds(batch)
+    else:
+        model = tgo.load(setting[0], arithmetic=setting[1], backend=setting[2])
+        model(random_batch(model, batch))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="+", type=Path, help="quantized MobileNetV2 files for 224x224 images")
-    paths, bandwidth = parser.parse_args().models, copy_bandwidth()
+    parser.add_argument("--steps", action="store_true", help="list each step beside its floor")
+    options, bandwidth = parser.parse_args(), copy_bandwidth()
+    every = [setting for path in options.models for setting in settings(path)]
+    warm_caches(warm, [(setting, batch) for setting in (None, *every) for batch in CALLS])
     peers, table = {batch: peer_seconds(batch) for batch in CALLS}, []
-    for path in paths:
-        for backend in "auto", "triton":
-            model = tgo.load(path, backend=backend)
-            program = runner_of(model).declared_program
-            for batch, calls in CALLS.items():
-                x = random_batch(model, batch)
-                time, floor = seconds(functools.partial(model, x), calls), sum(floors(program, batch, bandwidth))
-                check(path, x, model(x))
-                table.append(
-                    f"| {path.stem} | {backend} | {batch} | {time * 1e6:,.0f} | {peers[batch] * 1e6:,.0f} "
-                    f"| {peers[batch] / time:.2f} | {floor * 1e6:,.0f} |"
-                )
-            print(f"{path.stem}, backend={backend}, batch {max(CALLS)}:")
+    for path, profile, backend in every:
+        model = tgo.load(path, arithmetic=profile, backend=backend)
+        for batch, calls in CALLS.items():
+            x = random_batch(model, batch)
+            time = seconds(functools.partial(model, x), calls)
+            floor = sum(floors(runner_of(model).declared_program, batch, bandwidth))
+            check(path, x, model(x), profile)
+            table.append(
+                f"| {path.stem} | {profile} | {backend} | {batch} | {time * 1e6:,.0f} | {peers[batch] * 1e6:,.0f} "
+                f"| {peers[batch] / time:.2f} | {floor * 1e6:,.0f} |"
+            )
+        if options.steps:
+            print(f"{path.stem}, {profile}, backend={backend}, batch {max(CALLS)}:")
             print_steps(model, max(CALLS), bandwidth)
     print_machine(bandwidth)
-    print(
-        "| Model | Back end | Batch | Ours, µs | Peer, µs | Speed-up | Floor, µs |", "|---" * 7 + "|", *table, sep="\n"
-    )
+    print("| Model | Profile | Back end | Batch | Ours, µs | Peer, µs | Speed-up | Floor, µs |")
+    print("|---" * 3 + "|--:" * 5 + "|", *table, sep="\n")
 
 
 if __name__ == "__main__":

@@ -65,7 +65,7 @@ def test_integer_models_keep_their_bits(backend):
 def test_real_models_stay_near_litert(data, name, backend):
     content = (data / "models" / f"{name}.tflite").read_bytes()
     oracle = LiteRT(content)
-    inputs = [x.clip(-1, 1) for x in oracle.random_inputs(np.random.default_rng(0), 1)]
+    inputs = [x.clip(-1, 1) if x.dtype.kind == "f" else x for x in oracle.random_inputs(np.random.default_rng(0), 1)]
     results = as_tuple(tgo.load(content, backend=backend, precision="float16")(*map(torch.from_numpy, inputs)))
     for got, want in zip(results, oracle.run(inputs), strict=True):
         assert got.numpy().dtype == want.dtype

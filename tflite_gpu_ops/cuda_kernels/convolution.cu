@@ -54,9 +54,9 @@ struct Constants {
   uint4 weights[LOADS];
   int2 places[UNITS];
 
-  DEVICE void load(const uint4* all, const Reader& reader, int step) {
+  DEVICE void load(const uint4* every, const Reader& reader, int step) {
 #pragma unroll
-    for (int i = 0; i < LOADS; i++) weights[i] = all[(step * LOADS + i) * 32];
+    for (int i = 0; i < LOADS; i++) weights[i] = every[(step * LOADS + i) * 32];
 #pragma unroll
     for (int i = 0; i < UNITS; i++) places[i] = GATHERS ? reader.unit(step, i) : make_int2(0, 0);
   }

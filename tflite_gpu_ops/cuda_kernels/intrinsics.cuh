@@ -41,8 +41,8 @@ DEVICE unsigned saturate2(int first, int second, unsigned above) {
 DEVICE unsigned from_four_lanes_on(unsigned word) { return __shfl_down_sync(~0u, word, 4); }
 
 DEVICE uint4* shared_memory() {
-  extern __shared__ uint4 all[];
-  return all;
+  extern __shared__ uint4 dynamic[];
+  return dynamic;
 }
 
 // On Hopper a kernel starts early and fetches its constants. It must call this before it touches any activation.

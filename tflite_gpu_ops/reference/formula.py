@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 
 from ..errors import ModelError
-from ..operations import Formula, Operand, Problem
+from ..operations import Arithmetic, Formula, Operand, Problem
 from ..tensors import torch_dtype
 
 
@@ -40,6 +40,8 @@ def formula(op: Formula, problem: Problem, device: torch.device) -> Callable[...
 
 def _of_one_sample(op: Formula, problem: Problem) -> Callable[..., tuple[torch.Tensor, ...]]:
     def one(*inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        if isinstance(op.meaning, Arithmetic):  # stored as float16, a tensor is still computed on in float32
+            inputs = tuple(x.float() if x.dtype == torch.float16 else x for x in inputs)
         results = op.function(*inputs) if op.parts else [op.function(*inputs)]
         return tuple(_fitted(result, part) for result, part in zip(results, op.parts or [problem.output], strict=True))
 
