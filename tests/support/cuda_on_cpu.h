@@ -87,6 +87,19 @@ void multiply_tiles(int (&sums)[4], const unsigned* top, const unsigned* bottom,
     }
 }
 
+template <bool SIGNED>
+void multiply_half_tiles(int (&sums)[4], unsigned top, unsigned bottom, unsigned b) {
+  unsigned tops[2] = {top}, bottoms[2] = {bottom};
+  multiply_tiles<SIGNED>(sums, tops, bottoms, b, 0);
+}
+
+// A long double holds the exact result wherever that is near a byte's range.
+inline int multiply_add_down(int a, int b, int c) {
+  long double exact = (long double)bits<float>(a) * bits<float>(b) + bits<float>(c);
+  float nearest = exact;
+  return bits<int>(nearest) + (nearest > exact ? (exact < 0 ? 1 : -1) : 0);
+}
+
 inline int high_word(int a, int b, long long addend) { return ((long long)a * b + addend) >> 32; }
 
 template <bool SIGNED>

@@ -24,6 +24,7 @@ class Word(IntEnum):
     SUM_OFFSET = 8
     SUM_SHIFT = 9
     SUM_ZERO_POINT = 10
+    ZERO = 11
     SUM_ROWS = 16  # the rounding of a staged sum: rows of one channel
     TABLE = 32
     FIRST_TABLE = 288
@@ -52,6 +53,7 @@ class Scaling(IntEnum):
     FLOAT64 = 4
     QUOTIENT = 5
     UNROUNDED = 6
+    LINE = 7  # see line.py; the multiplier is its slope, and the zero point its addend
 
 
 class Addition(IntEnum):

@@ -1,7 +1,7 @@
 """Tiles a block of layers for block.cu, or leaves each layer its own kernel where that is faster."""
 
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from ..recipe import Argument, Call, Input, Pass, Recipe, Target, ceil_div, roun
 from .depthwise import packed_filters
 from .layer import Layer
 from .tuning import Choice
-from .weights import gathered, permuted, touched_units
+from .weights import gathered, lane_order, permuted, touched_units
 
 _MAX_EXPANDED_DEPTH = 192  # a warp keeps its share of those weights in registers
 _SLOT_BYTES = 512  # a uint4 for each lane
@@ -44,17 +44,19 @@ def recipe(layers: list[Layer], tiling: Tiling) -> Recipe:
     constants |= {"shared_bytes": _shared_bytes(layers, tiling.rows)}
     del constants["warps"]
 
-    parts = {"Depthwise": (depthwise, 16 * chunks, packed_filters(depthwise, 16 * chunks, 1))}
-    parts["Project"] = last, out_chunks * 8 * column_tiles, _by_chunks(last, last.op.weights[:, 0, 0], column_tiles)
+    order, in_order = lane_order(out_channels, column_tiles, constants["piece"]), np.arange(16 * chunks)
+    depthwise, filters, constants["spare"] = _with_spare_tap(depthwise)
+    parts = {"Depthwise": (depthwise, in_order, packed_filters(filters, 16 * chunks, 1))}
+    parts["Project"] = last, order, _by_chunks(last, last.op.weights[:, 0, 0], order, column_tiles)
     units = np.zeros((1, 2), np.int32)
     for expand in first:
         source = expand.op.window
         matrix, units = gathered(source, expand.op.weights, _unit(source), 16)
-        parts["Expand"] = expand, 16 * chunks, _by_chunks(expand, matrix, 2)
+        parts["Expand"] = expand, in_order, _by_chunks(expand, matrix, in_order, 2)
         constants |= {"unit": _unit(source), "In": _source_geometry(source)}
     arrays: list[np.ndarray] = []
-    for name, (layer, row_length, weights) in parts.items():
-        constants[name], words = layer.packed(row_length)
+    for name, (layer, channels, weights) in parts.items():
+        constants[name], words = layer.packed(channels)
         for kind, array in ("words", words), ("weights", np.ascontiguousarray(weights).view(np.int32).ravel()):
             constants[f"{name.lower()}_{kind}"] = sum(map(len, arrays))
             arrays.append(array)
@@ -85,6 +87,16 @@ def choice(layers: list[Layer], batch: int, target: Target) -> Choice[Tiling]:
     return Choice(family, sizes, [*fused, Tiling()] if pays else [Tiling(), *fused])
 
 
+def _with_spare_tap(layer: Layer) -> tuple[Layer, np.ndarray, int]:
+    """The filters, and the column that their fourth tap reads. Most often only a few centres are beyond int8."""
+    weights = layer.op.weights[..., 0]
+    rest = weights - weights.clip(-128, 127)
+    columns = np.flatnonzero(rest.any((0, 1)))
+    if len(columns) != 1 or rest.max() > 127:
+        return layer, weights - layer.offset, 3
+    return replace(layer, splits_weights=True), np.dstack([weights - rest, rest[..., columns]]), int(columns[0])
+
+
 def _segment(window: Window) -> tuple[int, int]:
     """How many patches lie side by side, so that the fewest cover a row, and how many outputs they give."""
     options = [(patches, (4 * patches - 3) // window.stride_x + 1) for patches in (8, 4, 2)]
@@ -113,12 +125,11 @@ def _source_geometry(window: Window) -> dict[str, int]:
         "stride_y": window.stride_y,
         "row_bytes": window.width * window.channels,
         "step_bytes": window.stride_x * window.channels,
-        "pads_y": window.pad_top + window.pad_bottom > 0,
-        "pads_x": window.pad_left + window.pad_right > 0,
+        "is_one_line": window.kernel_height == 1 and window.pad_top == 0,
     }
 
 
-def _by_chunks(layer: Layer, matrix: np.ndarray, column_tiles: int) -> np.ndarray:
+def _by_chunks(layer: Layer, matrix: np.ndarray, order: np.ndarray, column_tiles: int) -> np.ndarray:
     """A lane's eight bytes of a step are four from each of two chunks."""
     steps = np.pad(matrix, ((0, 0), (0, -matrix.shape[1] % 32))).reshape(len(matrix), -1, 2, 4, 4)
-    return permuted(steps.swapaxes(2, 3).reshape(len(matrix), -1), layer.offset, column_tiles, 8)
+    return permuted(steps.swapaxes(2, 3).reshape(len(matrix), -1), order, layer.offset, column_tiles, 8)

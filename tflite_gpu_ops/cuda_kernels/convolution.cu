@@ -66,6 +66,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     convolution(const u8* x, const u8* other, u8* y, const int* words, int samples, const uint4* weights) {
   unsigned lane = threadIdx.x % 32, warp = blockIdx.x * (THREADS / 32) + threadIdx.x / 32, chunk = warp / STACK % CHUNKS;
   int pixels = samples * PLACES, rows = (pixels + PIXELS - 1) / PIXELS, channel = (chunk * 4 + lane % 4) * OWNED;
+  int first_channel = chunk * 4 * OWNED + lane % 4 * PIECE;
   int first = (warp / (STACK * CHUNKS) * STACK + warp % STACK) * (8 * ROWS * REPEATS);
   if (first >= rows) return;
   Reader reader = {x, (const int2*)(weights + CHUNKS * STEPS * LOADS * 32), (int)lane % 4, pixels * (CHANNELS / PIXELS)};
@@ -91,13 +92,14 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     auto place = [&](int r) {
       int row = first + lane / 4 + 8 * r;
       int count = IS_RAGGED ? min((pixels - row * PIXELS) * (OUT_CHANNELS / PIXELS), OUT_CHANNELS) : OUT_CHANNELS;
-      return Place<OWNED>{row < rows, (int)(first + lane / 4) * OUT_CHANNELS, 8 * r * OUT_CHANNELS, channel, count};
+      return Place<OWNED>{row < rows, (int)(first + lane / 4) * OUT_CHANNELS, 8 * r * OUT_CHANNELS, first_channel, count};
     };
     unsigned residuals[ROWS][OWNED / 4] = {};
 #pragma unroll
     for (int r = 0; r < (Layer::addition ? ROWS : 0); r++) place(r).load(residuals[r], other);
 
-    Sums<Layer, ROW_TILES, COLUMN_TILES, STEPS * RUN == 8> sums;
+    Sums<Layer, ROW_TILES, COLUMN_TILES, STEPS * RUN == 8, HOLDS> sums;
+    sums.start(held);
     constexpr int unrolled = UNROLLED_STEPS;
 #pragma unroll unrolled
     for (int step = 0; step < STEPS; step++) {

@@ -10,7 +10,7 @@ from ..operations import Window
 from ..recipe import Pass, Recipe, Target, ceil_div, round_up, slot_constants
 from .layer import Layer
 from .tuning import Choice
-from .weights import gathered, permuted, touched_units
+from .weights import gathered, lane_order, permuted, touched_units
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,9 @@ def recipe(layer: Layer, tiling: Tiling) -> Recipe:
     if _gathers(window):
         matrix, units = gathered(window, weights, unit, 4 * tiling.run)
     chunks, steps = ceil_div(len(matrix), 8 * tiling.column_tiles), ceil_div(matrix.shape[1], 4 * tiling.run)
-    form, words = layer.packed(chunks * 8 * tiling.column_tiles)
+    piece = math.gcd(layer.alignment(window.out_channels), 2 * tiling.column_tiles)
+    order = lane_order(len(matrix), tiling.column_tiles, piece)
+    form, words = layer.packed(order)
     constants = asdict(window) | asdict(tiling) | slot_constants(layer.slot)
     constants |= {
         "Layer": form,
@@ -46,7 +48,7 @@ def recipe(layer: Layer, tiling: Tiling) -> Recipe:
         "chunks": chunks,
         "steps": steps,
         "unrolled_steps": steps if tiling.holds or steps <= 8 else 4,
-        "piece": math.gcd(layer.alignment(window.out_channels), 2 * tiling.column_tiles),
+        "piece": piece,
     }
     rows = 16 * tiling.row_tiles * tiling.repeats
 
@@ -54,7 +56,7 @@ def recipe(layer: Layer, tiling: Tiling) -> Recipe:
         stacked = round_up(ceil_div(samples * own.places, rows * tiling.pixels), tiling.stack)
         return ceil_div(stacked * chunks, tiling.warps)
 
-    packed = permuted(matrix, layer.offset, tiling.column_tiles, tiling.run), units.view(np.int8).ravel()
+    packed = permuted(matrix, order, layer.offset, tiling.column_tiles, tiling.run), units.view(np.int8).ravel()
     only = Pass("convolution", layer.arguments(words, np.concatenate(packed)), constants, blocks, tiling.warps)
     why = f"an 8-bit matrix product on tensor cores, {rows}x{8 * tiling.column_tiles} outputs a warp"
     return Recipe("convolution", why + f", {tiling.pixels} pixels a row" * (tiling.pixels > 1), [only])

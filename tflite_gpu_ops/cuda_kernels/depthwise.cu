@@ -69,7 +69,10 @@ extern "C" __global__ void __launch_bounds__(THREADS) depthwise(
 
 #pragma unroll
   for (int o = 0; o < COLUMNS; o++) {
-    int offsets[LINES][4] = {};  // the weights' offset times the line's sum, which several output rows share
+    // The weights' offset times the line's sum, which several output rows share. One line of each has the bias.
+    int offsets[LINES][4];
+#pragma unroll
+    for (int i = 0; i < LINES * 4; i++) offsets[i / 4][i % 4] = i / 4 % KERNEL_HEIGHT ? 0 : epilogue.bias(i % 4);
 #pragma unroll
     for (int i = 0; i < Layer::offsets_weights * LINES * SPANS * 4; i++) {
       int line = i / (SPANS * 4), span = i / 4 % SPANS, c = i % 4;
@@ -77,9 +80,9 @@ extern "C" __global__ void __launch_bounds__(THREADS) depthwise(
     }
 #pragma unroll
     for (int r = 0; r < ROWS; r++) {
-      int sums[4] = {epilogue.bias(0), epilogue.bias(1), epilogue.bias(2), epilogue.bias(3)};
+      int sums[4] = {};
 #pragma unroll
-      for (int i = 0; i < KERNEL_HEIGHT * 4; i++) sums[i % 4] += offsets[r * STRIDE_Y + i / 4][i % 4];
+      for (int i = 0; i < KERNEL_HEIGHT * 4; i++) sums[i % 4] = wrapping_add(sums[i % 4], offsets[r * STRIDE_Y + i / 4][i % 4]);
 #pragma unroll
       for (int i = 0; i < KERNEL_HEIGHT * SPANS * 4; i++) {
         int line = i / (SPANS * 4), span = i / 4 % SPANS, c = i % 4;

@@ -28,8 +28,9 @@ def serves(layer: Layer) -> bool:
 
 def recipe(layer: Layer, tiling: Tiling) -> Recipe:
     window = layer.op.window
-    (down, across), (form, words) = _grid(window, tiling), layer.packed(window.channels)
-    filters = packed_filters(layer, window.channels, ceil_div(window.kernel_width + tiling.columns - 1, 4))
+    (down, across), (form, words) = _grid(window, tiling), layer.packed(np.arange(window.channels))
+    spans = ceil_div(window.kernel_width + tiling.columns - 1, 4)
+    filters = packed_filters(layer.op.weights[..., 0] - layer.offset, window.channels, spans)
     only = Pass(
         "depthwise",
         layer.arguments(words, filters),
@@ -41,11 +42,10 @@ def recipe(layer: Layer, tiling: Tiling) -> Recipe:
     return Recipe("depthwise", why, [only])
 
 
-def packed_filters(layer: Layer, channels: int, spans: int) -> np.ndarray:
+def packed_filters(weights: np.ndarray, channels: int, spans: int) -> np.ndarray:
     """[filter rows and their spans, channels, 4 taps]."""
-    window = layer.op.window
-    filters = np.zeros((channels, window.kernel_height, 4 * spans), np.int8)
-    filters[: window.channels, :, : window.kernel_width] = layer.op.weights[..., 0] - layer.offset
+    filters = np.zeros((channels, weights.shape[1], 4 * spans), np.int8)
+    filters[: len(weights), :, : weights.shape[2]] = weights
     return filters.reshape(channels, -1, 4).transpose(1, 0, 2)
 
 

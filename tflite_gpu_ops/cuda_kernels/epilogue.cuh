@@ -16,6 +16,7 @@ DEVICE int fixed_point(int a, const Channel& c) {
 
 template <class Form>
 DEVICE int scale(int a, const Channel& c) {
+  if (Form::scaling == SCALING_LINE) return multiply_add_down(a, c.multiplier, c.zero_point);
   if (Form::scaling == SCALING_HIGH_WORD)
     return high_word(a, c.multiplier, c.wide - (Form::rounds_negatives ? a & 0x80000000u : 0)) >> c.shift;
   if (Form::scaling == SCALING_FLOAT32) {
@@ -37,8 +38,9 @@ struct Epilogue {
   const int* words;
   Channel channels[COUNT], sum;
   int low, high, sum_low, sum_high, first, second, offset, shift, zero_point;
+  int zero;  // which the compiler cannot know, so that it keeps copies in registers instead of making them at each use
 
-  DEVICE Epilogue(const int* words, int first_channel) : words(words) {
+  DEVICE Epilogue(const int* words, int first_channel) : words(words), zero(words[WORD_ZERO]) {
 #pragma unroll
     for (int i = 0; i < COUNT; i += 4) {
       int rows[ROW_AWAY + 1][4];
@@ -52,9 +54,11 @@ struct Epilogue {
     }
 #pragma unroll
     for (int i = 1; i < COUNT * Form::has_one_scale; i++)  // which saves registers
-      channels[i].multiplier = channels[0].multiplier, channels[i].shift = channels[0].shift;
+      channels[i].multiplier = channels[0].multiplier, channels[i].shift = channels[0].shift, channels[i].zero_point = channels[0].zero_point;
     sum = channel(words + WORD_SUM_ROWS, 1);
-    low = words[WORD_LOW], high = words[WORD_HIGH], sum_low = words[WORD_SUM_LOW], sum_high = words[WORD_SUM_HIGH];
+    constexpr int least = Form::value_signed ? -128 : 0;
+    low = Form::clamps ? words[WORD_LOW] : least, high = Form::clamps ? words[WORD_HIGH] : least + 255;
+    sum_low = words[WORD_SUM_LOW], sum_high = words[WORD_SUM_HIGH];
     first = words[WORD_SUM_FIRST], second = words[WORD_SUM_SECOND];
     offset = words[WORD_SUM_OFFSET], shift = words[WORD_SUM_SHIFT], zero_point = Form::moves_sum ? words[WORD_SUM_ZERO_POINT] : 0;
   }
@@ -80,9 +84,11 @@ struct Epilogue {
     for (int i = 0; i < 4; i++) {
       v[i] = scale<Form>(sums[i], channels[start + i * step]);
       if (Form::clamps || Form::addition || Form::looks_up) v[i] = min(max(v[i], low), high);  // otherwise packing saturates
-      if (Form::addition) v[i] = min(max(add(v[i], byte_of<Form::value_signed>(residual, i)), sum_low), sum_high);
-      if (Form::looks_up) v[i] = words[WORD_TABLE + (v[i] & 255)];
+      if (Form::addition) v[i] = add(v[i], byte_of<Form::value_signed>(residual, i));
+      if (Form::addition && (Form::clamps_sum || Form::looks_up)) v[i] = min(max(v[i], sum_low), sum_high);
+      if (Form::looks_up) v[i] = ((const u8*)(words + WORD_TABLE))[v[i] & 255];
     }
-    return saturate2<Form::y_signed>(v[0], v[1], saturate2<Form::y_signed>(v[2], v[3], 0));
+    constexpr bool is_signed = Form::value_signed && !Form::looks_up;
+    return saturate2<is_signed>(v[0], v[1], saturate2<is_signed>(v[2], v[3], 0));
   }
 };

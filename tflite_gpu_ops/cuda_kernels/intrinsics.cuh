@@ -13,6 +13,18 @@ DEVICE void multiply_tiles(int (&sums)[4], const unsigned* top, const unsigned* 
   else MULTIPLY_TILES("u8");
 }
 
+#define MULTIPLY_HALF_TILES(type)                                                                  \
+  asm("mma.sync.aligned.m16n8k16.row.col.s32." type ".s8.s32 {%0,%1,%2,%3},{%4,%5},{%6},{%0,%1,%2,%3};" \
+      : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])                                 \
+      : "r"(top), "r"(bottom), "r"(b))
+
+// The same with a depth of 16.
+template <bool SIGNED>
+DEVICE void multiply_half_tiles(int (&sums)[4], unsigned top, unsigned bottom, unsigned b) {
+  if (SIGNED) MULTIPLY_HALF_TILES("s8");
+  else MULTIPLY_HALF_TILES("u8");
+}
+
 // sum + four input bytes times four int8 weights.
 template <bool SIGNED>
 DEVICE int dot4(unsigned bytes, unsigned weights, int sum) {
@@ -28,6 +40,12 @@ DEVICE int high_word(int a, int b, long long addend) {
       : "=r"(high)
       : "r"(a), "r"(b), "r"((int)addend), "r"((int)(addend >> 32)));
   return high;
+}
+
+// a * b + c on the bits of floats, rounded down. Subnormal ones are kept, at full speed.
+DEVICE int multiply_add_down(int a, int b, int c) {
+  asm("fma.rm.f32 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+  return a;
 }
 
 // Two saturated bytes, below the low half of `above`.

@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ..arithmetic.packing import Row, Word
-from ..arithmetic.rounding import Float32Product
+from ..arithmetic.epilogue import dtype_range
+from ..arithmetic.line import Line, as_line
+from ..arithmetic.packing import Row, Scaling, Word
+from ..arithmetic.rounding import FixedPoint, Float32Product
 from ..operations import Convolution, Slot
 from ..recipe import Argument, Call, Input, pack_convolution_epilogue
 from .weights import weight_offset
@@ -21,6 +23,7 @@ class Layer:
     x: Argument = Input(0)
     y: Argument = Call.OUTPUT
     slot: Slot | None = None
+    splits_weights: bool = False  # into two int8 each, so that they need no offset
 
     @property
     def y_dtype(self) -> np.dtype:
@@ -29,7 +32,7 @@ class Layer:
 
     @functools.cached_property
     def offset(self) -> int:
-        return weight_offset(self.op) or 0
+        return 0 if self.splits_weights else weight_offset(self.op) or 0
 
     @property
     def is_served(self) -> bool:
@@ -44,23 +47,40 @@ class Layer:
     def arguments(self, words: np.ndarray, more: np.ndarray) -> tuple[Argument, ...]:
         return self.x, Input(-1), self.y, words, Call.SAMPLES, more
 
-    def packed(self, row_length: int) -> tuple[dict[str, Any], np.ndarray]:
-        """The form that epilogue.cuh is compiled for, and the words that it reads."""
-        packed = pack_convolution_epilogue(self.op, row_length, self.op.zero_point, self.offset)
-        scales = packed.words[Word.ROWS :].reshape(-1, row_length)[[Row.MULTIPLIER, Row.SHIFT]]
-        rounding = self.op.epilogue.rounding
-        return (
-            asdict(packed.form)
-            | {
-                "x_signed": self.x_dtype.kind == "i",
-                "value_signed": self.op.epilogue.dtype.kind == "i",  # and the residual, before any table
-                "y_signed": self.y_dtype.kind == "i",
-                "offsets_weights": self.offset != 0,
-                "has_one_scale": (scales == scales[:, :1]).all(),
-                "has_small_products": isinstance(rounding, Float32Product) and self._has_small_products(rounding),
-            },
-            packed.words,
-        )
+    def packed(self, order: np.ndarray) -> tuple[dict[str, Any], np.ndarray]:
+        """The form that epilogue.cuh is compiled for, and the words that it reads, with the channels in that order."""
+        epilogue, length = self.op.epilogue, len(order)
+        packed = pack_convolution_epilogue(self.op, length, self.op.zero_point, self.offset)
+        form, words, rows = asdict(packed.form), packed.words, packed.words[Word.ROWS :].reshape(-1, length)
+        if self._line:
+            line, bias = self._line
+            form |= {"scaling": Scaling.LINE, "adds_bias": True}
+            rows[:] = 0
+            rows[Row.BIAS] = np.resize(bias, length)
+            rows[[Row.MULTIPLIER, Row.ZERO_POINT]] = np.array([[line.slope], [line.addend]]).view(np.int32)
+        rows[:] = rows[:, order]
+        if epilogue.table is not None:  # as bytes it lies in two cache lines
+            words[Word.TABLE :].view(np.uint8)[:256] = epilogue.table.view(np.uint8)
+        scales, rounding = rows[[Row.MULTIPLIER, Row.SHIFT, Row.ZERO_POINT]], epilogue.rounding
+        form |= {
+            "x_signed": self.x_dtype.kind == "i",
+            "value_signed": epilogue.dtype.kind == "i",  # and the residual, before any table
+            "clamps_sum": epilogue.residual is not None and epilogue.residual.clamp != dtype_range(epilogue.dtype),
+            "offsets_weights": self.offset != 0,
+            "has_one_scale": (scales == scales[:, :1]).all(),
+            "has_small_products": isinstance(rounding, Float32Product) and self._has_small_products(rounding),
+        }
+        return form, words
+
+    @functools.cached_property
+    def _line(self) -> tuple[Line, np.ndarray] | None:
+        epilogue = self.op.epilogue
+        if not isinstance(epilogue.rounding, FixedPoint) or epilogue.dtype != np.uint8 or self.x_dtype != np.uint8:
+            return None
+        filters = self.op.weights.reshape(len(self.op.weights), -1)
+        least, most = (extreme(filters, 0).sum(1, dtype=np.int64) for extreme in (np.minimum, np.maximum))
+        bias = (0 if epilogue.bias is None else epilogue.bias) - self.op.zero_point * (least + most)
+        return as_line(epilogue.rounding, int(epilogue.zero_point), epilogue.bounds, bias, (255 * least, 255 * most))
 
     def _has_small_products(self, rounding: Float32Product) -> bool:
         """Whether no input can carry a scaled sum out of the range in which one addition rounds it."""

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..operations import Convolution, Window
-from ..recipe import ceil_div
+from ..recipe import ceil_div, round_up
 
 
 def weight_offset(op: Convolution) -> int | None:
@@ -38,11 +38,17 @@ def touched_units(window: Window, unit: int) -> tuple[np.ndarray, np.ndarray]:
     return units * unit, index * unit + offsets % unit
 
 
-def permuted(matrix: np.ndarray, offset: int, column_tiles: int, run: int) -> np.ndarray:
+def lane_order(channels: int, column_tiles: int, piece: int) -> np.ndarray:
+    """The channels of one lane after another, in whole chunks. Four lanes take pieces in turn."""
+    padded = np.arange(round_up(channels, 8 * column_tiles))
+    return padded.reshape(-1, 2 * column_tiles // piece, 4, piece).swapaxes(1, 2).ravel()
+
+
+def permuted(matrix: np.ndarray, order: np.ndarray, offset: int, column_tiles: int, run: int) -> np.ndarray:
     """In the order of the loads. Channel 2j + e of lane quarter q goes to column 2q + e of tile j."""
-    chunks, steps = ceil_div(len(matrix), 8 * column_tiles), ceil_div(matrix.shape[1], 4 * run)
+    chunks, steps = len(order) // (8 * column_tiles), ceil_div(matrix.shape[1], 4 * run)
     padded = np.zeros((chunks * 8 * column_tiles, steps * 4 * run), np.int16)
     padded[: len(matrix), : matrix.shape[1]] = matrix
     axes = chunks, 4, column_tiles // 2, 2, 2, steps, 4, run // 8, 8
     # chunk, q, pair of tiles, tile, e, step, quarter of the depth, half, byte
-    return (padded - offset).astype(np.int8).reshape(axes).transpose(0, 5, 7, 2, 1, 4, 6, 3, 8).ravel()
+    return (padded[order] - offset).astype(np.int8).reshape(axes).transpose(0, 5, 7, 2, 1, 4, 6, 3, 8).ravel()

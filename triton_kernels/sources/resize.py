@@ -5,6 +5,7 @@ import triton.language as tl
 
 from .common import as_index, program, slotted, wait_for_input, widened
 from .extreme import rank
+from .matrix import centred
 
 
 @triton.jit(do_not_specialize=["samples"])
@@ -51,7 +52,9 @@ def _blended(x: tl.tensor, corners: tl.tuple, weights: tl.tuple, C: tl.constexpr
     """Floats are multiplied and added in LiteRT's order."""
     terms = ()
     for corner in tl.static_range(4):
-        terms += (widened(tl.load(x + corners[corner])).to(weights[0].dtype) * weights[corner % 2],)
+        value = tl.load(x + corners[corner])
+        value = widened(value) if C.fraction_bits or C.is_float else centred(value, 0)
+        terms += (value * weights[corner % 2],)
     if C.fraction_bits:
         total = (terms[0] + terms[1]) * weights[2] + (terms[2] + terms[3]) * weights[3]
         if C.ties_away:
