@@ -6,7 +6,17 @@ from pathlib import Path
 
 import torch
 import torchvision
-from measure import as_graph, check, copy_bandwidth, floors, print_machine, print_steps, random_batch, seconds, warm_caches
+from measure import (
+    as_graph,
+    check,
+    copy_bandwidth,
+    floors,
+    print_machine,
+    print_steps,
+    random_batch,
+    seconds,
+    warm_caches,
+)
 from torch.fx.experimental.optimization import fuse
 
 import tflite_gpu_ops as tgo

@@ -2,7 +2,10 @@
 
 import numpy as np
 import pytest
+import torch
 from flatbuffers import flexbuffers
+
+import tflite_gpu_ops as tgo
 
 from .support.generators import DTYPES, Generator
 from .support.litert import check_against_litert, random_array, runtime_for, with_shapes
@@ -76,3 +79,36 @@ def test_detection(dtype, count, threshold):
     g.custom("TFLite_Detection_PostProcess", [encodings, scores, anchors], outputs, flexbuffers.Dumps(options))
     content = g.done([encodings, scores], *outputs[3 * (count < 6) :])
     assert check_against_litert(content, "triton", samples=2)[0] == "triton.detection"
+
+
+@pytest.mark.parametrize(("dtype", "index_type"), [("int8", "int32"), ("float32", "int64")])
+@pytest.mark.parametrize(("name", "depth"), [("GATHER", 1), ("GATHER_ND", 1), ("GATHER_ND", 3)])
+@pytest.mark.parametrize("has_constant_source", [False, True])
+def test_gathering(name, depth, dtype, index_type, has_constant_source):
+    g, shape = Generator(0, dtype), (4, 5, 6, 3)
+    x = g.constant(random_array(g.rng, shape, dtype)) if has_constant_source else g.tensor(shape, dtype)
+    indices = g.tensor((7, depth), index_type)
+    y = g.operator(name, [x, indices], g.tensor([], dtype), **{"axis": 2} if name == "GATHER" else {})
+    content = g.done([x, indices][has_constant_source:], y)
+    inputs = [random_array(g.rng, (3, *shape), dtype), g.rng.integers(0, 4, (3, 7, depth)).astype(index_type)]
+    inputs = inputs[has_constant_source:]
+    assert check_against_litert(content, "triton", inputs)[:2] == ["triton.check_indices", "triton.gather"]
+    for bad in -1, 6:
+        inputs[-1][2, 5] = bad
+        with pytest.raises(ValueError, match=r"an index is outside .*sample 2"):
+            tgo.load(content, backend="triton")(*map(torch.from_numpy, inputs))
+
+
+def test_places_are_decoded_without_plain_torch():
+    """From a flat index to its row and column, packed behind a constant."""
+    g = Generator(0, "int32")
+    x, width = g.tensor((9,), "int32"), g.integers(48)
+    row = g.operator("FLOOR_DIV", [x, width], g.like(x))
+    column = g.operator("SUB", [x, g.operator("MUL", [row, width], g.like(x))], g.like(x))
+    after = g.operator("ADD", [column, g.integers(-7)], g.like(x), fusedActivationFunction="RELU")
+    content = g.done(
+        [x], g.operator("PACK", [g.integers(*range(9)), row, column, after], g.like(x), valuesCount=4, axis=1)
+    )
+    kernels = check_against_litert(content, "triton", [g.rng.integers(-3000, 3000, (3, 9)).astype(np.int32)])
+    assert {"triton.floor_div", "triton.mul", "triton.sub", "triton.add"} <= set(kernels)
+    assert all(name.startswith("triton.") for name in kernels)

@@ -268,6 +268,21 @@ class ArgExtreme:
 
 
 @dataclass(frozen=True)
+class Gather:
+    """The first input is [outer, *sizes, any]. The second lists places in `sizes`, which are clamped once flat."""
+
+    sizes: Shape
+    outer: int = 1
+
+
+@dataclass(frozen=True)
+class AnyOutside:
+    """Whether a Gather has to clamp."""
+
+    sizes: Shape
+
+
+@dataclass(frozen=True)
 class Detection:
     """The settings of TFLite_Detection_PostProcess."""
 
@@ -283,7 +298,7 @@ class Detection:
     zero_points: tuple[int, ...]
 
 
-Meaning = Padding | Selection | Bilinear | Arithmetic | Lookup | Cast | ArgExtreme | Detection
+Meaning = Padding | Selection | Bilinear | Arithmetic | Lookup | Cast | ArgExtreme | Gather | AnyOutside | Detection
 
 
 @dataclass(frozen=True, eq=False)

@@ -29,7 +29,11 @@ class Line:
 
 
 def as_line(
-    rounding: FixedPoint, zero_point: int, bounds: tuple[int, int], bias: np.ndarray, sums: tuple[np.ndarray, np.ndarray]
+    rounding: FixedPoint,
+    zero_point: int,
+    bounds: tuple[int, int],
+    bias: np.ndarray,
+    sums: tuple[np.ndarray, np.ndarray],
 ) -> tuple[Line, np.ndarray] | None:
     """With the biases that include its start. `sums` are each channel's least and largest, before the bias."""
     fields, (least, most) = astuple(rounding), sums

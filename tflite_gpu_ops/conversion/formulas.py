@@ -18,6 +18,7 @@ from .writer import Proxy, Writer
 
 # Any size that differs between the two recordings follows the batch. Symbolic sizes would not survive vmap's rules.
 _BATCHES = 3, 5
+LARGEST = float(np.finfo(np.float32).max)
 _aten = torch.ops.aten
 # Strides were those of the recording, so a view may have to copy.
 _REPLACED = dict.fromkeys((_aten.view.default, _aten._unsafe_view.default), _aten.reshape.default)
@@ -95,5 +96,7 @@ def _written(w: Writer, first: fx.GraphModule, second: fx.GraphModule, inputs: l
             known[a] = w.constant(getattr(first, a.target).numpy(), is_learned=False)
         elif a.op == "call_function":
             arguments, named = tuple(merged(a.args, b.args)), merged(a.kwargs, b.kwargs)
+            if a.target == _aten.clamp.default:  # float32's own limits would not survive `half()`
+                arguments = tuple(x * np.inf if isinstance(x, float) and abs(x) >= LARGEST else x for x in arguments)
             known[a] = w.samples.tracer.create_proxy(a.op, _REPLACED.get(a.target, a.target), arguments, named)
     return merged(a.args[0], b.args[0])

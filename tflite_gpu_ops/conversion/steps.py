@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
 
 from .. import operations
@@ -16,10 +15,8 @@ from ..importer.builder import require
 from ..operations import Concat, Copy, Elementwise, Reduce, Softmax, View, strides_of
 from ..reference.epilogue import CURVES
 from . import windows
-from .formulas import formula
+from .formulas import LARGEST, formula
 from .writer import Proxy, Writer
-
-_LARGEST = float(np.finfo(np.float32).max)
 
 
 def translate(w: Writer, node: Node) -> None:
@@ -38,8 +35,8 @@ def _finished(x: Proxy, epilogue: Epilogue, residual: Proxy = None) -> Proxy:
 
 
 def _clamped(x: Proxy, low: float, high: float) -> Proxy:
-    if high >= _LARGEST:
-        return x if low <= -_LARGEST else torch.relu(x)
+    if high >= LARGEST:
+        return x if low <= -LARGEST else torch.relu(x)
     return torch.nn.functional.hardtanh(x, float(low), float(high))
 
 

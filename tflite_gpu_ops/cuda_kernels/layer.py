@@ -80,7 +80,8 @@ class Layer:
         filters = self.op.weights.reshape(len(self.op.weights), -1)
         least, most = (extreme(filters, 0).sum(1, dtype=np.int64) for extreme in (np.minimum, np.maximum))
         bias = (0 if epilogue.bias is None else epilogue.bias) - self.op.zero_point * (least + most)
-        return as_line(epilogue.rounding, int(epilogue.zero_point), epilogue.bounds, bias, (255 * least, 255 * most))
+        low, high = map(int, epilogue.bounds)
+        return as_line(epilogue.rounding, int(epilogue.zero_point), (low, high), bias, (255 * least, 255 * most))
 
     def _has_small_products(self, rounding: Float32Product) -> bool:
         """Whether no input can carry a scaled sum out of the range in which one addition rounds it."""

@@ -23,7 +23,7 @@ def join(graph: Graph, serves: Callable[[Problem], bool]) -> Graph:
 
     def placed(node: Node | None, slot: Slot, whole: Value) -> Node | None:
         node = node and replace(node, slot=slot, whole=whole)
-        return node if node and node.problem and serves(node.problem) else None
+        return node if node and _is_served(node, serves) else None
 
     for node in graph.nodes:
         parts = _slots(node, node.operation.axis) if isinstance(node.operation, Concat) else []
@@ -35,11 +35,16 @@ def join(graph: Graph, serves: Callable[[Problem], bool]) -> Graph:
                 inputs.append(x if direct else each.output)
                 writers.append(each)
         copies = len(set(inputs) - set(node.inputs))
-        if parts and len(writers) == len(parts) >= 2 * copies:  # more copies would cost more launches
+        # Many copies cost more launches than a kernel for the whole, if there is one.
+        if parts and len(writers) == len(parts) and (len(parts) >= 2 * copies or not _is_served(node, serves)):
             nodes.update((each.output, each) for each in writers)
             node = replace(node, operation=View(), inputs=tuple(inputs))
         nodes[node.output] = node
     return replace(graph, nodes=tuple(nodes.values()))
+
+
+def _is_served(node: Node, serves: Callable[[Problem], bool]) -> bool:
+    return node.problem is not None and serves(node.problem)
 
 
 def _slots(node: Node, axis: int) -> list[tuple[Value, Slot]]:

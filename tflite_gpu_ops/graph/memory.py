@@ -1,5 +1,6 @@
 """Places the run-time values of a graph in one arena, reusing the space of those that are dead."""
 
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -35,6 +36,14 @@ def plan_memory(graph: Graph, packs_ends: bool = False) -> MemoryPlan:
         starts[index] = gaps[np.append(gaps[:-1] + size <= starts[alive], True).argmax()]
     offsets = dict(zip(values, starts.tolist(), strict=True))
     size = int((starts + sizes).max(initial=0))
+    return MemoryPlan({value: offsets[owner] for value, owner in owners.items()}, size, owners)
+
+
+def plan_without_reuse(graph: Graph) -> MemoryPlan:
+    """Then a step waits only for those whose results it reads."""
+    owners, births, _ = _lifetimes(graph)
+    *starts, size = itertools.accumulate(map(padded_bytes, births), initial=0)
+    offsets = dict(zip(births, starts, strict=True))
     return MemoryPlan({value: offsets[owner] for value, owner in owners.items()}, size, owners)
 
 

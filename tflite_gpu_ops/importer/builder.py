@@ -251,9 +251,10 @@ class Builder:
         strides = [stride * (size > 1) for size, stride in zip(x.shape, strides_of(x.shape), strict=True)]
         return self.strided(x, shape, [0] * (len(shape) - len(strides)) + strides)
 
-    def fail_where(self, is_bad: Callable, x: Value, message: str) -> None:
+    def fail_where(self, is_bad: Callable, x: Value, message: str, meaning: Meaning | None = None) -> None:
         """Makes a call raise if `is_bad` holds for any value of `x`. The operator must still be safe to run."""
-        flag, message = self.formula(lambda x: is_bad(x).any(), [x], (1,), np.uint8), f"{self.operator.name}: {message}"
+        flag = self.formula(lambda x: is_bad(x).any(), [x], (1,), np.uint8, meaning)
+        message = f"{self.operator.name}: {message}"
         if flag.constant is None:
             self.context.faults.append((flag, message))
         elif flag.constant.any():

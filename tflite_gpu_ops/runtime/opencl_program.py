@@ -41,7 +41,7 @@ class OpenClProgram(Program):
             samples * max((offsets[x] + padded_bytes(x) for x in mirrored if x in offsets), default=0)
         )
         host, sides = torch.from_numpy(mirror), _Sides(arena, mirror, offsets, samples)
-        tensor = functools.partial(self._tensor, host, samples)
+        tensor = functools.partial(self._tensor, host, samples, self.memory)
 
         def place(value: Value) -> Place:
             return Place(arena.buffer, offsets[value] * samples) if value in offsets else self._places[value]

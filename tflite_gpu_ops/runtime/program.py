@@ -1,6 +1,7 @@
 """A graph with its kernels chosen and its memory planned, for any batch size."""
 
 import functools
+import itertools
 import os
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence, Sized
@@ -12,18 +13,20 @@ import torch
 
 from ..backend import Kernel, Launch
 from ..graph.graph import Graph, Node, Value
-from ..graph.memory import plan_memory
+from ..graph.memory import ALIGNMENT, MemoryPlan, plan_memory, plan_without_reuse
 from ..graph.order import prerequisites
 from ..limits import Limits
 from ..operations import Block, Formula
 from ..placement import Placement
-from ..recipe import MAX_TENSOR_BYTES, ceil_div
+from ..recipe import MAX_TENSOR_BYTES, ceil_div, round_up
 from ..tensors import torch_dtype, upload
 
 # Kernels are tiled for the nearest of these, so that a new batch size seldom compiles anything.
 TYPICAL_BATCHES = 1, 16, 256, 4096
 # Plain torch makes temporaries many times the size of its tensors. On a CPU they should also stay in cache.
 _TORCH_STEP_BYTES = {"cpu": 2**20, "cuda": 2**26}
+# A batch this small leaves most of a GPU idle, so its tensors lie apart and its branches run side by side.
+_SPREAD_BYTES = 2**25
 
 
 @dataclass(frozen=True)
@@ -72,9 +75,9 @@ class Program:
         return ceil_div(batch, ceil_div(batch, self._most_samples))
 
     def arena_bytes(self, samples: int) -> int:
-        """The values come first, then the scratch that all steps share."""
-        scratch = max((kernel.scratch_bytes for kernel in self.kernels(samples).values()), default=0)
-        return (self.memory.size + scratch) * samples
+        memory, scratch = self._layout(samples)
+        ends = (scratch[node] + kernel.scratch_bytes for node, kernel in self.kernels(samples).items())
+        return max(ends, default=memory.size) * samples
 
     def kernels(self, samples: int) -> dict[Node, Kernel]:
         batch = typical_batch(samples)
@@ -97,15 +100,16 @@ class Program:
 
     def bind(self, arena: Any, samples: int) -> Binding:
         """`load` must have run for this number of samples."""
-        owners, made = self.memory.owners, defaultdict(list)
+        (memory, scratch), owners, made = self._layout(samples), self.memory.owners, defaultdict(list)
 
         def tensor(value: Value) -> torch.Tensor:
-            made[owners.get(value)].append(x := self._tensor(arena, samples, value))
+            made[owners.get(value)].append(x := self._tensor(arena, samples, memory, value))
             return x
 
-        scratch = arena[self.memory.size * samples :]
         steps = [
-            kernel.bind(list(map(tensor, node.inputs)), tensor(node.whole or node.output), scratch)
+            kernel.bind(
+                list(map(tensor, node.inputs)), tensor(node.whole or node.output), arena[scratch[node] * samples :]
+            )
             for node, kernel in self.kernels(samples).items()
         ]
         ends = [owners.get(value) for value in (*self.graph.inputs, *self.graph.outputs)]
@@ -115,8 +119,9 @@ class Program:
 
     def prerequisites(self, samples: int) -> list[list[int]]:
         """For each step that launches something, those that it must follow."""
-        kernels = self.kernels(samples)
-        return prerequisites(list(kernels), self.memory, {node for node in kernels if kernels[node].scratch_bytes})
+        kernels, (memory, _) = self.kernels(samples), self._layout(samples)
+        share_scratch = {node for node in kernels if kernels[node].scratch_bytes and memory is self.memory}
+        return prerequisites(list(kernels), memory, share_scratch)
 
     def load(self, samples: int) -> None:
         """Compile side by side, then put code and constants on the device."""
@@ -135,14 +140,24 @@ class Program:
             if value.constant is not None and value not in self._constants:
                 self._constants[value] = upload(value.constant[None], self.placement.device)
 
-    def _tensor(self, arena: torch.Tensor, samples: int, value: Value) -> torch.Tensor:
+    def _layout(self, samples: int) -> tuple[MemoryPlan, dict[Node, int]]:
+        """The values' places, and after them each step's scratch."""
+        kernels = self.kernels(samples)
+        if self.placement.device.type == "cuda" and all(kernel.backend != "reference" for kernel in kernels.values()):
+            sizes = (round_up(kernel.scratch_bytes, ALIGNMENT) for kernel in kernels.values())
+            *starts, end = itertools.accumulate(sizes, initial=self._spread_memory.size)
+            if end * samples <= _SPREAD_BYTES:
+                return self._spread_memory, dict(zip(kernels, starts, strict=True))
+        return self.memory, dict.fromkeys(kernels, self.memory.size)
+
+    def _tensor(self, arena: torch.Tensor, samples: int, memory: MemoryPlan, value: Value) -> torch.Tensor:
         if value.constant is not None:
             return self._constants[value]
-        raw = arena.narrow(0, self.memory.offsets[value] * samples, value.operand.nbytes * samples)
+        raw = arena.narrow(0, memory.offsets[value] * samples, value.operand.nbytes * samples)
         return raw.view(torch_dtype(value.dtype)).view(samples, *value.shape)
 
     def _binding(self, arena: torch.Tensor, samples: int, steps: list[list[Launch]]) -> Binding:
-        tensor = functools.partial(self._tensor, arena, samples)
+        tensor = functools.partial(self._tensor, arena, samples, self._layout(samples)[0])
         outputs = [tensor(value).expand(samples, *value.shape) for value in self.graph.outputs]
         return Binding(list(map(tensor, self.graph.inputs)), steps, outputs)
 
@@ -154,6 +169,10 @@ class Program:
         return f"; TFLite's choice for {rules.gpu.vendor} is {choice}" if choice else ""
 
     @functools.cached_property
+    def _spread_memory(self) -> MemoryPlan:
+        return plan_without_reuse(self.graph)
+
+    @functools.cached_property
     def _most_samples(self) -> int:
         # At another batch size a block's layers may run apart.
         inner = max(
@@ -163,7 +182,8 @@ class Program:
             {*node.inputs, node.output} for node, kernel in self.kernels(1).items() if kernel.backend == "reference"
         )
         largest = max((sum(x.operand.nbytes for x in step if x.constant is None) for step in in_torch), default=0)
-        most = MAX_TENSOR_BYTES // max(self.arena_bytes(1), self.memory.size + inner, 1)
+        scratch = max((kernel.scratch_bytes for kernel in self.kernels(1).values()), default=0)
+        most = MAX_TENSOR_BYTES // max(self.memory.size + max(scratch, inner), 1)
         return max(min(most, _TORCH_STEP_BYTES[self.placement.device.type] // largest) if largest else most, 1)
 
 

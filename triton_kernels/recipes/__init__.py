@@ -6,7 +6,7 @@ from typing import Any
 from tflite_gpu_ops import operations
 from tflite_gpu_ops.recipe import Recipe, Target, has_served_types
 
-from . import arithmetic, concat, convolution, fully_connected, move, resize, search, simple, softmax
+from . import arithmetic, concat, convolution, fully_connected, gather, move, resize, search, simple, softmax
 
 _MakeRecipe = Callable[[Any, operations.Problem, int, Target], Recipe | None]
 
@@ -15,6 +15,8 @@ _FOR_ANY_TYPE: dict[type, _MakeRecipe] = {
     operations.Padding: move.move_recipe,
     operations.Selection: move.move_recipe,
     operations.Bilinear: resize.bilinear_recipe,
+    operations.Gather: gather.gather_recipe,
+    operations.AnyOutside: gather.any_outside_recipe,
     operations.ArgExtreme: search.arg_extreme_recipe,
 }
 _FOR_32_BITS: dict[type, _MakeRecipe] = {

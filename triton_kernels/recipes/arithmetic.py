@@ -7,13 +7,15 @@ from tflite_gpu_ops.recipe import Call, Input, Pass, Recipe, Target, ceil_div
 
 from .simple import broadcast_axes
 
-_ON_INTEGERS = "maximum", "minimum"
+_ON_INTEGERS = "add", "floor_div", "maximum", "minimum", "mul", "sub"
 _ON_FLOATS = "abs", "div", "leaky_relu", "mul", "neg", "prelu", "rsqrt", "sqrt", "square", "squared_difference", "sub"
 _BLOCK = 1024
 
 
 def arithmetic_recipe(op: Arithmetic, problem: Problem, batch: int, target: Target) -> Recipe | None:
-    is_served = op.function in _ON_INTEGERS or (op.function in _ON_FLOATS and problem.output.dtype.kind == "f")
+    is_served = op.function in (
+        (*_ON_FLOATS, "maximum", "minimum") if problem.output.dtype.kind == "f" else _ON_INTEGERS
+    )
     return _recipe(op, problem, len(problem.inputs)) if is_served else None
 
 

@@ -47,6 +47,10 @@ def _of_two(a: tl.tensor, b: tl.tensor, table: tl.tensor, C: tl.constexpr) -> tl
         a = tl.load(table + ((a << 8 | b & 255) & C.table_mask))
     elif C.function == "mul":
         a = a * b
+    elif C.function == "add":
+        a = a + b
+    elif C.function == "floor_div":
+        a = tl.floor(a.to(tl.float64) / b.to(tl.float64)).to(tl.int64).to(tl.int32)
     elif C.function == "sub":
         a = a - b
     elif C.function == "div":

@@ -29,8 +29,8 @@ def _affines(b: Builder) -> tuple[Affine, Affine, Affine]:
 
 
 def _pairwise(b: Builder, function: Callable, clamp: tuple[float, float] | None = None) -> None:
-    """On floats, and for an extremum, the operator's name and `clamp` say all that `function` does."""
-    is_plain = b.result.type == "float32" or b.operator.name in ("MAXIMUM", "MINIMUM")
+    """On float32 and int32, and for an extremum, the operator's name and `clamp` say all that `function` does."""
+    is_plain = b.result.type in ("float32", "int32") or b.operator.name in ("MAXIMUM", "MINIMUM")
     meaning = Arithmetic(b.operator.name.lower(), clamp) if is_plain else None
     b.define(b.formula(function, b.inputs[:2], _shape(b), meaning=meaning))
 

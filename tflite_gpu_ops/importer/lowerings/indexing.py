@@ -7,7 +7,7 @@ import torch
 
 from ...arithmetic.profiles import Feature
 from ...graph.graph import Value
-from ...operations import ArgExtreme, Shape, strides_of
+from ...operations import AnyOutside, ArgExtreme, Gather, Shape, strides_of
 from ..builder import Builder, broadcast_shape, checked_axis, literal, quantization, require
 from ..table import ANY, BYTES, FLOAT, INDICES, QUANTIZED, lowers, same
 
@@ -22,7 +22,7 @@ def gather(b: Builder) -> None:
     shared += len(indices.shape) * (shared < 0)
     require(0 <= shared <= axis and x.shape[:shared] == indices.shape[:shared], "the batch axes do not agree")
     size, shape = x.shape[axis], (*x.shape[:axis], *indices.shape[shared:], *x.shape[axis + 1 :])
-    b.fail_where(lambda index: (index < 0) | (index.long() >= size), indices, f"an index is outside 0 to {size - 1}")
+    _check_indices(b, indices, size)
     _require_values(x, shape)
     lead, inner = x.shape[:shared], int(np.prod(x.shape[axis + 1 :]))
 
@@ -31,7 +31,8 @@ def gather(b: Builder) -> None:
         x = x.reshape(*lead, -1, size, inner)
         return x.index_select(1, indices.flatten()) if not lead else x.take_along_dim(indices, -2)
 
-    b.define(b.formula(picked, [x, indices], shape))
+    meaning = None if lead else Gather((size,), math.prod(x.shape[:axis]))
+    b.define(b.formula(picked, [x, indices], shape, meaning=meaning))
 
 
 @lowers("GATHER_ND", "", _GATHERED)
@@ -40,18 +41,20 @@ def gather_nd(b: Builder) -> None:
     x, indices = b.input(0), b.input(1)
     depth = indices.shape[-1]
     require(depth <= len(x.shape), f"indices of {depth} axes do not fit {list(x.shape)}")
-    count, strides = int(np.prod(x.shape[:depth])), literal(np.array(strides_of(x.shape[:depth]), np.int64))
-    places = b.formula(
-        lambda indices, strides: (indices * strides).sum(-1), [indices, strides], indices.shape[:-1], np.int64
-    )
-    b.fail_where(lambda place: (place < 0) | (place >= count), places, f"an index is outside {list(x.shape)}")
-    shape = *indices.shape[:-1], *x.shape[depth:]
+    sizes, shape = x.shape[:depth], (*indices.shape[:-1], *x.shape[depth:])
+    count = math.prod(sizes)
+
+    def places(indices: torch.Tensor) -> torch.Tensor:
+        terms = (indices[..., axis].long() * stride for axis, stride in enumerate(strides_of(sizes)))
+        return sum(terms, indices.new_zeros(indices.shape[:-1], dtype=torch.int64))
+
+    def picked(x: torch.Tensor, indices: torch.Tensor) -> torch.Tensor:
+        return x.reshape(count, -1).index_select(0, places(indices).clamp(0, count - 1).flatten())
+
+    message, check = f"an index is outside {list(x.shape)}", AnyOutside(sizes) if sizes else None
+    b.fail_where(lambda indices: ((at := places(indices)) < 0) | (at >= count), indices, message, check)
     _require_values(x, shape)
-    b.define(
-        b.formula(
-            lambda x, at: x.reshape(count, -1).index_select(0, at.clamp(0, count - 1).flatten()), [x, places], shape
-        )
-    )
+    b.define(b.formula(picked, [x, indices], shape, meaning=Gather(sizes) if sizes else None))
 
 
 @lowers("EMBEDDING_LOOKUP", "", [*same(_PICKED), *((kind, "float32") for kind in (*BYTES, "int4"))], at=[1])
@@ -60,13 +63,13 @@ def embedding_lookup(b: Builder) -> None:
     require(len(indices.shape) == 1 and indices.dtype == np.int32, "the indices must be a vector of int32")
     rows, shape = table.shape[0], (*indices.shape, *table.shape[1:])
     _require_values(table, shape)
-    b.fail_where(lambda index: (index < 0) | (index >= rows), indices, f"an index is outside 0 to {rows - 1}")
+    _check_indices(b, indices, rows)
 
     def picked(x: torch.Tensor, indices: torch.Tensor) -> torch.Tensor:
         return x.reshape(rows, -1).index_select(0, indices.clamp(0, rows - 1))
 
     if table.dtype == b.result.dtype:
-        return b.define(b.formula(picked, [table, indices], shape))
+        return b.define(b.formula(picked, [table, indices], shape, meaning=Gather((rows,))))
     b.profile.needs(Feature.CONVERSION_BY_CHANNEL, quantization(b.tensor(1), allow_zero_scale=True).scales.size > 1)
     scales = literal(np.broadcast_to(quantization(b.tensor(1), allow_zero_scale=True).scales, rows))
     b.define(
@@ -136,6 +139,11 @@ def dynamic_update_slice(b: Builder) -> None:
         return torch.where(inside, update, x)
 
     b.define(b.formula(updated, [x, update, starts], x.shape) if update.operand.size else x)
+
+
+def _check_indices(b: Builder, indices: Value, size: int) -> None:
+    message = f"an index is outside 0 to {size - 1}"
+    b.fail_where(lambda index: (index < 0) | (index.long() >= size), indices, message, AnyOutside((size,)))
 
 
 def _require_values(x: Value, shape: Shape) -> None:
