@@ -3,7 +3,6 @@
 import functools
 import multiprocessing
 import statistics
-import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -15,22 +14,14 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 import tflite_gpu_ops as tgo
 from tflite_gpu_ops.runtime.model import runner_of
 from tflite_gpu_ops.runtime.program import Program
-from tflite_gpu_ops.runtime.timing import step_seconds
+from tflite_gpu_ops.runtime.timing import back_to_back, step_seconds
 
 
 def seconds(call: Callable[[], object], calls: int, rounds: int = 7) -> float:
     """The median time of one call, when calls are made back to back and the GPU is awaited once at the end."""
     wait = torch.cuda.synchronize if torch.cuda.is_initialized() else lambda: None
     call(), call()
-    times = []
-    for _ in range(rounds):
-        wait()
-        start = time.perf_counter()
-        for _ in range(calls):
-            call()
-        wait()
-        times.append((time.perf_counter() - start) / calls)
-    return statistics.median(times)
+    return statistics.median(back_to_back(call, wait, calls) for _ in range(rounds))
 
 
 def as_graph(call: Callable[[], object], times: int = 1) -> Callable[[], None]:

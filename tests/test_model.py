@@ -10,6 +10,7 @@ import torch
 
 import tflite_gpu_ops as tgo
 from tflite_gpu_ops.runtime import program
+from tflite_gpu_ops.runtime.model import runner_of
 
 from .support import networks
 from .support.backends import load
@@ -43,8 +44,10 @@ def test_every_form_of_batch(classified, backend):
 
 def test_a_large_batch_runs_in_slices(classified, monkeypatch):
     content, x, want = classified
-    monkeypatch.setitem(program._TORCH_ARENA_BYTES, "cpu", 3000)
-    assert_same(tgo.load(content, "cpu")(x), want)
+    monkeypatch.setitem(program._TORCH_STEP_BYTES, "cpu", 3000)
+    model = tgo.load(content, "cpu")
+    assert 1 < runner_of(model).declared_program.slice_size(len(x)) < len(x)
+    assert_same(model(x), want)
 
 
 def test_inputs_and_earlier_results_are_left_alone(classified):
@@ -125,7 +128,9 @@ def test_steps_show_fusion_and_trace_does_not(classified, backend):
     content, x, _ = classified
     model = load(content, backend)
     steps = model.steps(batch_size=4)
-    assert [step.operators for step in steps][2:] == [("CONV_2D", "ADD"), ("RESHAPE",), ("FULLY_CONNECTED",)]
+    apart = ["CONV_2D", "DEPTHWISE_CONV_2D", "CONV_2D+ADD", "RESHAPE", "FULLY_CONNECTED"]
+    as_block = ["CONV_2D", "DEPTHWISE_CONV_2D+CONV_2D+ADD", *apart[3:]]
+    assert ["+".join(step.operators) for step in steps] == (as_block if backend == "cuda" else apart)
     assert {step.backend for step in steps} == {backend}
     assert all(step.why in model.explain(4) for step in steps)
     traced = model.trace(x[:2])

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .operations import Copy, Padding, Problem, Selection, strides_of
+from .meanings import Padding, Selection
+from .operations import Copy, Problem, strides_of
 from .recipe import slot_constants
 
 MAX_UNIT = 16

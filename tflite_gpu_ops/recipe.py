@@ -1,7 +1,6 @@
 """What the GPU back ends share: how a kernel is described, and how problems are set up for one."""
 
-import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from enum import Enum, auto
 from typing import Any
@@ -10,13 +9,11 @@ import numpy as np
 
 from .arithmetic.packing import PackedEpilogue, Word, pack_epilogue
 from .arithmetic.sums import StagedSum
-from .operations import Concat, Convolution, Operand, Problem, Reduce, Shape, Slot, strides_of
+from .operations import Concat, Convolution, Problem, Slot
 from .vendor_rules import VendorRules
 
 # With no tensor past this, tiles have room to overhang in 32 bits. The runtime slices a batch to stay below it.
 MAX_TENSOR_BYTES = 2**30
-
-Axis = tuple[int, ...]  # a size, and a stride in each tensor
 
 
 @dataclass(frozen=True)
@@ -129,31 +126,6 @@ def has_served_types(problem: Problem) -> bool:
     if isinstance(total, StagedSum) and total.first.size > 256:
         return False
     return all((dtype.kind in "fi" and dtype.itemsize <= 4) or dtype == "uint8" for dtype in dtypes)
-
-
-def merged_axes(outermost_first: Iterable[Axis]) -> tuple[Axis, ...]:
-    """Innermost first, and fewer, to save divisions. The sample axis has no end, so any size above 1 stands for it."""
-    axes: list[Axis] = []
-    for size, *strides in reversed(list(outermost_first)):
-        if axes and strides == [axes[-1][0] * stride for stride in axes[-1][1:]]:
-            axes[-1] = axes[-1][0] * size, *axes[-1][1:]
-        elif size > 1:
-            axes.append((size, *strides))
-    return tuple(axes) or ((1, 0),)
-
-
-def reduction_axes(op: Reduce) -> tuple[tuple[Axis, ...], tuple[Axis, ...]]:
-    """Those that are kept, with the samples, and those that are summed."""
-    axes = list(enumerate(zip(op.shape, strides_of(op.shape), strict=True)))
-    kept = merged_axes([(2, math.prod(op.shape)), *(axis for index, axis in axes if index not in op.axes)])
-    return kept, merged_axes(axis for index, axis in axes if index in op.axes)
-
-
-def broadcast_strides(operand: Operand, shape: Shape) -> list[int]:
-    """Between samples, and then along each axis of `shape`."""
-    own = (1,) * (len(shape) - len(operand.shape)) + operand.shape
-    strides = [stride * (size > 1) for size, stride in zip(own, strides_of(own), strict=True)]
-    return [0 if operand.shared else operand.size, *strides]
 
 
 def ceil_div(dividend: int, divisor: int) -> int:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from tflite_gpu_ops import operations
+from tflite_gpu_ops import meanings, operations
 from tflite_gpu_ops.recipe import has_served_types
 
 from ..passes import Recipe, Target
@@ -14,8 +14,8 @@ _MakeRecipe = Callable[[Any, operations.Problem, int, Target], Recipe | None]
 _MOVING_BYTES: dict[type, _MakeRecipe] = {
     operations.Concat: movement.concat_recipe,
     operations.Copy: movement.move_recipe,
-    operations.Padding: movement.move_recipe,
-    operations.Selection: movement.move_recipe,
+    meanings.Padding: movement.move_recipe,
+    meanings.Selection: movement.move_recipe,
 }
 _COMPUTING: dict[type, _MakeRecipe] = {
     operations.Convolution: convolution.convolution_recipe,
@@ -27,9 +27,9 @@ _COMPUTING: dict[type, _MakeRecipe] = {
     operations.Softmax: reduction.softmax_recipe,
     operations.Elementwise: elementwise.elementwise_recipe,
     operations.Copy: elementwise.copy_recipe,
-    operations.Arithmetic: elementwise.arithmetic_recipe,
-    operations.Lookup: elementwise.lookup_recipe,
-    operations.Bilinear: resize.bilinear_recipe,
+    meanings.Arithmetic: elementwise.arithmetic_recipe,
+    meanings.Lookup: elementwise.lookup_recipe,
+    meanings.Bilinear: resize.bilinear_recipe,
 }
 
 
@@ -38,6 +38,6 @@ def recipe_for(problem: operations.Problem, batch: int, target: Target) -> Recip
     has_stages = isinstance(op, operations.Copy) and op.epilogue.has_stages
     make = None if has_stages else _MOVING_BYTES.get(type(op))
     # A resize's other inputs are its tables, which its meaning has too.
-    if make is None and (isinstance(op, operations.Bilinear) or has_served_types(problem)):
+    if make is None and (isinstance(op, meanings.Bilinear) or has_served_types(problem)):
         make = _COMPUTING.get(type(op))
     return make(op, problem, batch, target) if make and not problem.slot else None

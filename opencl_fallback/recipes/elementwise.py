@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from tflite_gpu_ops.arithmetic.epilogue import Epilogue
-from tflite_gpu_ops.operations import Arithmetic, Copy, Elementwise, Lookup, Problem
-from tflite_gpu_ops.recipe import Axis, Input, broadcast_strides, merged_axes
+from tflite_gpu_ops.axes import Axis, broadcast_strides, merged_axes
+from tflite_gpu_ops.meanings import Arithmetic, Lookup
+from tflite_gpu_ops.operations import Copy, Elementwise, Problem
+from tflite_gpu_ops.recipe import Input
 
 from ..passes import Ending, Pass, PerSample, Recipe, Target, Tensor, ending_of, reading, threads, type_name
 

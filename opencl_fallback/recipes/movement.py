@@ -4,8 +4,9 @@ import math
 
 import numpy as np
 
+from tflite_gpu_ops.meanings import Padding, Selection
 from tflite_gpu_ops.moves import MAX_UNIT, NAMES, move_of
-from tflite_gpu_ops.operations import Concat, Copy, Padding, Problem, Selection
+from tflite_gpu_ops.operations import Concat, Copy, Problem
 from tflite_gpu_ops.recipe import Call, Input
 from tflite_gpu_ops.selectors import ConcatVariant
 

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from tflite_gpu_ops.arithmetic.softmax import NEWTON_INTERCEPT, NEWTON_SLOPE
+from tflite_gpu_ops.axes import reduction_axes
 from tflite_gpu_ops.operations import Pool, Problem, Reduce, Softmax
-from tflite_gpu_ops.recipe import Input, power_of_two, reduction_axes
+from tflite_gpu_ops.recipe import Input, power_of_two
 from tflite_gpu_ops.selectors import softmax_work_group
 from tflite_gpu_ops.selectors.weights import slices
 

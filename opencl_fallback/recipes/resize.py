@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from tflite_gpu_ops.operations import Bilinear, Problem
+from tflite_gpu_ops.meanings import Bilinear
+from tflite_gpu_ops.operations import Problem
 from tflite_gpu_ops.recipe import Call, Input
 from tflite_gpu_ops.selectors.weights import slices
 

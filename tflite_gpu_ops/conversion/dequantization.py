@@ -7,7 +7,8 @@ import numpy as np
 from tflite import ActivationFunctionType
 
 from ..importer import ModelFile, Subgraph, Tensor
-from ..importer.builder import ACTIVATIONS, affine, require
+from ..importer.builder import ACTIVATIONS
+from ..importer.checks import affine, require
 from ..importer.file import Operator
 
 _OPERANDS = {  # the positions of the input and the bias; the weights are at 1

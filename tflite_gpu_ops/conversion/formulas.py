@@ -10,8 +10,9 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn import functional
 
 from ..graph.graph import Node
-from ..importer.builder import require
-from ..operations import Arithmetic, Bilinear, Formula, Padding
+from ..importer.checks import require
+from ..meanings import Arithmetic, Bilinear, Padding
+from ..operations import Formula
 from ..reference.formula import batched
 from ..tensors import torch_dtype
 from .writer import Proxy, Writer

@@ -11,7 +11,7 @@ from ..arithmetic.epilogue import Epilogue
 from ..arithmetic.rounding import Unrounded
 from ..arithmetic.sums import FloatSum
 from ..graph.graph import Node, Value
-from ..importer.builder import require
+from ..importer.checks import require
 from ..operations import Concat, Copy, Elementwise, Reduce, Softmax, View, strides_of
 from ..reference.epilogue import CURVES
 from . import windows

@@ -10,9 +10,9 @@ import numpy as np
 from ..arithmetic.epilogue import Epilogue, values_by_byte
 from ..arithmetic.rounding import Float32Product, Quotient, Unrounded
 from ..arithmetic.sums import FloatSum
+from ..axes import merged_axes
+from ..meanings import ArgExtreme, Bilinear
 from ..operations import (
-    ArgExtreme,
-    Bilinear,
     Block,
     Concat,
     Convolution,
@@ -27,7 +27,6 @@ from ..operations import (
     View,
     strides_of,
 )
-from ..recipe import merged_axes
 from .graph import Graph, Node, Value
 from .tables import is_identity, plain_table
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..operations import Formula, Meaning, Operand, Operation, Problem, Shape, Slot, View
+from ..meanings import Meaning
+from ..operations import Formula, Operand, Operation, Problem, Shape, Slot, View
 
 
 @dataclass(frozen=True, eq=False)

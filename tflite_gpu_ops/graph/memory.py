@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..operations import View
+from ..recipe import round_up
 from .graph import Graph, Value
 
 ALIGNMENT = 128
@@ -48,7 +49,7 @@ def plan_without_reuse(graph: Graph) -> MemoryPlan:
 
 
 def padded_bytes(value: Value) -> int:
-    return -(-value.operand.nbytes // ALIGNMENT) * ALIGNMENT
+    return round_up(value.operand.nbytes, ALIGNMENT)
 
 
 def _lifetimes(graph: Graph) -> tuple[dict[Value, Value], dict[Value, int], dict[Value, int]]:

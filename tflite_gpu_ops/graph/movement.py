@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ..operations import Bilinear, Convolution, Copy, Formula, Padding, Selection, Shape, Window, strides_of
-from ..recipe import merged_axes
+from ..axes import merged_axes
+from ..meanings import Bilinear, Padding, Selection
+from ..operations import Convolution, Copy, Formula, Shape, Window, strides_of
 from .graph import Node, Value
 from .rewriting import Rewriter, as_view, bypassing, is_reshape
 

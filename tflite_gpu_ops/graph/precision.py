@@ -5,20 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..operations import (
-    Arithmetic,
-    Bilinear,
-    Concat,
-    Convolution,
-    Copy,
-    Elementwise,
-    Padding,
-    Pool,
-    Reduce,
-    Selection,
-    Softmax,
-    View,
-)
+from ..meanings import Arithmetic, Bilinear, Padding, Selection
+from ..operations import Concat, Convolution, Copy, Elementwise, Pool, Reduce, Softmax, View
 from .graph import Graph, Node, Value
 
 _HALF = np.dtype(np.float16)

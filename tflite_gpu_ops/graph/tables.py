@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from ..arithmetic.epilogue import Epilogue, values_by_byte
-from ..operations import Arithmetic, Cast, Concat, Copy, Elementwise, Lookup, Operand, Problem, Selection
+from ..meanings import Arithmetic, Cast, Lookup, Selection
+from ..operations import Concat, Copy, Elementwise, Operand, Problem
 from .graph import Node, Value
 from .rewriting import Rewriter, as_view, is_reshape
 

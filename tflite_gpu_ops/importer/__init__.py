@@ -1,7 +1,7 @@
 """.tflite bytes -> graph."""
 
 from . import lowerings as lowerings  # importing them fills the table
-from .builder import BadValueError
+from .checks import BadValueError
 from .file import ModelFile, Subgraph, Tensor
 from .reader import read_model
 from .table import check_supported

@@ -2,23 +2,22 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 from tflite import ActivationFunctionType
 
-from ..arithmetic.affine import Affine
 from ..arithmetic.epilogue import Epilogue, dtype_range
 from ..arithmetic.profiles import Profile
 from ..errors import ModelError
 from ..graph.graph import Node, Value
-from ..graph.rewriting import Evaluate
-from ..limits import Limits
-from ..operations import Copy, Elementwise, Formula, Meaning, Operand, Operation, Shape, View, strides_of
-from .file import ModelFile, Operator, Quantization, Subgraph, Tensor
+from ..meanings import Meaning
+from ..operations import Copy, Elementwise, Formula, Operand, Operation, Shape, View, strides_of
+from .checks import BadValueError, affine, broadcast_shape, known, require
+from .context import Context
+from .file import Operator, Subgraph, Tensor
 
 # LiteRT ignores a fused TANH or SIGN_BIT on these operators.
 ACTIVATIONS = {
@@ -26,54 +25,6 @@ ACTIVATIONS = {
     ActivationFunctionType.RELU_N1_TO_1: (-1.0, 1.0),
     ActivationFunctionType.RELU6: (0.0, 6.0),
 }
-
-
-class NeedsValueError(Exception):
-    """Shapes or control flow depend on a value that only a run can give."""
-
-
-class BadValueError(ValueError):
-    """An operator got a value that LiteRT stops at, such as an index out of range."""
-
-
-def require(condition: Any, problem: str) -> None:
-    if not condition:
-        raise ModelError(problem)
-
-
-@dataclass
-class Context:
-    """What the subgraphs of one lowering share. When `is_run`, every input is a constant, so lowering computes."""
-
-    file: ModelFile
-    profile: Profile
-    limits: Limits
-    evaluate: Evaluate
-    call: Callable[["Context", int, Sequence[Value]], list[Value]]  # lowers a subgraph in place
-    initial_state: dict[str, np.ndarray]
-    is_run: bool = False
-    state_shapes: dict[str, Shape] = field(default_factory=dict)  # where they are not the initial ones
-    nodes: list[Node] = field(default_factory=list)
-    state: dict[str, Value] = field(default_factory=dict)
-    state_inputs: dict[str, tuple[Value, np.ndarray]] = field(default_factory=dict)  # with their values before any call
-    faults: list[tuple[Value, str]] = field(default_factory=list)  # flags, and what it means if one is set
-    approximated: set[str] = field(default_factory=set)  # operators that the profile has no promise for
-    remembered: dict[Hashable, Any] = field(default_factory=dict)  # so that the turns of a loop share their constants
-    depth: int = 0
-    turns: int = 0
-    operators: int = 0
-    folded_bytes: int = 0
-
-    @property
-    def is_unrolling(self) -> bool:
-        return self.depth > 0 and self.turns > 0 and not self.is_run
-
-    def once(self, key: Hashable, make: Callable[[], Any]) -> Any:
-        if not self.is_unrolling:
-            return make()
-        if key not in self.remembered:
-            self.remembered[key] = make()
-        return self.remembered[key]
 
 
 class Builder:
@@ -274,38 +225,3 @@ class Builder:
 
 def literal(array: np.ndarray) -> Value:
     return Value(array.shape, array.dtype, array)
-
-
-def known(value: Value) -> np.ndarray:
-    if value.constant is None:
-        raise NeedsValueError
-    return value.constant
-
-
-def checked_axis(axis: int, rank: int) -> int:
-    require(-rank <= axis < rank, f"the axis {axis} does not fit rank {rank}")
-    return axis % rank
-
-
-def broadcast_shape(*shapes: Shape) -> Shape:
-    try:
-        return np.broadcast_shapes(*shapes)
-    except ValueError:
-        raise ModelError(f"the shapes {' and '.join(str(list(shape)) for shape in shapes)} do not broadcast") from None
-
-
-def quantization(tensor: Tensor, allow_zero_scale: bool = False) -> Quantization:
-    if tensor.quantization is None:
-        raise ModelError(f"tensor {tensor.name!r} is {tensor.type} but has no scale")
-    scales, zero_points = tensor.quantization.scales, tensor.quantization.zero_points
-    usable = np.isfinite(scales) & (scales >= 0 if allow_zero_scale else scales > 0)
-    require(usable.all(), f"tensor {tensor.name!r} has the scale {scales[usable.argmin()]}")
-    low, high = dtype_range(tensor.dtype)
-    require(low <= zero_points.min() <= zero_points.max() <= high, f"{tensor.name!r} has a zero point out of range")
-    return tensor.quantization
-
-
-def affine(tensor: Tensor, allow_zero_scale: bool = False) -> Affine:
-    parameters = quantization(tensor, allow_zero_scale)
-    require(parameters.scales.size == 1, f"tensor {tensor.name!r} must have one scale, not one for each channel")
-    return Affine(float(parameters.scales[0]), int(parameters.zero_points[0]), tensor.dtype)

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from .builder import Builder, require
+from .builder import Builder
+from .checks import require
 from .file import DTYPES, ModelFile, Operator, Subgraph
 
 FLOAT = ("float32",)

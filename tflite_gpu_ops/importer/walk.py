@@ -13,9 +13,12 @@ import numpy as np
 from ..arithmetic.profiles import REFERENCE, DeclinedError, Profile
 from ..errors import ModelError
 from ..graph.graph import Value
+from ..graph.rewriting import Evaluate
 from ..limits import Limits
 from ..operations import Shape
-from .builder import BadValueError, Builder, Context, Evaluate, NeedsValueError, known, literal, require
+from .builder import Builder, literal
+from .checks import BadValueError, NeedsValueError, known, require
+from .context import Context
 from .file import DTYPES, ModelFile, Operator
 from .table import LOWERINGS, Function
 

@@ -5,7 +5,8 @@ from collections.abc import Callable
 import torch
 
 from ..errors import ModelError
-from ..operations import Arithmetic, Formula, Operand, Problem
+from ..meanings import Arithmetic
+from ..operations import Formula, Operand, Problem
 from ..tensors import torch_dtype
 
 

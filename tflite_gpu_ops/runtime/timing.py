@@ -12,17 +12,19 @@ _ROUNDS = 3
 _TURNS_IN_A_GRAPH = 10  # which hide the cost of launching it
 
 
+def back_to_back(call: Callable[[], object], wait: Callable[[], None], calls: int) -> float:
+    """The time of one of so many calls, when the device is awaited once at the end."""
+    wait()
+    start = time.perf_counter()
+    for _ in range(calls):
+        call()
+    wait()
+    return (time.perf_counter() - start) / calls
+
+
 def seconds(call: Callable[[], object], wait: Callable[[], None], budget: float) -> float:
-    """The median over rounds, in each of which calls are made back to back and the device is awaited once."""
-
-    def timed(calls: int) -> float:
-        wait()
-        start = time.perf_counter()
-        for _ in range(calls):
-            call()
-        wait()
-        return (time.perf_counter() - start) / calls
-
+    """The median over rounds that together take about `budget`."""
+    timed = functools.partial(back_to_back, call, wait)
     timed(2)  # the first compiles, and the second records
     calls = max(int(budget / _ROUNDS / timed(1)), 1)
     return statistics.median(timed(calls) for _ in range(_ROUNDS))

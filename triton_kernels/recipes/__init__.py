@@ -3,37 +3,50 @@
 from collections.abc import Callable
 from typing import Any
 
-from tflite_gpu_ops import operations
+from tflite_gpu_ops import meanings, operations
 from tflite_gpu_ops.recipe import Recipe, Target, has_served_types
 
-from . import arithmetic, concat, convolution, fully_connected, gather, move, resize, search, simple, softmax
+from . import (
+    arithmetic,
+    concat,
+    convolution,
+    elementwise,
+    fully_connected,
+    gather,
+    move,
+    pool,
+    reduce,
+    resize,
+    search,
+    softmax,
+)
 
 _MakeRecipe = Callable[[Any, operations.Problem, int, Target], Recipe | None]
 
 # These see to their own dtypes.
 _FOR_ANY_TYPE: dict[type, _MakeRecipe] = {
-    operations.Padding: move.move_recipe,
-    operations.Selection: move.move_recipe,
-    operations.Bilinear: resize.bilinear_recipe,
-    operations.Gather: gather.gather_recipe,
-    operations.AnyOutside: gather.any_outside_recipe,
-    operations.ArgExtreme: search.arg_extreme_recipe,
+    meanings.Padding: move.move_recipe,
+    meanings.Selection: move.move_recipe,
+    meanings.Bilinear: resize.bilinear_recipe,
+    meanings.Gather: gather.gather_recipe,
+    meanings.AnyOutside: gather.any_outside_recipe,
+    meanings.ArgExtreme: search.arg_extreme_recipe,
 }
 _FOR_32_BITS: dict[type, _MakeRecipe] = {
     operations.Convolution: convolution.convolution_recipe,
     operations.DynamicConvolution: convolution.convolution_recipe,
     operations.FcFcAdd: fully_connected.fc_fc_add_recipe,
     operations.QuantizedGemm: fully_connected.quantized_gemm_recipe,
-    operations.Pool: simple.pool_recipe,
-    operations.Reduce: simple.reduce_recipe,
+    operations.Pool: pool.pool_recipe,
+    operations.Reduce: reduce.reduce_recipe,
     operations.Softmax: softmax.softmax_recipe,
-    operations.Elementwise: simple.elementwise_recipe,
-    operations.Copy: simple.copy_recipe,
+    operations.Elementwise: elementwise.elementwise_recipe,
+    operations.Copy: elementwise.copy_recipe,
     operations.Concat: concat.concat_recipe,
-    operations.Arithmetic: arithmetic.arithmetic_recipe,
-    operations.Cast: arithmetic.cast_recipe,
-    operations.Lookup: arithmetic.lookup_recipe,
-    operations.Detection: search.detection_recipe,
+    meanings.Arithmetic: arithmetic.arithmetic_recipe,
+    meanings.Cast: arithmetic.cast_recipe,
+    meanings.Lookup: arithmetic.lookup_recipe,
+    meanings.Detection: search.detection_recipe,
 }
 _WRITE_SLOTS = "arithmetic", "convolution.matrix", "depthwise", "elementwise", "move", "pool", "resize"
 

@@ -2,10 +2,11 @@
 
 import math
 
-from tflite_gpu_ops.operations import Arithmetic, Cast, Lookup, Problem
+from tflite_gpu_ops.meanings import Arithmetic, Cast, Lookup
+from tflite_gpu_ops.operations import Problem
 from tflite_gpu_ops.recipe import Call, Input, Pass, Recipe, Target, ceil_div
 
-from .simple import broadcast_axes
+from .elementwise import broadcast_axes
 
 _ON_INTEGERS = "add", "floor_div", "maximum", "minimum", "mul", "sub"
 _ON_FLOATS = "abs", "div", "leaky_relu", "mul", "neg", "prelu", "rsqrt", "sqrt", "square", "squared_difference", "sub"

@@ -21,7 +21,7 @@ from tflite_gpu_ops.recipe import (
 )
 
 from . import tiling as tilings
-from .simple import reduce_pass
+from .reduce import reduce_pass
 from .tiling import MatrixTiling, Product
 
 _INT32 = np.dtype(np.int32)

@@ -2,7 +2,8 @@
 
 import math
 
-from tflite_gpu_ops.operations import AnyOutside, Gather, Problem
+from tflite_gpu_ops.meanings import AnyOutside, Gather
+from tflite_gpu_ops.operations import Problem
 from tflite_gpu_ops.recipe import Call, Input, Pass, Recipe, Target, ceil_div, power_of_two
 
 _BLOCK = 256

@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from tflite_gpu_ops.meanings import Padding, Selection
 from tflite_gpu_ops.moves import NAMES, move_of
-from tflite_gpu_ops.operations import Copy, Padding, Problem, Selection
+from tflite_gpu_ops.operations import Copy, Problem
 from tflite_gpu_ops.recipe import Call, Input, Pass, Recipe, Target, ceil_div, slot_constants
 
 

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from tflite_gpu_ops.operations import Bilinear, Problem
+from tflite_gpu_ops.meanings import Bilinear
+from tflite_gpu_ops.operations import Problem
 from tflite_gpu_ops.recipe import Call, Input, Pass, Recipe, Target, ceil_div
 
 

@@ -5,7 +5,8 @@ from dataclasses import asdict
 
 import numpy as np
 
-from tflite_gpu_ops.operations import ArgExtreme, Detection, Problem
+from tflite_gpu_ops.meanings import ArgExtreme, Detection
+from tflite_gpu_ops.operations import Problem
 from tflite_gpu_ops.recipe import Call, Input, Pass, Recipe, Scratch, Target, ceil_div, power_of_two
 
 from .resize import resize_pass

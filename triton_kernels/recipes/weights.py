@@ -6,8 +6,8 @@ from dataclasses import replace
 from tflite_gpu_ops.operations import Convolution, DynamicConvolution, Problem, Shape, strides_of
 from tflite_gpu_ops.recipe import Argument, Input, Pass, Scratch
 
+from .elementwise import gathering_pass
 from .matrix import Matrix
-from .simple import gathering_pass
 
 AnyConvolution = Convolution | DynamicConvolution
 

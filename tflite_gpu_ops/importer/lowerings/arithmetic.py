@@ -12,8 +12,10 @@ from ...arithmetic.epilogue import Epilogue
 from ...arithmetic.profiles import Feature
 from ...arithmetic.rounding import double_rounding, scaling, split
 from ...arithmetic.sums import FloatSum, StagedSum, Sum
-from ...operations import Arithmetic, Elementwise
-from ..builder import Builder, affine, broadcast_shape, require
+from ...meanings import Arithmetic
+from ...operations import Elementwise
+from ..builder import Builder
+from ..checks import affine, broadcast_shape, require
 from ..table import FLOAT, INDICES, QUANTIZED, Types, lowers, same
 from .lookup import looked_up_pairs
 

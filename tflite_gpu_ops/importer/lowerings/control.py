@@ -3,7 +3,8 @@
 import numpy as np
 
 from ...graph.graph import Value
-from ..builder import Builder, known, literal, require
+from ..builder import Builder, literal
+from ..checks import known, require
 from ..file import resource_name
 from ..table import lowers
 

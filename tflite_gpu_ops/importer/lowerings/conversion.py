@@ -6,8 +6,10 @@ import torch
 from ...arithmetic.epilogue import Epilogue
 from ...arithmetic.profiles import Feature
 from ...arithmetic.rounding import Unrounded
-from ...operations import Cast, Elementwise
-from ..builder import Builder, affine, quantization, require
+from ...meanings import Cast
+from ...operations import Elementwise
+from ..builder import Builder
+from ..checks import affine, quantization, require
 from ..file import Quantization
 from ..table import ANY, lowers
 from .lookup import looked_up

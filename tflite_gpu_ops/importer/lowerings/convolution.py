@@ -9,7 +9,8 @@ from tflite import FullyConnectedOptionsWeightsFormat, Padding
 from ...arithmetic.profiles import Feature
 from ...graph.graph import Value
 from ...operations import Shape, Window
-from ..builder import Builder, broadcast_shape, literal, require
+from ..builder import Builder, literal
+from ..checks import broadcast_shape, require
 from ..table import lowers, same
 from .layout import padded, spread_channels
 from .products import Filters, convolved, weight_quantization

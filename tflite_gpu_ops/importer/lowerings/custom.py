@@ -11,7 +11,8 @@ from tflite import Padding
 
 from ...errors import ModelError
 from ...tensors import torch_dtype, upload
-from ..builder import Builder, known, literal, require
+from ..builder import Builder, literal
+from ..checks import known, require
 from ..file import Tensor
 from ..table import FLOAT, lowers, same
 from .convolution import transposed_convolution

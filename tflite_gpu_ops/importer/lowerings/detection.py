@@ -6,8 +6,9 @@ import numpy as np
 import torch
 
 from ...arithmetic.profiles import Feature
-from ...operations import Detection
-from ..builder import Builder, affine, require
+from ...meanings import Detection
+from ..builder import Builder
+from ..checks import affine, require
 from ..table import lowers
 from .custom import custom_name, flexible_options
 

@@ -7,8 +7,10 @@ import torch
 
 from ...arithmetic.profiles import Feature
 from ...graph.graph import Value
-from ...operations import AnyOutside, ArgExtreme, Gather, Shape, strides_of
-from ..builder import Builder, broadcast_shape, checked_axis, literal, quantization, require
+from ...meanings import AnyOutside, ArgExtreme, Gather
+from ...operations import Shape, strides_of
+from ..builder import Builder, literal
+from ..checks import broadcast_shape, checked_axis, quantization, require
 from ..table import ANY, BYTES, FLOAT, INDICES, QUANTIZED, lowers, same
 
 _PICKED = *FLOAT, *QUANTIZED, *INDICES, "bool", "float16"

@@ -10,8 +10,10 @@ from tflite import MirrorPadMode
 from torch.nn import functional
 
 from ...graph.graph import Value
-from ...operations import Padding, Selection, strides_of
-from ..builder import Builder, checked_axis, literal, require
+from ...meanings import Padding, Selection
+from ...operations import strides_of
+from ..builder import Builder, literal
+from ..checks import checked_axis, require
 from ..table import ANY, FLOAT, INDICES, QUANTIZED, lowers, same
 from .slicing import sliced
 

@@ -6,8 +6,10 @@ import numpy as np
 
 from ...arithmetic.epilogue import Epilogue, values_by_byte
 from ...graph.graph import Value
-from ...operations import Elementwise, Lookup
-from ..builder import Builder, broadcast_shape, literal
+from ...meanings import Lookup
+from ...operations import Elementwise
+from ..builder import Builder, literal
+from ..checks import broadcast_shape
 
 
 def looked_up(b: Builder, x: Value, table: np.ndarray) -> Value:

@@ -11,7 +11,8 @@ from ...arithmetic import softmax as tables
 from ...arithmetic.epilogue import Epilogue, dtype_range
 from ...arithmetic.rounding import scaling
 from ...operations import Softmax
-from ..builder import Builder, affine, literal, require
+from ..builder import Builder, literal
+from ..checks import affine, require
 from ..table import BYTES, FLOAT, QUANTIZED, lowers, same
 
 

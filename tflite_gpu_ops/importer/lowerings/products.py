@@ -10,7 +10,8 @@ from ...arithmetic.epilogue import Epilogue
 from ...arithmetic.profiles import Hybrid
 from ...graph.graph import Value
 from ...operations import Convolution, DynamicConvolution, Shape, View, Window, strides_of
-from ..builder import Builder, affine, literal, quantization, require
+from ..builder import Builder, literal
+from ..checks import affine, quantization, require
 from ..file import Tensor
 
 

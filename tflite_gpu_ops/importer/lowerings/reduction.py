@@ -12,7 +12,8 @@ from ...arithmetic.epilogue import Epilogue, dtype_range
 from ...arithmetic.rounding import Unrounded, rounded_division, scaling
 from ...graph.graph import Value
 from ...operations import Elementwise, Pool, Reduce, Shape, Window
-from ..builder import Builder, affine, checked_axis, literal
+from ..builder import Builder, literal
+from ..checks import affine, checked_axis
 from ..table import FLOAT, INDICES, QUANTIZED, Types, lowers, same
 from .window import image_channels, sliding_window
 

@@ -8,8 +8,10 @@ import torch
 from ...arithmetic import fixed_point as fixed
 from ...arithmetic.affine import away
 from ...arithmetic.profiles import Blend
-from ...operations import Bilinear, Selection, Shape
-from ..builder import Builder, literal, require
+from ...meanings import Bilinear, Selection
+from ...operations import Shape
+from ..builder import Builder, literal
+from ..checks import require
 from ..table import FLOAT, QUANTIZED, lowers, same
 from .window import image_channels
 

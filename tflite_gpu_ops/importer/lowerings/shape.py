@@ -5,7 +5,8 @@ import math
 import numpy as np
 
 from ...operations import View
-from ..builder import Builder, broadcast_shape, checked_axis, literal, require
+from ..builder import Builder, literal
+from ..checks import broadcast_shape, checked_axis, require
 from ..table import ANY, FLOAT, INDICES, lowers, same
 
 

@@ -10,7 +10,8 @@ from ...arithmetic.epilogue import dtype_range, values_by_byte
 from ...arithmetic.profiles import Feature
 from ...graph.graph import Value
 from ...operations import Concat, strides_of
-from ..builder import Builder, affine, checked_axis, require
+from ..builder import Builder
+from ..checks import affine, checked_axis, require
 from ..table import ANY, lowers, same
 from .lookup import looked_up
 

@@ -12,8 +12,10 @@ from ...arithmetic import libm, tables
 from ...arithmetic.affine import Affine
 from ...arithmetic.epilogue import Curve, Epilogue
 from ...arithmetic.rounding import scaling
-from ...operations import Arithmetic, Elementwise
-from ..builder import Builder, affine
+from ...meanings import Arithmetic
+from ...operations import Elementwise
+from ..builder import Builder
+from ..checks import affine
 from ..table import BYTES, FLOAT, INDICES, QUANTIZED, Types, lowers, same
 from .lookup import looked_up
 

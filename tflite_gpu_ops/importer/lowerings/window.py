@@ -3,7 +3,8 @@
 from tflite import Padding
 
 from ...operations import Shape, Window
-from ..builder import Builder, require
+from ..builder import Builder
+from ..checks import require
 
 
 def sliding_window(b: Builder, kernel: Shape, out_channels: int, dilation: Shape = (1, 1)) -> Window:

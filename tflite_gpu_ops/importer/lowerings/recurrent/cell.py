@@ -7,7 +7,8 @@ from tflite import ActivationFunctionType
 
 from ....graph.graph import Value
 from ....operations import Shape
-from ...builder import Builder, require
+from ...builder import Builder
+from ...checks import require
 
 INPUT, FORGET, CANDIDATE, OUTPUT = range(4)
 INPUT_WEIGHTS, RECURRENT_WEIGHTS, BIASES, NORMALIZERS = 1, 5, 12, 20  # each starts a run of four

@@ -3,7 +3,8 @@
 import torch
 from torch.nn import functional
 
-from ...builder import Builder, quantization
+from ...builder import Builder
+from ...checks import quantization
 from ..products import quantized_rows
 from . import cell as at
 from .cell import ACTIVATIONS, Cell, Step, Tensors, gates_of, multiplied, weights_of

@@ -10,7 +10,8 @@ from ....arithmetic import fixed_point as fixed
 from ....arithmetic import tables
 from ....arithmetic.epilogue import values_by_byte
 from ....arithmetic.rounding import scaling
-from ...builder import Builder, affine, literal, require
+from ...builder import Builder, literal
+from ...checks import affine, require
 from . import cell as at
 from .cell import Cell, Step, Tensors, gates_of, multiplied, weights_of
 

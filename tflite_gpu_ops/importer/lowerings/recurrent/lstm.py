@@ -4,7 +4,8 @@ import torch
 from tflite import ActivationFunctionType
 
 from ....arithmetic.profiles import Feature
-from ...builder import Builder, require
+from ...builder import Builder
+from ...checks import require
 from ...table import lowers
 from .cell import CELL_STATE, FORGET, INPUT_WEIGHTS, NORMALIZERS, OUTPUT_STATE, PEEPHOLES, PROJECTION, check_shapes
 from .float_cell import float_cell

@@ -7,7 +7,8 @@ import torch
 
 from ....arithmetic import fixed_point as fixed
 from ....arithmetic.rounding import scaling
-from ...builder import Builder, affine, literal, quantization, require
+from ...builder import Builder, literal
+from ...checks import affine, quantization, require
 from ...table import lowers
 from ..products import quantized_rows
 from .cell import ACTIVATIONS, multiplied

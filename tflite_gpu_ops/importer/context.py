@@ -1,0 +1,49 @@
+"""The state of one lowering, across its subgraphs."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ..arithmetic.profiles import Profile
+from ..graph.graph import Node, Value
+from ..graph.rewriting import Evaluate
+from ..limits import Limits
+from ..operations import Shape
+from .file import ModelFile
+
+
+@dataclass
+class Context:
+    """What the subgraphs of one lowering share. When `is_run`, every input is a constant, so lowering computes."""
+
+    file: ModelFile
+    profile: Profile
+    limits: Limits
+    evaluate: Evaluate
+    call: Callable[["Context", int, Sequence[Value]], list[Value]]  # lowers a subgraph in place
+    initial_state: dict[str, np.ndarray]
+    is_run: bool = False
+    state_shapes: dict[str, Shape] = field(default_factory=dict)  # where they are not the initial ones
+    nodes: list[Node] = field(default_factory=list)
+    state: dict[str, Value] = field(default_factory=dict)
+    state_inputs: dict[str, tuple[Value, np.ndarray]] = field(default_factory=dict)  # with their values before any call
+    faults: list[tuple[Value, str]] = field(default_factory=list)  # flags, and what it means if one is set
+    approximated: set[str] = field(default_factory=set)  # operators that the profile has no promise for
+    remembered: dict[Hashable, Any] = field(default_factory=dict)  # so that the turns of a loop share their constants
+    depth: int = 0
+    turns: int = 0
+    operators: int = 0
+    folded_bytes: int = 0
+
+    @property
+    def is_unrolling(self) -> bool:
+        return self.depth > 0 and self.turns > 0 and not self.is_run
+
+    def once(self, key: Hashable, make: Callable[[], Any]) -> Any:
+        if not self.is_unrolling:
+            return make()
+        if key not in self.remembered:
+            self.remembered[key] = make()
+        return self.remembered[key]

@@ -1,0 +1,51 @@
+"""Sums over axes. Other recipes use them as passes of their own."""
+
+import math
+
+from tflite_gpu_ops.arithmetic.packing import pack_epilogue
+from tflite_gpu_ops.axes import reduction_axes
+from tflite_gpu_ops.operations import Problem, Reduce
+from tflite_gpu_ops.recipe import (
+    Argument,
+    Call,
+    Input,
+    Pass,
+    Recipe,
+    Target,
+    ceil_div,
+    finishing_pass,
+    power_of_two,
+)
+
+
+def reduce_recipe(op: Reduce, problem: Problem, batch: int, target: Target) -> Recipe:
+    only = reduce_pass(op, batch, target)
+    return Recipe("reduce", f"sums of {op.count} values, {only.constants['block']} a program", [only])
+
+
+def reduce_pass(op: Reduce, batch: int, target: Target, x: Argument = Input(0), y: Argument = Call.OUTPUT) -> Pass:
+    (kept, summed), outputs = reduction_axes(op), math.prod(op.shape) // op.count
+    # A tile is long on the side that is contiguous, and as narrow as it takes to give every processor work.
+    shares = power_of_two(ceil_div(batch * outputs, 4 * target.processors))
+    is_across = kept[0][1] == 1
+    block = (
+        min(max(shares, 64 if op.count <= 1024 else 16), 512)
+        if is_across
+        else min(shares, ceil_div(2048, power_of_two(op.count)))
+    )
+    block = min(block, power_of_two(batch * outputs))
+    block_terms = 1 if is_across and block == 512 else min(power_of_two(op.count), 4096 // block)
+    constants = {"outputs": outputs, "terms": op.count, "kept_axes": kept, "summed_axes": summed}
+    return finishing_pass(
+        "reduce",
+        constants
+        | {
+            "block": block,
+            "block_terms": block_terms,
+            "unrolled": min(ceil_div(op.count, block_terms), 8 if block_terms == 1 else 2),
+        },
+        pack_epilogue(op.epilogue, reach=2**16 * op.count),
+        lambda samples: ceil_div(samples * outputs, block),
+        x=x,
+        y=y,
+    )
