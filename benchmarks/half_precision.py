@@ -36,10 +36,11 @@ def warm(path: Path, is_peer: bool) -> None:
     peer(path, images_for(model))() if is_peer else model(images_for(model))
 
 
-def error(results: Sequence[torch.Tensor], expected: Sequence[torch.Tensor]) -> float:
-    """The largest, as a share of its output's range."""
+def error(results: Sequence[torch.Tensor], expected: Sequence[torch.Tensor]) -> str:
+    """The mean and the largest of the worst output, as shares of its range."""
     pairs = zip(results, expected, strict=True)
-    return max(((got - want).abs().max() / (want.max() - want.min())).item() for got, want in pairs)
+    shares = [(got - want).abs() / (want.max() - want.min()) for got, want in pairs]
+    return f"{max(map(torch.mean, shares)):.0e}, {max(map(torch.max, shares)):.0e}"
 
 
 def main() -> None:
@@ -57,13 +58,13 @@ def main() -> None:
         times = [seconds(call, 10) for call in calls]
         times.append(sum(floors(runner_of(model).declared_program, BATCH, bandwidth)))
         ratios.append(times[1] / times[0])
-        cells = *(f"{time * 1e6:,.0f}" for time in times), f"{ratios[-1]:.2f}", *(f"{each:.1e}" for each in errors)
+        cells = *(f"{time * 1e6:,.0f}" for time in times), f"{ratios[-1]:.2f}", *errors
         table.append(f"| {path.stem} | {' | '.join(cells)} |")
         if options.steps:
             print(f"{path.stem}:")
             print_steps(model, BATCH, bandwidth)
     print_machine(bandwidth)
-    print("| Model | Ours, µs | Peer | Ours in float32 | Floor | Speed-up | Our error | The peer's |")
+    print("| Model | Ours, µs | Peer | Ours in float32 | Floor | Speed-up | Our error: mean, largest | The peer's |")
     print("|---" + "|--:" * 7 + "|", *table, sep="\n")
     print(f"| geometric mean | | | | | **{statistics.geometric_mean(ratios):.2f}** | | |")
 

@@ -25,11 +25,13 @@ warnings.filterwarnings("ignore", ".*reference arithmetic")
 
 
 def batches_for(model: tgo.Model) -> list[int]:
-    """What runs sample by sample on the CPU gains nothing from a large batch."""
-    if runner_of(model).loaded.declared_entry.lowered.remaining:
+    """Nothing is gained beyond a batch that runs in slices, or where samples run one by one on the CPU."""
+    runner = runner_of(model)
+    if runner.loaded.declared_entry.lowered.remaining:
         return [1, 16]
+    whole = sum(runner.declared_program.slice_size(batch) == batch for batch in BATCHES)
     sample_bytes = sum(torch.Size(x.shape).numel() * x.dtype.itemsize for x in (*model.inputs, *model.outputs))
-    return [batch for batch in BATCHES if batch == 1 or batch * sample_bytes <= _MOST_BYTES]
+    return [batch for batch in BATCHES[: whole + 1] if batch == 1 or batch * sample_bytes <= _MOST_BYTES]
 
 
 def inputs_for(model: tgo.Model, batch: int) -> list[torch.Tensor]:

@@ -2,14 +2,17 @@
 
 import json
 
+import numpy as np
 import pytest
 
 from tflite_gpu_ops import cuda_kernels
 from tflite_gpu_ops.cuda_kernels import convolution, depthwise, tuning
 from tflite_gpu_ops.cuda_kernels.block import Tiling as BlockTiling
 from tflite_gpu_ops.recipe import Target
+from tflite_gpu_ops.runtime.model import runner_of
 from tflite_gpu_ops.triton_kernels import recipes
 
+from .support.backends import load
 from .support.generators import Generator, added
 from .support.litert import check_against_litert, runtime_for, with_shapes
 from .support.networks import SAME
@@ -91,6 +94,21 @@ def test_cuda_block(size, channels, stride, first_kernel, padding, tiling, dtype
     content = inverted_residual(Generator(size[1], dtype), size, channels, stride, first_kernel, padding)
     kernels = check_against_litert(content, "cuda", oracle=runtime_for(arithmetic, content), arithmetic=arithmetic)
     assert kernels == ["cuda.block" if tiling.rows else "cuda.layers"]
+
+
+@pytest.mark.parametrize(("columns", "spare"), [((0,), 0), ((1,), 1), ((2,), 2), ((0, 2), 3)])
+def test_cuda_block_with_weights_beyond_int8(columns, spare, monkeypatch):
+    """Where they lie in one column of the filters, a spare tap takes their rest."""
+    monkeypatch.setattr(cuda_kernels, "tuned", lambda *_: BlockTiling(2, 2))
+    g = Generator(0, "uint8")
+    x, filters = g.activation((1, 5, 9, 16), 0.05), g.rng.integers(0, 150, (1, 3, 3, 16), np.uint8)
+    filters[:, :, columns, ::2] = 255
+    inputs = [x, g.constant(filters, 0.001, 40), g.constant(np.zeros(16, np.int32), 0.00005)]
+    y = g.operator("DEPTHWISE_CONV_2D", inputs, g.activation([], 0.05), depthMultiplier=1, **SAME)
+    content = g.done([x], g.filtered("CONV_2D", y, (8, 1, 1, 16), **SAME))
+    assert check_against_litert(content, "cuda") == ["cuda.block"]
+    (kernel,) = runner_of(load(content, "cuda")).declared_program.kernels(1).values()
+    assert kernel.passes[0].constants["spare"] == spare
 
 
 def test_a_tuning_serves_near_sizes_on_its_own_architecture(monkeypatch):

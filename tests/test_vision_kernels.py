@@ -54,6 +54,19 @@ def test_padding(name, pads, kernel, dtype):
     assert check_against_litert(g.done([x], g.operator(name, inputs, g.like(x))), "triton") == [f"triton.{kernel}"]
 
 
+@pytest.mark.parametrize("dtype", [*DTYPES, "int16"])
+@pytest.mark.parametrize(("padding", "stride"), [("SAME", 1), ("VALID", 1), ("SAME", 2)])
+def test_a_wide_max_pool(padding, stride, dtype):
+    g = Generator(0, dtype)
+    x = g.activation((2, 24, 10, 3), 0.05)
+    options = {"padding": padding, "strideH": stride, "strideW": stride, "filterHeight": 9, "filterWidth": 8}
+    y = g.operator("MAX_POOL_2D", [x], g.like(x), fusedActivationFunction="RELU6", **options)
+    if (padding, stride) == ("SAME", 1):  # then only the second pass writes into the concatenation
+        y = g.operator("CONCATENATION", [y, x], g.like(x), axis=3)
+    content = g.done([x], y)
+    assert check_against_litert(content, "triton")[0] == "triton.pool_separated"
+
+
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_a_broadcast_product(dtype):
     g = Generator(0, dtype)

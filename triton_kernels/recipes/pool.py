@@ -1,25 +1,43 @@
 """Pooling."""
 
-from dataclasses import asdict
+import math
+from dataclasses import asdict, replace
 
+from tflite_gpu_ops.arithmetic.epilogue import Epilogue
 from tflite_gpu_ops.arithmetic.packing import pack_epilogue
-from tflite_gpu_ops.operations import Pool, Problem
+from tflite_gpu_ops.operations import Pool, Problem, Slot
 from tflite_gpu_ops.recipe import (
+    Argument,
+    Call,
+    Input,
+    Pass,
     Recipe,
+    Scratch,
     Target,
     ceil_div,
     finishing_pass,
+    slot_constants,
 )
+
+_BLOCK = 512
 
 
 def pool_recipe(op: Pool, problem: Problem, batch: int, target: Target) -> Recipe | None:
-    if op.average and op.window.taps >= 2**23:
+    window = op.window
+    if op.average and window.taps >= 2**23:
         return None
-    block = 512
-    only = finishing_pass(
-        "pool",
-        asdict(op.window) | {"average": op.average, "block": block},
-        pack_epilogue(op.epilogue),
-        lambda samples: ceil_div(samples * problem.output.size, block),
-    )
-    return Recipe("pool", "a loop over the window for each output", [only])
+    reads_apart = window.height * window.kernel_width + window.out_height * window.kernel_height
+    if op.average or 2 * reads_apart >= window.out_height * window.taps:
+        return Recipe("pool", "a loop over the window for each output", [_pass(op, problem.slot)])
+    across = replace(window, out_height=window.height, kernel_height=1, stride_y=1, pad_top=0)
+    down = replace(window, width=window.out_width, kernel_width=1, stride_x=1, pad_left=0)
+    rows = Scratch(math.prod(across.output_shape), problem.inputs[0].dtype)
+    first = _pass(Pool(across, False, Epilogue(rows.dtype)), None, y=rows)
+    second = _pass(replace(op, window=down), problem.slot, x=rows)
+    return Recipe("pool_separated", "the maximum along rows, then along columns", [first, second])
+
+
+def _pass(op: Pool, slot: Slot | None, x: Argument = Input(0), y: Argument = Call.OUTPUT) -> Pass:
+    constants = asdict(op.window) | slot_constants(slot) | {"average": op.average, "block": _BLOCK}
+    size = math.prod(op.window.output_shape)
+    return finishing_pass("pool", constants, pack_epilogue(op.epilogue), lambda n: ceil_div(n * size, _BLOCK), x=x, y=y)
