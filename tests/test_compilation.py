@@ -1,6 +1,8 @@
 """Kernels compile for GPUs that are not here."""
 
+import functools
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -13,6 +15,16 @@ from tflite_gpu_ops.recipe import Target
 from .support.problems import model_problems
 
 ROOT = Path(__file__).parents[1]
+HELPERS = "common", "epilogue", "matrix"
+
+
+def kernels_in_the_sources():
+    """The functions that their own file does not call."""
+    for file in (ROOT / "triton_kernels" / "sources").glob("*.py"):
+        text = file.read_text(encoding="utf-8")
+        for name in re.findall(r"^@triton.jit.*\ndef ([a-z]\w*)", text, re.M):
+            if file.stem not in HELPERS and len(re.findall(rf"\b{name}\(", text)) == 1:
+                yield f"{file.stem}.{name}".removesuffix(".kernel")
 
 
 @pytest.mark.parametrize(("vendor", "architecture"), [("nvidia", "80"), ("nvidia", "90"), ("amd", "gfx942")])
@@ -20,27 +32,15 @@ def test_triton(vendor, architecture):
     environment = os.environ | {"TRITON_INTERPRET": "0", "PYTHONPATH": os.pathsep.join(sys.path)}
     command = [sys.executable, "-m", "tests.support.compile_kernels", vendor, architecture]
     compiled = subprocess.check_output(command, cwd=ROOT, env=environment, text=True).split()
-    assert set(compiled) == {
-        *("concat", "convolution.constants", "convolution.matrix", "depthwise", "elementwise", "fc_fc_add", "pool"),
-        *(
-            "quantized_gemm",
-            "quantized_softmax.in_fixed_point",
-            "quantized_softmax.in_float32",
-            "reduce",
-            "softmax.normalize",
-            "softmax.summarize",
-            "softmax.whole",
-        ),
-        *("winograd.gather", "winograd.spread"),
-    }
+    assert set(compiled) == set(kernels_in_the_sources())
 
 
 @pytest.mark.parametrize("architecture", ["80", "90"])
 def test_cuda(architecture):
     pytest.importorskip("cupy")
-    target, compiled = Target("nvidia", architecture, 100), set()
-    for kernel in filter(None, (cuda_kernels.select(target, *sample) for sample in model_problems())):
+    select, compiled = functools.partial(cuda_kernels.select, Target("nvidia", architecture, 100)), set()
+    for kernel in filter(None, (select(*sample) for sample in model_problems(select))):
         kernel.compile()
         assert kernel.functions[0].binary.cubin.startswith(b"\x7fELF")
         compiled.add(kernel.name)
-    assert compiled == {"convolution", "depthwise"}
+    assert compiled == {"block", "convolution", "depthwise"}

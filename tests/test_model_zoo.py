@@ -16,14 +16,14 @@ FOR_MICRO = (
     *("ad01_int8", "kws_int16x8", "kws_int8", "lstm_mnist_int8", "resnet8_int8", "vww_int8", "wakeword_int8"),
     *("yolo_fastest_int8", "mobilenet_v2_int8"),
 )
-INTEGER = *FOR_MICRO, "deeplabv3_uint8", "mobilenet_v2_uint8", "ssd_mobilenet_v1_uint8"
+LARGE = "yolo_fastest_int8", "mobilenet_v2_int8", "deeplabv3_uint8", "mobilenet_v2_uint8", "ssd_mobilenet_v1_uint8"
+INTEGER = *FOR_MICRO, *LARGE[2:]
 FLOAT = (
     *("blazeface_float16", "blazeface_sparse_float16", "conformer_float32", "dtln_float32", "lstm_mnist_float32"),
     *("lyra_quantizer_float32", "selfie_segmentation_float16", "vww_float32"),
 )
 MIXED = "kws_dynamic", "lyra_decoder_int8", "movenet_lightning_int8", "ocr_dynamic", "style_transfer_int8"
 STATEFUL = "lstm_mnist_float32", "lstm_mnist_int8", "lyra_decoder_int8", "wakeword_int8"
-BACKENDS = ["reference", pytest.param("auto", marks=pytest.mark.gpu), pytest.param("opencl", marks=pytest.mark.opencl)]
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*reference arithmetic")
 
@@ -40,15 +40,17 @@ def assert_near(got, want, share):
         assert_same(got, want)
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
-@pytest.mark.parametrize(
-    ("name", "arithmetic"),
-    [
-        *((name, "reference") for name in INTEGER + FLOAT + MIXED),
-        *((name, "xnnpack") for name in INTEGER),
-        *((name, "micro") for name in FOR_MICRO),
-    ],
-)
+def runs():
+    """On a CPU, OpenCL spends seconds building each model's programs, so there it takes the large ones once."""
+    for arithmetic, names in ("reference", INTEGER + FLOAT + MIXED), ("xnnpack", INTEGER), ("micro", FOR_MICRO):
+        for name in names:
+            is_slow = name in LARGE and arithmetic != "reference"
+            yield name, arithmetic, "reference"
+            yield pytest.param(name, arithmetic, "auto", marks=pytest.mark.gpu)
+            yield pytest.param(name, arithmetic, "opencl", marks=[pytest.mark.opencl, *[pytest.mark.gpu] * is_slow])
+
+
+@pytest.mark.parametrize(("name", "arithmetic", "backend"), list(runs()))
 def test_whole_model(data, name, arithmetic, backend):
     content, rng = (data / "models" / f"{name}.tflite").read_bytes(), np.random.default_rng(0)
     model = tgo.load(content, backend=backend, arithmetic=arithmetic)

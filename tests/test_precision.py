@@ -8,9 +8,9 @@ import tflite_gpu_ops as tgo
 from tflite_gpu_ops.runtime.model import runner_of
 
 from .support import networks
-from .support.generators import Generator, added
+from .support.generators import Generator
 from .support.litert import LiteRT, as_tuple, check_against_litert
-from .support.networks import SAME
+from .support.networks import SAME, segmenter
 
 BACKENDS = ["reference", "triton", pytest.param("opencl", marks=pytest.mark.opencl)]
 
@@ -18,20 +18,6 @@ BACKENDS = ["reference", "triton", pytest.param("opencl", marks=pytest.mark.open
 def stored_dtypes(content):
     graph = runner_of(tgo.load(content, backend="reference", precision="float16")).declared_program.graph
     return {"+".join(node.operators): node.output.dtype.name for node in graph.nodes}
-
-
-def segmenter():
-    g = Generator(0, "float32")
-    x = g.activation((1, 6, 6, 3), 1)
-    stem = g.operator("HARD_SWISH", [g.filtered("CONV_2D", x, (8, 3, 3, 3), **SAME)], g.like(x))
-    y = g.filtered("DEPTHWISE_CONV_2D", stem, (1, 3, 3, 8), 3, depthMultiplier=1, **SAME)
-    gate = g.operator("MEAN", [y, g.integers(1, 2)], g.like(x), keepDims=True)
-    y = added(g, stem, g.operator("MUL", [y, gate], g.like(x)))
-    y = g.operator("MAX_POOL_2D", [y], g.like(x), filterHeight=2, filterWidth=2, **SAME)
-    y = g.operator("PAD", [y, g.integers([[0, 0]] * 3 + [[0, 4]])], g.like(x))
-    y = g.operator("RESIZE_BILINEAR", [y, g.integers(9, 9)], g.like(x))
-    y = g.operator("CONCATENATION", [y, g.filtered("CONV_2D", y, (4, 1, 1, 12), **SAME)], g.like(x), axis=3)
-    return g.done([x], g.filtered("CONV_2D", y, (2, 1, 1, 16), **SAME))
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

@@ -21,8 +21,8 @@ CASES = (
 
 
 def on_triton(name):
-    """Triton's interpreter would take many minutes over the large models."""
-    return pytest.param(name, "triton", marks=[] if name in SMALL else [pytest.mark.gpu])
+    """Triton's interpreter would take minutes over the vision models."""
+    return pytest.param(name, "triton", marks=[] if name in ("kws_int8", "ad01_int8") else [pytest.mark.gpu])
 
 
 def on_opencl(name):

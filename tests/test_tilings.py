@@ -14,8 +14,8 @@ from tflite_gpu_ops.triton_kernels import recipes
 
 from .support.backends import load
 from .support.generators import Generator, added
-from .support.litert import check_against_litert, runtime_for, with_shapes
-from .support.networks import SAME
+from .support.litert import check_against_litert, runtime_for
+from .support.networks import SAME, inverted_residual
 
 
 def block(dtype, operator, kernel, channels=48, size=(9, 11), **options):
@@ -60,18 +60,6 @@ def test_cuda_depthwise(kernel, dilation, rows, dtype, monkeypatch):
     monkeypatch.setattr(cuda_kernels, "tuned", lambda *_: depthwise.Tiling(rows, 2))
     content = block(dtype, "DEPTHWISE_CONV_2D", kernel, dilationHFactor=dilation, dilationWFactor=dilation)
     assert check_against_litert(content, "cuda") == ["cuda.depthwise"]
-
-
-def inverted_residual(g, size, channels, stride, first_kernel, padding):
-    """`channels` are those of the input, the depthwise layer and the result. A first kernel of 3 has stride 2."""
-    y = x = g.activation((1, *size, channels[0]), g.scale(0.05))
-    if first_kernel:
-        steps = dict.fromkeys(("strideH", "strideW"), 1 + first_kernel // 2)
-        y = g.filtered("CONV_2D", x, (channels[1], first_kernel, first_kernel, channels[0]), **SAME | steps)
-    options = {"padding": padding, "strideH": stride, "strideW": stride, "depthMultiplier": 1}
-    y = g.filtered("DEPTHWISE_CONV_2D", y, (1, 3, 3, channels[1]), 3, **options)
-    y = g.filtered("CONV_2D", y, (channels[2], 1, 1, channels[1]), **SAME)
-    return with_shapes(g.done([x], added(g, x, y) if channels[0] == channels[2] and stride == 1 else y))
 
 
 @pytest.mark.parametrize(("dtype", "arithmetic"), [("int8", "reference"), ("uint8", "reference"), ("int8", "xnnpack")])

@@ -19,7 +19,6 @@ from .support.generators import Generator
 from .support.litert import as_tuple, random_array, run_alone, with_shapes
 from .test_cli_run import MODEL
 from .test_model_zoo import FLOAT, INTEGER, MIXED, STATEFUL, inputs_for
-from .test_precision import segmenter
 
 NO_FLOAT_FORM = ("FLOOR_DIV", "int8"), ("FLOOR_MOD", "int8"), ("NEG", "int8"), ("QUANTIZE", "int32")
 FEED_FORWARD = [name for name in FLOAT + INTEGER + MIXED if name not in STATEFUL]
@@ -97,7 +96,7 @@ def test_it_can_be_fine_tuned():
 
 
 def test_it_runs_in_float16():
-    content, x = segmenter(), torch.randn(2, 6, 6, 3, generator=torch.Generator().manual_seed(0))
+    content, x = networks.segmenter(), torch.randn(2, 6, 6, 3, generator=torch.Generator().manual_seed(0))
     want = tgo.load(content, backend="reference")(x)
     torch.testing.assert_close(
         tgo.to_torch(content).half()(x.half()).float(), want, rtol=0, atol=want.abs().max() / 100

@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 import torch
-from flatbuffers import flexbuffers
 
 import tflite_gpu_ops as tgo
 
 from .support.generators import DTYPES, Generator
-from .support.litert import check_against_litert, random_array, runtime_for, with_shapes
+from .support.litert import check_against_litert, random_array, runtime_for
+from .support.networks import detector, resized
 
 
 @pytest.mark.parametrize(
@@ -16,13 +16,7 @@ from .support.litert import check_against_litert, random_array, runtime_for, wit
 )
 @pytest.mark.parametrize(("channels", "then"), [(24, None), (5, None), (21, "ARG_MAX"), (2, "ARG_MIN")])
 def test_resize(channels, then, dtype, arithmetic):
-    g = Generator(channels, dtype)
-    x = g.activation((2, 3, 5, channels), 0.1)
-    options = {"alignCorners": channels == 21, "halfPixelCenters": channels == 24}
-    y = g.operator("RESIZE_BILINEAR", [x, g.integers(9, 10)], g.like(x), **options)
-    if then:
-        y = g.operator(then, [y, g.integers(3)], g.tensor([], "int64"), outputType=4)
-    content = with_shapes(g.done([x], y))
+    content = resized(dtype, channels, then)
     kernels = check_against_litert(content, "triton", oracle=runtime_for(arithmetic, content), arithmetic=arithmetic)
     assert kernels == [f"triton.resize_{(then or 'bilinear').lower()}"]
 
@@ -80,17 +74,7 @@ def test_a_broadcast_product(dtype):
 )
 def test_detection(dtype, count, threshold):
     """The last finds fewer boxes than it has places for. LiteRT leaves those unwritten."""
-    g = Generator(0, dtype)
-    encodings = g.activation((1, count, 4), 0.02)
-    scores = g.tensor((1, count, 20), dtype, *(() if g.is_float else (1 / 256, 0)))
-    anchors = g.constant(random_array(g.rng, (count, 4), "uint8") // 2 + 60, 1 / 256)
-    if g.is_float:
-        anchors = g.constant(g.rng.uniform(0.2, 0.7, (count, 4)).astype(np.float32))
-    options = {"num_classes": 19, "max_detections": 6, "max_classes_per_detection": 1, "nms_iou_threshold": 0.3}
-    options |= {"nms_score_threshold": threshold, "y_scale": 10.0, "x_scale": 9.0, "h_scale": 5.0, "w_scale": 4.0}
-    outputs = [g.tensor([], "float32") for _ in range(4)]
-    g.custom("TFLite_Detection_PostProcess", [encodings, scores, anchors], outputs, flexbuffers.Dumps(options))
-    content = g.done([encodings, scores], *outputs[3 * (count < 6) :])
+    content = detector(dtype, count, threshold)
     assert check_against_litert(content, "triton", samples=2)[0] == "triton.detection"
 
 

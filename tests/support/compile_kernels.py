@@ -1,5 +1,6 @@
 """Compiles Triton's kernels for one GPU and prints their names. The interpreter must be off, hence its own process."""
 
+import functools
 import sys
 
 from tflite_gpu_ops import triton_kernels
@@ -10,8 +11,9 @@ from .problems import model_problems, operator_problems
 
 if __name__ == "__main__":
     target = Target(*sys.argv[1:], 100)
-    for problem, batch in *model_problems(), *operator_problems():
-        for each in triton_kernels.select(target, problem, batch).passes:
+    select = functools.partial(triton_kernels.select, target)
+    for problem, batch in *model_problems(select), *operator_problems():
+        for each in select(problem, batch).passes:
             assembly = Specialization(problem, each, target).compile().asm
             assert assembly["cubin" if target.vendor == "nvidia" else "hsaco"].startswith(b"\x7fELF")
             assert ("griddepcontrol" in assembly.get("ptx", "")) == (target.architecture == "90")

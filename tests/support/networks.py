@@ -1,8 +1,10 @@
 """Small whole networks for the tests of the runtime."""
 
 import numpy as np
+from flatbuffers import flexbuffers
 
 from .generators import Generator, added
+from .litert import random_array, with_shapes
 
 SAME = {"padding": "SAME", "strideH": 1, "strideW": 1, "fusedActivationFunction": "NONE"}
 
@@ -79,3 +81,53 @@ def halving(width):
     x = g.tensor((1, width), "int8", 0.5)
     flat = g.operator("RESHAPE", [x, g.integers([width, 1])], g.like(x))
     return g.done([x], g.operator("FULLY_CONNECTED", [flat, g.constant(np.ones((1, 1), np.int8), 0.5), -1], g.like(x)))
+
+
+def inverted_residual(g, size, channels, stride, first_kernel, padding):
+    """`channels` are those of the input, the depthwise layer and the result. A first kernel of 3 has stride 2."""
+    y = x = g.activation((1, *size, channels[0]), g.scale(0.05))
+    if first_kernel:
+        steps = dict.fromkeys(("strideH", "strideW"), 1 + first_kernel // 2)
+        y = g.filtered("CONV_2D", x, (channels[1], first_kernel, first_kernel, channels[0]), **SAME | steps)
+    options = {"padding": padding, "strideH": stride, "strideW": stride, "depthMultiplier": 1}
+    y = g.filtered("DEPTHWISE_CONV_2D", y, (1, 3, 3, channels[1]), 3, **options)
+    y = g.filtered("CONV_2D", y, (channels[2], 1, 1, channels[1]), **SAME)
+    return with_shapes(g.done([x], added(g, x, y) if channels[0] == channels[2] and stride == 1 else y))
+
+
+def segmenter():
+    g = Generator(0, "float32")
+    x = g.activation((1, 6, 6, 3), 1)
+    stem = g.operator("HARD_SWISH", [g.filtered("CONV_2D", x, (8, 3, 3, 3), **SAME)], g.like(x))
+    y = g.filtered("DEPTHWISE_CONV_2D", stem, (1, 3, 3, 8), 3, depthMultiplier=1, **SAME)
+    gate = g.operator("MEAN", [y, g.integers(1, 2)], g.like(x), keepDims=True)
+    y = added(g, stem, g.operator("MUL", [y, gate], g.like(x)))
+    y = g.operator("MAX_POOL_2D", [y], g.like(x), filterHeight=2, filterWidth=2, **SAME)
+    y = g.operator("PAD", [y, g.integers([[0, 0]] * 3 + [[0, 4]])], g.like(x))
+    y = g.operator("RESIZE_BILINEAR", [y, g.integers(9, 9)], g.like(x))
+    y = g.operator("CONCATENATION", [y, g.filtered("CONV_2D", y, (4, 1, 1, 12), **SAME)], g.like(x), axis=3)
+    return g.done([x], g.filtered("CONV_2D", y, (2, 1, 1, 16), **SAME))
+
+
+def resized(dtype, channels, then):
+    g = Generator(channels, dtype)
+    x = g.activation((2, 3, 5, channels), 0.1)
+    options = {"alignCorners": channels == 21, "halfPixelCenters": channels == 24}
+    y = g.operator("RESIZE_BILINEAR", [x, g.integers(9, 10)], g.like(x), **options)
+    if then:
+        y = g.operator(then, [y, g.integers(3)], g.tensor([], "int64"), outputType=4)
+    return with_shapes(g.done([x], y))
+
+
+def detector(dtype, count, threshold):
+    g = Generator(0, dtype)
+    encodings = g.activation((1, count, 4), 0.02)
+    scores = g.tensor((1, count, 20), dtype, *(() if g.is_float else (1 / 256, 0)))
+    anchors = g.constant(random_array(g.rng, (count, 4), "uint8") // 2 + 60, 1 / 256)
+    if g.is_float:
+        anchors = g.constant(g.rng.uniform(0.2, 0.7, (count, 4)).astype(np.float32))
+    options = {"num_classes": 19, "max_detections": 6, "max_classes_per_detection": 1, "nms_iou_threshold": 0.3}
+    options |= {"nms_score_threshold": threshold, "y_scale": 10.0, "x_scale": 9.0, "h_scale": 5.0, "w_scale": 4.0}
+    outputs = [g.tensor([], "float32") for _ in range(4)]
+    g.custom("TFLite_Detection_PostProcess", [encodings, scores, anchors], outputs, flexbuffers.Dumps(options))
+    return g.done([encodings, scores], *outputs[3 * (count < 6) :])

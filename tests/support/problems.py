@@ -6,23 +6,38 @@ import torch
 
 import tflite_gpu_ops as tgo
 from tflite_gpu_ops.placement import Placement
+from tflite_gpu_ops.runtime import runner
 from tflite_gpu_ops.runtime.model import runner_of
 
 from . import generators as make
+from . import networks
 from .calls import CALLS
+from .cases import CASES
 
 _GENERATORS = (
     *(make.convolution, make.aligned_depthwise, make.fully_connected, make.residual_block, make.add),
-    *(make.max_pool, make.average_pool, make.mean, make.softmax, make.quantize, make.dequantize),
+    *(make.average_pool, make.mean, make.softmax, make.quantize, make.dequantize),
 )
 
 
-def model_problems():
+def _files():
     for generate in _GENERATORS:
         for dtype in make.DTYPES:
-            arithmetic = "xnnpack" if dtype == "int8" else "reference"
-            model = tgo.load(generate(make.Generator(1, dtype)), backend="reference", arithmetic=arithmetic)
-            yield from ((node.problem, 4096) for node in runner_of(model).declared_program.graph.nodes if node.problem)
+            yield generate(make.Generator(1, dtype)), {"arithmetic": "xnnpack" if dtype == "int8" else "reference"}
+    for key in ("GATHER", "int8", "gather"), ("ARG_MAX", "uint8", "arg_extreme"):
+        yield CASES[key](make.Generator(1, key[1]), key[0]), {}
+    yield networks.inverted_residual(make.Generator(1, "uint8"), (9, 28), (24, 48, 24), 1, 1, "SAME"), {}
+    yield networks.segmenter(), {"precision": "float16"}
+    yield networks.resized("uint8", 21, "ARG_MAX"), {}
+    yield networks.detector("uint8", 300, 0.1), {}
+
+
+def model_problems(select):
+    """Those that are left when graphs are optimized for that back end."""
+    for content, options in _files():
+        with mock.patch.object(runner, "place", return_value=Placement(torch.device("cpu"), {"any": select})):
+            graph = runner_of(tgo.load(content, **options)).declared_program.graph
+        yield from ((node.problem, 4096) for node in graph.nodes if node.problem)
 
 
 def operator_problems():
