@@ -27,7 +27,6 @@ from tflite_gpu_ops.runtime.model import runner_of
 from tflite_gpu_ops.runtime.program import typical_batch
 
 _MARGIN = 1.02  # by which a tiling must beat the rule's
-_TURNS = 4
 _trials: list["Trial"] = []  # which forked workers inherit
 
 
@@ -76,14 +75,13 @@ def timed(trial: Trial) -> dict[Any, float]:
     first, last, slot = trial.layers[0].op.window, trial.layers[-1].op.window, trial.layers[-1].slot
     sizes = [torch.Size(shape).numel() for shape in (first.input_shape, last.output_shape)]
     inputs = [torch.randint(256, (trial.samples, size), dtype=torch.uint8, device="cuda") for size in sizes]
+    width = sizes[1] // slot.run * slot.pitch if slot else sizes[1]
+    turns = 16 if trial.samples * sum(sizes) < 2**24 else 3  # enough to hide the launch of their graph
     times, expected = {}, None
     for tiling in trial.tilings:
-        kernel, y = (
-            trial.kernel(tiling),
-            inputs[0].new_zeros(trial.samples, sizes[1] // slot.run * slot.pitch if slot else sizes[1]),
-        )
+        kernel, y = trial.kernel(tiling), inputs[0].new_zeros(trial.samples, width)
         kernel.load(y.device)
-        replay = KernelGraph(kernel.bind(inputs, y, None) * _TURNS)
+        replay = KernelGraph(kernel.bind(inputs, y, None) * turns)
         events = [torch.cuda.Event(enable_timing=True) for _ in range(5)]
         for event in events:
             replay()
@@ -91,7 +89,7 @@ def timed(trial: Trial) -> dict[Any, float]:
         expected = y if expected is None else expected
         if not torch.equal(y, expected):
             raise SystemExit(f"{trial.choice.family} {trial.choice.sizes}: {tiling} gives other results")
-        times[tiling] = min(map(torch.cuda.Event.elapsed_time, events, events[1:])) * 1e3 / _TURNS
+        times[tiling] = min(map(torch.cuda.Event.elapsed_time, events, events[1:])) * 1e3 / turns
     return times
 
 

@@ -40,6 +40,15 @@ def test_what_could_overflow_or_is_quantized_stays_float32():
     assert list(stored_dtypes(content).values()) == ["float16", "float32", "float32", "float32", "int8"]
 
 
+def test_the_command_line_takes_it(command, tmp_path):
+    x = np.random.default_rng(0).standard_normal((1, 6, 6, 3), "f")
+    (tmp_path / "model.tflite").write_bytes(segmenter())
+    np.save("x.npy", x)
+    command("run", "model.tflite", "x.npy", "--precision", "float16", "--output", "y.npz")
+    (got,), (want,) = np.load("y.npz").values(), LiteRT(segmenter()).run([x[None]])
+    assert 1e-5 < np.abs(got - want).max() / np.abs(want).max() < 3e-3
+
+
 def test_integer_models_keep_their_bits(backend):
     assert check_against_litert(networks.classifier(), backend, precision="float16")
 

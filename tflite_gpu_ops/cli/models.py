@@ -11,7 +11,9 @@ from ..runtime.tensor_info import TensorInfo
 
 
 def open_model(options: argparse.Namespace, **changes: Any) -> Model:
-    chosen = {name: getattr(options, name) for name in ("device", "backend", "arithmetic", "opencl_device")}
+    chosen = {
+        name: getattr(options, name) for name in ("device", "backend", "arithmetic", "precision", "opencl_device")
+    }
     return Model(options.model, **chosen | changes)
 
 

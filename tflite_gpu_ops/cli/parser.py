@@ -122,6 +122,7 @@ def _add_model_options(parser: argparse.ArgumentParser, **changes: dict[str, Any
         "backend": {"default": "auto", "help": "auto, cuda, triton, opencl or reference"},
         "opencl_device": {"metavar": "LABEL", "help": "as `devices` lists it, or part of its name"},
         "arithmetic": {"default": "reference", "help": "whose bits to give: reference, xnnpack or micro"},
+        "precision": {"default": "float32", "help": "of float tensors: float32, or float16, which is faster on a GPU"},
         "batch_size": {"type": _positive, "default": 64, "metavar": "N", "help": "samples a call (default: 64)"},
     }
     group = parser.add_argument_group("model")

@@ -204,8 +204,9 @@ def load(
     """Open a .tflite file, given as a path or as bytes.
 
     `backend` is "cuda", "triton", "opencl", "reference" (plain torch), or "auto" for the fastest one installed.
-    `device=None` follows the back end. `arithmetic` names the runtime whose bits integer operators give. `gpu_info`
-    and `hints` steer the choice of kernels. `opencl_device` is a pyopencl device, its label, or part of its name.
+    `device=None` follows the back end. `arithmetic` names the runtime whose bits integer operators give.
+    `precision="float16"` halves the float tensors around convolutions. `gpu_info` and `hints` steer the choice of
+    kernels. `opencl_device` is a pyopencl device, its label, or part of its name.
     """
     return Model(source, device, backend, arithmetic, precision, gpu_info, opencl_device, limits, hints)
 
