@@ -86,6 +86,7 @@ def timed(trial: Trial) -> dict[Any, float]:
         for event in events:
             replay()
             event.record()
+        events[-1].synchronize()
         expected = y if expected is None else expected
         if not torch.equal(y, expected):
             raise SystemExit(f"{trial.choice.family} {trial.choice.sizes}: {tiling} gives other results")
