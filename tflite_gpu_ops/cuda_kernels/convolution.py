@@ -12,6 +12,8 @@ from .layer import Layer
 from .tuning import Choice
 from .weights import gathered, lane_order, permuted, touched_units
 
+_MOST_UNROLLED_STEPS = 20  # loads then run ahead of the products, which they do not across turns of a loop
+
 
 @dataclass(frozen=True)
 class Tiling:
@@ -47,7 +49,7 @@ def recipe(layer: Layer, tiling: Tiling) -> Recipe:
         "pads_x": window.pad_left + window.pad_right > 0,
         "chunks": chunks,
         "steps": steps,
-        "unrolled_steps": steps if tiling.holds or steps <= 8 else 4,
+        "unrolled_steps": steps if tiling.holds or steps <= _MOST_UNROLLED_STEPS else 4,
         "piece": piece,
     }
     rows = 16 * tiling.row_tiles * tiling.repeats
@@ -80,13 +82,13 @@ def choice(layer: Layer, batch: int, target: Target) -> Choice[Tiling]:
 def _by_rule(own: Window, pixels: int, work: float) -> Tiling:
     window = _widened(own, pixels)
     depth, columns, run, gathers = _depth(window), window.out_channels, _run(window), _gathers(window)
-    column_tiles, repeats = 2 if columns <= 16 else 4, 2 if work < 64 * pixels else 8
+    column_tiles, repeats = 2 if columns <= 16 else 4, 2 if work < 1024 * pixels else 8
     if depth <= 32 or (depth <= 96 and columns <= 32 and not gathers):
         return Tiling(2, column_tiles, run, repeats, holds=True, reads_ahead=True, pixels=pixels)
     if depth <= 192 and not (gathers and depth > 96):
         return Tiling(1, column_tiles, run, repeats, holds=True, reads_ahead=True, pixels=pixels)
     is_wide = columns >= 256 and round_up(columns, 64) < 1.1 * columns  # bound by loads, which larger tiles share
-    return Tiling(2, 8 if is_wide else column_tiles, run, pixels=pixels, stack=4 if columns * depth > 2**16 else 1)
+    return Tiling(2, 8 if is_wide else column_tiles, run, pixels=pixels, stack=4 if is_wide and columns * depth > 2**16 else 1)
 
 
 def _suitability(own: Window, pixels: int) -> tuple[int, int]:
@@ -104,9 +106,9 @@ def _alternatives(own: Window, pixels: int) -> list[Tiling]:
     for row_tiles, column_tiles in itertools.product((1, 2, 4), widths[-2:]):
         tiling = Tiling(row_tiles, column_tiles, run, pixels=pixels)
         if row_tiles < 4 and depth * (column_tiles + 2 * row_tiles) <= 2400:
-            tilings += (replace(tiling, repeats=repeats, holds=True, reads_ahead=True) for repeats in (2, 8))
-        if depth > 96 and (row_tiles > 1 or depth >= 512):
-            stacks = (1, 4) if columns > 8 * column_tiles else (1,)
+            tilings += (replace(tiling, repeats=repeats, holds=True, reads_ahead=True) for repeats in (1, 2, 4, 8))
+        if depth > 96 and (row_tiles > 1 or depth >= 512) and row_tiles <= column_tiles:
+            stacks = (1, 4) if columns * depth > 2**16 else (1,)
             tilings += (replace(tiling, stack=stack) for stack in stacks)
     return tilings
 
