@@ -7,7 +7,7 @@ import torch
 import tflite_gpu_ops as tgo
 
 from .support.generators import DTYPES, Generator
-from .support.litert import check_against_litert, random_array, runtime_for
+from .support.litert import check_against_litert, random_array, runtime_for, with_shapes
 from .support.networks import detector, resized
 
 
@@ -59,6 +59,21 @@ def test_a_wide_max_pool(padding, stride, dtype):
         y = g.operator("CONCATENATION", [y, x], g.like(x), axis=3)
     content = g.done([x], y)
     assert check_against_litert(content, "triton")[0] == "triton.pool_separated"
+
+
+@pytest.mark.parametrize(
+    ("dtype", "arithmetic"), [*((dtype, "reference") for dtype in (*DTYPES, "int16")), ("int8", "xnnpack")]
+)
+@pytest.mark.parametrize(("shape", "axes"), [((2, 48, 50, 3), (1, 2)), ((40, 2, 9, 7), (3, 0, 2))])
+def test_a_long_mean(shape, axes, dtype, arithmetic):
+    g = Generator(0, dtype)
+    x = g.activation(shape, 0.05)
+    content = with_shapes(g.done([x], g.operator("MEAN", [x, g.integers(axes)], g.activation([], 0.04), keepDims=True)))
+    inputs = [random_array(g.rng, (2, *shape), dtype) // np.arange(1, shape[3] + 1, dtype=dtype)]
+    kernels = check_against_litert(
+        content, "triton", inputs, oracle=runtime_for(arithmetic, content), arithmetic=arithmetic
+    )
+    assert kernels[0] == "triton.reduce_in_stages"
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

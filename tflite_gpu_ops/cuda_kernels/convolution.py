@@ -88,7 +88,9 @@ def _by_rule(own: Window, pixels: int, work: float) -> Tiling:
     if depth <= 192 and not (gathers and depth > 96):
         return Tiling(1, column_tiles, run, repeats, holds=True, reads_ahead=True, pixels=pixels)
     is_wide = columns >= 256 and round_up(columns, 64) < 1.1 * columns  # bound by loads, which larger tiles share
-    return Tiling(2, 8 if is_wide else column_tiles, run, pixels=pixels, stack=4 if is_wide and columns * depth > 2**16 else 1)
+    return Tiling(
+        2, 8 if is_wide else column_tiles, run, pixels=pixels, stack=4 if is_wide and columns * depth > 2**16 else 1
+    )
 
 
 def _suitability(own: Window, pixels: int) -> tuple[int, int]:

@@ -1,7 +1,11 @@
 """Sums over axes. Other recipes use them as passes of their own."""
 
 import math
+from dataclasses import replace
 
+import numpy as np
+
+from tflite_gpu_ops.arithmetic.epilogue import Epilogue
 from tflite_gpu_ops.arithmetic.packing import pack_epilogue
 from tflite_gpu_ops.axes import reduction_axes
 from tflite_gpu_ops.operations import Problem, Reduce
@@ -11,19 +15,34 @@ from tflite_gpu_ops.recipe import (
     Input,
     Pass,
     Recipe,
+    Scratch,
     Target,
     ceil_div,
     finishing_pass,
     power_of_two,
 )
 
+_LONG_SUM = 2048
+
 
 def reduce_recipe(op: Reduce, problem: Problem, batch: int, target: Target) -> Recipe:
+    """A long sum with few outputs cannot fill a GPU or its loads, so its outermost axis is summed first and apart."""
+    outer, *inner = sorted(op.axes) or [0]
+    is_scarce = batch * problem.output.size < 512 * target.processors
+    if op.count >= _LONG_SUM and is_scarce and inner and 8 <= op.shape[outer] <= op.count // 8:
+        shape = *op.shape[:outer], 1, *op.shape[outer + 1 :]
+        partial = Scratch(math.prod(shape), np.dtype(np.float32 if problem.inputs[0].dtype.kind == "f" else np.int32))
+        first = reduce_pass(Reduce(op.shape, (outer,), Epilogue(partial.dtype)), batch, target, y=partial)
+        second = reduce_pass(replace(op, shape=shape), batch, target, x=partial, count=op.count)
+        return Recipe("reduce_in_stages", f"sums of {op.shape[outer]} values, and then of those", [first, second])
     only = reduce_pass(op, batch, target)
     return Recipe("reduce", f"sums of {op.count} values, {only.constants['block']} a program", [only])
 
 
-def reduce_pass(op: Reduce, batch: int, target: Target, x: Argument = Input(0), y: Argument = Call.OUTPUT) -> Pass:
+def reduce_pass(
+    op: Reduce, batch: int, target: Target, x: Argument = Input(0), y: Argument = Call.OUTPUT, count: int = 0
+) -> Pass:
+    """If the terms are sums themselves, `count` is that of the values in all."""
     (kept, summed), outputs = reduction_axes(op), math.prod(op.shape) // op.count
     # A tile is long on the side that is contiguous, and as narrow as it takes to give every processor work.
     shares = power_of_two(ceil_div(batch * outputs, 4 * target.processors))
@@ -44,7 +63,7 @@ def reduce_pass(op: Reduce, batch: int, target: Target, x: Argument = Input(0), 
             "block_terms": block_terms,
             "unrolled": min(ceil_div(op.count, block_terms), 8 if block_terms == 1 else 2),
         },
-        pack_epilogue(op.epilogue, reach=2**16 * op.count),
+        pack_epilogue(op.epilogue, reach=2**16 * (count or op.count)),
         lambda samples: ceil_div(samples * outputs, block),
         x=x,
         y=y,
