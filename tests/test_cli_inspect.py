@@ -26,7 +26,8 @@ def test_the_facts_of_a_file(command):
         ("int8", [1, 10]),
     ]
     assert facts["inputs"][0]["scales"] == [pytest.approx(0.05)]
-    assert (facts["unsupported"], facts["refusal"], facts["plan"][2]["operators"]) == ([], None, ["CONV_2D", "ADD"])
+    assert (facts["unsupported"], facts["refusal"]) == ([], None)
+    assert any(step["operators"][-2:] == ["CONV_2D", "ADD"] for step in facts["plan"])  # a GPU fuses more
 
 
 def test_mobilenet_has_its_published_size(command, data):

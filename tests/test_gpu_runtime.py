@@ -81,7 +81,7 @@ def test_branches_run_side_by_side_with_the_same_results():
 
 def test_replays_see_new_inputs_and_leave_old_results_alone(network, backend):
     content, inputs, want = network
-    model = tgo.load(content, "cuda", backend)
+    model = tgo.load(content, "cpu" if backend == "opencl" else "cuda", backend)
     results = [model(*part(inputs, start, start + 4)) for start in range(0, 40, 4)]
     assert_same(torch.cat(results), want)
 
