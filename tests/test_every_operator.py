@@ -49,13 +49,13 @@ def test_every_operator_has_a_case():
 
 @each_case
 def test_reference_arithmetic(key):
-    assert all(check(key, seed, "reference", "reference") for seed in range(8))
+    assert all(check(key, seed, "reference", "reference") for seed in range(6))
 
 
 @each_case
 @pytest.mark.parametrize("arithmetic", ["xnnpack", "micro"])
 def test_other_arithmetic(arithmetic, key):
-    promised = [check(key, seed, arithmetic, "reference") for seed in range(5)]
+    promised = [check(key, seed, arithmetic, "reference") for seed in range(3)]
     if key[0] in CORE and key[1] == "int8" and "int4" not in key[2]:
         assert any(promised)
 

@@ -23,6 +23,7 @@ FLOAT = (
     *("lyra_quantizer_float32", "selfie_segmentation_float16", "vww_float32"),
 )
 MIXED = "kws_dynamic", "lyra_decoder_int8", "movenet_lightning_int8", "ocr_dynamic", "style_transfer_int8"
+SLOW_ON_POCL = "deeplabv3_uint8", "ocr_dynamic", "style_transfer_int8", "yolo_fastest_int8"
 STATEFUL = "lstm_mnist_float32", "lstm_mnist_int8", "lyra_decoder_int8", "wakeword_int8"
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*reference arithmetic")
@@ -41,10 +42,10 @@ def assert_near(got, want, share):
 
 
 def runs():
-    """On a CPU, OpenCL spends seconds building each model's programs, so there it takes the large ones once."""
+    """On a CPU, OpenCL spends seconds building each model's programs, so it takes the large ones once at most."""
     for arithmetic, names in ("reference", INTEGER + FLOAT + MIXED), ("xnnpack", INTEGER), ("micro", FOR_MICRO):
         for name in names:
-            is_slow = name in LARGE and arithmetic != "reference"
+            is_slow = name in SLOW_ON_POCL or (name in LARGE and arithmetic != "reference")
             yield name, arithmetic, "reference"
             yield pytest.param(name, arithmetic, "auto", marks=pytest.mark.gpu)
             yield pytest.param(name, arithmetic, "opencl", marks=[pytest.mark.opencl, *[pytest.mark.gpu] * is_slow])

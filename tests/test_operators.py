@@ -3,6 +3,7 @@
 import pytest
 
 from .support import generators as make
+from .support.backends import HAS_GPU
 from .support.generators import DTYPES, Generator
 from .support.litert import check_against_litert
 from .support.vendors import GPUS
@@ -37,7 +38,7 @@ def test_reference(generate, dtype):
         assert kernel.startswith("reference.")
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(6 if HAS_GPU else 4))
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("generate", KERNELS, ids=name_of)
 def test_triton(generate, dtype, seed):

@@ -12,8 +12,12 @@ from .problems import model_problems, operator_problems
 if __name__ == "__main__":
     target = Target(*sys.argv[1:], 100)
     select = functools.partial(triton_kernels.select, target)
+    compiled = set()
     for problem, batch in *model_problems(select), *operator_problems():
         for each in select(problem, batch).passes:
+            if target.architecture == "90" and each.source in compiled:
+                continue  # the GPU tests run every form there
+            compiled.add(each.source)
             assembly = Specialization(problem, each, target).compile().asm
             assert assembly["cubin" if target.vendor == "nvidia" else "hsaco"].startswith(b"\x7fELF")
             assert ("griddepcontrol" in assembly.get("ptx", "")) == (target.architecture == "90")
