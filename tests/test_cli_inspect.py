@@ -18,7 +18,7 @@ from .test_cli_verify import saved
 
 
 def test_the_facts_of_a_file(command):
-    facts = json.loads(command("inspect", saved(networks.classifier()), "--json").out)
+    facts = json.loads(command("inspect", saved(networks.classifier()), "--json", "--backend", "reference").out)
     assert [x["multiply_adds"] for x in facts["operators"]] == [288 * 27, 288 * 9, 288 * 8, 0, 0, 2880]
     assert facts["weights"] == (27 + 9 + 8 + 3) * 8 + 2 + 289 * 10
     assert [(x["dtype"], x["shape"]) for x in facts["inputs"] + facts["outputs"]] == [
@@ -26,8 +26,7 @@ def test_the_facts_of_a_file(command):
         ("int8", [1, 10]),
     ]
     assert facts["inputs"][0]["scales"] == [pytest.approx(0.05)]
-    assert (facts["unsupported"], facts["refusal"]) == ([], None)
-    assert any(step["operators"][-2:] == ["CONV_2D", "ADD"] for step in facts["plan"])  # a GPU fuses more
+    assert (facts["unsupported"], facts["refusal"], facts["plan"][2]["operators"]) == ([], None, ["CONV_2D", "ADD"])
 
 
 def test_mobilenet_has_its_published_size(command, data):

@@ -17,7 +17,7 @@ FOR_MICRO = (
     *("yolo_fastest_int8", "mobilenet_v2_int8"),
 )
 LARGE = "yolo_fastest_int8", "mobilenet_v2_int8", "deeplabv3_uint8", "mobilenet_v2_uint8", "ssd_mobilenet_v1_uint8"
-INTEGER = *FOR_MICRO, *LARGE[2:]
+INTEGER = *FOR_MICRO, "deeplabv3_uint8", "mobilenet_v2_uint8", "ssd_mobilenet_v1_uint8"
 FLOAT = (
     *("blazeface_float16", "blazeface_sparse_float16", "conformer_float32", "dtln_float32", "lstm_mnist_float32"),
     *("lyra_quantizer_float32", "selfie_segmentation_float16", "vww_float32"),

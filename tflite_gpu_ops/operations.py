@@ -10,9 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .arithmetic.epilogue import Epilogue
-from .meanings import (
-    Meaning,
-)
+from .meanings import Meaning
 from .selectors import ConvolutionKernel
 
 Shape = tuple[int, ...]

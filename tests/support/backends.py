@@ -28,8 +28,13 @@ _GXX += " -U_FORTIFY_SOURCE"  # it would refuse a longjmp to another stack
 def load(source, backend, **options):
     if backend != "cuda" or HAS_GPU:
         return tgo.load(source, backend=backend, **options)
-    with mock.patch.object(runner, "place", return_value=Placement(torch.device("cpu"), {"cuda": _select_emulated})):
-        return tgo.load(source, backend=backend, **options)
+    return load_on_cpu(source, {"cuda": _select_emulated}, backend=backend, **options)
+
+
+def load_on_cpu(source, selectors, **options):
+    """With the kernels that these selectors choose, whatever devices are present."""
+    with mock.patch.object(runner, "place", return_value=Placement(torch.device("cpu"), selectors)):
+        return tgo.load(source, **options)
 
 
 @contextlib.contextmanager

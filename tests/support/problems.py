@@ -4,13 +4,12 @@ from unittest import mock
 
 import torch
 
-import tflite_gpu_ops as tgo
 from tflite_gpu_ops.placement import Placement
-from tflite_gpu_ops.runtime import runner
 from tflite_gpu_ops.runtime.model import runner_of
 
 from . import generators as make
 from . import networks
+from .backends import load_on_cpu
 from .calls import CALLS
 from .cases import CASES
 
@@ -35,8 +34,7 @@ def _files():
 def model_problems(select):
     """Those that are left when graphs are optimized for that back end."""
     for content, options in _files():
-        with mock.patch.object(runner, "place", return_value=Placement(torch.device("cpu"), {"any": select})):
-            graph = runner_of(tgo.load(content, **options)).declared_program.graph
+        graph = runner_of(load_on_cpu(content, {"any": select}, **options)).declared_program.graph
         yield from ((node.problem, 4096) for node in graph.nodes if node.problem)
 
 
