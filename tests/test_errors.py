@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from tflite import TensorType
+from ai_edge_litert.schema_py_generated import TensorType
 from tflite_writer import ModelWriter
 
 import tflite_gpu_ops as tgo

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from .runtime.program import Step
     from .runtime.tensor_info import TensorInfo
 
+__version__ = "0.2.0"
+
 __all__ = [
     "BackendError",
     "Interpreter",

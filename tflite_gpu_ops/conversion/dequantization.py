@@ -4,12 +4,12 @@ import math
 from dataclasses import replace
 
 import numpy as np
-from tflite import ActivationFunctionType
 
 from ..importer import ModelFile, Subgraph, Tensor
 from ..importer.builder import ACTIVATIONS
 from ..importer.checks import affine, require
 from ..importer.file import Operator
+from ..importer.schema.model_generated import ActivationFunctionType
 
 _OPERANDS = {  # the positions of the input and the bias; the weights are at 1
     **dict.fromkeys(("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"), (0, 2)),

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
-from tflite import ActivationFunctionType
 
 from ..arithmetic.epilogue import Epilogue, dtype_range
 from ..arithmetic.profiles import Profile
@@ -18,6 +17,7 @@ from ..operations import Copy, Elementwise, Formula, Operand, Operation, Shape, 
 from .checks import BadValueError, affine, broadcast_shape, known, require
 from .context import Context
 from .file import Operator, Subgraph, Tensor
+from .schema.model_generated import ActivationFunctionType
 
 # LiteRT ignores a fused TANH or SIGN_BIT on these operators.
 ACTIVATIONS = {

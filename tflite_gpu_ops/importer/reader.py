@@ -7,12 +7,11 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import tflite
-from flatbuffers.number_types import Uint32Flags
 
 from ..errors import ModelError
 from ..limits import Limits
 from .file import DTYPES, ModelFile, Operator, Quantization, Signature, Subgraph, Tensor
+from .schema import model_generated as schema
 from .sparse import described, stored_places
 
 
@@ -20,15 +19,11 @@ def _names(enumeration: type) -> dict[int, str]:
     return {number: name for name, number in vars(enumeration).items() if isinstance(number, int)}
 
 
-# The `tflite` package has an older schema than LiteRT. What it lacks is named here so that it can be refused.
-_TYPES = _names(tflite.TensorType) | {19: "INT2", 20: "UINT4", 21: "FLOAT8_E4M3FN", 22: "FLOAT8_E5M2"}
+_TYPES = _names(schema.TensorType)
 _QUANTIZATION_DETAILS = {1: "custom-quantized", 2: "blockwise-quantized", 3: "multi-axis-quantized"}
-_EXTERNAL_BUFFER_SLOT = 24
-_QUANT_SPEC_SLOT = 14
-
-_OPERATORS = _names(tflite.BuiltinOperator)
-_OPTIONS = _names(tflite.BuiltinOptions)
-_MORE_OPTIONS = _names(tflite.BuiltinOptions2)
+_OPERATORS = _names(schema.BuiltinOperator)
+_OPTIONS = _names(schema.BuiltinOptions)
+_MORE_OPTIONS = _names(schema.BuiltinOptions2)
 _OTHER_FILES = {
     b"version https://git-lfs": "a Git LFS pointer; `git lfs pull` fetches the model",
     b"<": "a web page; download the raw file instead",
@@ -65,14 +60,14 @@ def _vector(table: Any, field: str, dtype: type) -> np.ndarray:
 
 @functools.cache
 def _accessors(options_type: str) -> dict[str, Callable[[Any], Any]]:
-    methods = vars(getattr(tflite, options_type))
+    methods = vars(getattr(schema, options_type))
     return {name: f for name, f in methods.items() if hasattr(f, "__code__") and f.__code__.co_argcount == 1}
 
 
 class _Reader:
     def __init__(self, content: bytes, limits: Limits) -> None:
         self.content, self.limits = content, limits
-        self.root = tflite.Model.GetRootAs(content)
+        self.root = schema.Model.GetRootAs(content)
         self.operator_count = self.entry_count = self.made_bytes = 0
 
     def model(self) -> ModelFile:
@@ -95,8 +90,8 @@ class _Reader:
         _require(self.entry_count <= len(self.content), f"it claims {count:,} {field}")
 
     def operator_name(self, code: Any) -> str:
-        number = max(code.BuiltinCode(), code.DeprecatedBuiltinCode())  # many files set only the older field
-        if number == tflite.BuiltinOperator.CUSTOM:
+        number = max(code.BuiltinCode(), code.DeprecatedBuiltinCode())  # a file may set only one of them
+        if number == schema.BuiltinOperator.CUSTOM:
             return f"custom operator {_text(code.CustomCode())!r}"
         return _OPERATORS.get(number, f"builtin operator {number}")
 
@@ -122,10 +117,10 @@ class _Reader:
         if options_type == "NONE":
             options_type, raw = _MORE_OPTIONS.get(table.BuiltinOptions2Type(), "NONE"), table.BuiltinOptions2()
         if options_type != "NONE" and raw:
-            typed = getattr(tflite, options_type)()
+            typed = getattr(schema, options_type)()
             typed.Init(raw.Bytes, raw.Pos)
             options = {field: read(typed) for field, read in _accessors(options_type).items()}
-            if options_type == "FullyConnectedOptions" and raw.Offset(_QUANT_SPEC_SLOT):
+            if options_type == "FullyConnectedOptions" and not typed.QuantSpecIsNone():
                 name += " with a quant_spec"
         inputs, outputs, intermediates = (
             self.indices(table, field, lowest, tensor_count)
@@ -154,9 +149,8 @@ class _Reader:
 
     def tensor_type(self, table: Any) -> str:
         details = table.Quantization().DetailsType() if table.Quantization() else 0
-        external = table._tab.GetSlot(_EXTERNAL_BUFFER_SLOT, 0, Uint32Flags)
         words = [
-            "externally stored" if external else "",
+            "externally stored" if table.ExternalBuffer() else "",
             _QUANTIZATION_DETAILS.get(details, "specially quantized") if details else "",
             _TYPES.get(table.Type(), f"type {table.Type()}").lower(),
         ]

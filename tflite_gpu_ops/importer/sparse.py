@@ -4,11 +4,11 @@ import math
 from typing import Any
 
 import numpy as np
-import tflite
 
 from ..operations import Shape
+from .schema import model_generated as schema
 
-_VECTORS = {1: tflite.Int32Vector, 2: tflite.Uint16Vector, 3: tflite.Uint8Vector}
+_VECTORS = {1: schema.Int32Vector, 2: schema.Uint16Vector, 3: schema.Uint8Vector}
 
 
 def stored_places(sparsity: Any, shape: Shape) -> np.ndarray:
@@ -29,7 +29,7 @@ def stored_places(sparsity: Any, shape: Shape) -> np.ndarray:
 
     places = np.zeros(1, np.int64)
     for axis, level in levels.items():
-        if level.Format() == tflite.DimensionType.DENSE:
+        if level.Format() == schema.DimensionType.DENSE:
             places = (places[:, None] + np.arange(sizes[axis]) * strides[axis]).ravel()
             continue
         counts = np.diff(_vector(level.ArraySegmentsType(), level.ArraySegments()))
@@ -43,7 +43,7 @@ def stored_places(sparsity: Any, shape: Shape) -> np.ndarray:
 
 def described(sparsity: Any) -> dict[str, Any]:
     def level(table: Any) -> dict[str, Any]:
-        if table.Format() == tflite.DimensionType.DENSE:
+        if table.Format() == schema.DimensionType.DENSE:
             return {"format": 0, "dense_size": table.DenseSize()}
         segments = _vector(table.ArraySegmentsType(), table.ArraySegments()).astype(np.int32)
         indices = _vector(table.ArrayIndicesType(), table.ArrayIndices()).astype(np.int32)

@@ -4,13 +4,13 @@ import math
 from dataclasses import replace
 
 import numpy as np
-from tflite import FullyConnectedOptionsWeightsFormat, Padding
 
 from ...arithmetic.profiles import Feature
 from ...graph.graph import Value
 from ...operations import Shape, Window
 from ..builder import Builder, literal
 from ..checks import broadcast_shape, require
+from ..schema.model_generated import FullyConnectedOptionsWeightsFormat, Padding
 from ..table import lowers, same
 from .layout import padded, spread_channels
 from .products import Filters, convolved, weight_quantization

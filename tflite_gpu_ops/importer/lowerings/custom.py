@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import torch
 from flatbuffers import flexbuffers
-from tflite import Padding
 
 from ...errors import ModelError
 from ...tensors import torch_dtype, upload
 from ..builder import Builder, literal
 from ..checks import known, require
 from ..file import Tensor
+from ..schema.model_generated import Padding
 from ..table import FLOAT, lowers, same
 from .convolution import transposed_convolution
 from .products import Filters

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-from tflite import MirrorPadMode
 from torch.nn import functional
 
 from ...graph.graph import Value
@@ -14,6 +13,7 @@ from ...meanings import Padding, Selection
 from ...operations import strides_of
 from ..builder import Builder, literal
 from ..checks import checked_axis, require
+from ..schema.model_generated import MirrorPadMode
 from ..table import ANY, FLOAT, INDICES, QUANTIZED, lowers, same
 from .slicing import sliced
 

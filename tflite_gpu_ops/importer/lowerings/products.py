@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from tflite import TensorType
 
 from ...arithmetic.epilogue import Epilogue
 from ...arithmetic.profiles import Hybrid
@@ -13,6 +12,7 @@ from ...operations import Convolution, DynamicConvolution, Shape, View, Window, 
 from ..builder import Builder, literal
 from ..checks import affine, quantization, require
 from ..file import Tensor
+from ..schema.model_generated import TensorType
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,9 @@
 """TFLite's rules for padding and output size."""
 
-from tflite import Padding
-
 from ...operations import Shape, Window
 from ..builder import Builder
 from ..checks import require
+from ..schema.model_generated import Padding
 
 
 def sliding_window(b: Builder, kernel: Shape, out_channels: int, dilation: Shape = (1, 1)) -> Window:

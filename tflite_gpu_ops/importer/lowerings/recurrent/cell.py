@@ -3,12 +3,12 @@
 from collections.abc import Callable, Hashable
 
 import torch
-from tflite import ActivationFunctionType
 
 from ....graph.graph import Value
 from ....operations import Shape
 from ...builder import Builder
 from ...checks import require
+from ...schema.model_generated import ActivationFunctionType
 
 INPUT, FORGET, CANDIDATE, OUTPUT = range(4)
 INPUT_WEIGHTS, RECURRENT_WEIGHTS, BIASES, NORMALIZERS = 1, 5, 12, 20  # each starts a run of four

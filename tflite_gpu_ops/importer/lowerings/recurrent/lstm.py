@@ -1,11 +1,11 @@
 """The fused LSTMs: their tensors and their loop over time. The cells are in float_cell.py and integer_cell.py."""
 
 import torch
-from tflite import ActivationFunctionType
 
 from ....arithmetic.profiles import Feature
 from ...builder import Builder
 from ...checks import require
+from ...schema.model_generated import ActivationFunctionType
 from ...table import lowers
 from .cell import CELL_STATE, FORGET, INPUT_WEIGHTS, NORMALIZERS, OUTPUT_STATE, PEEPHOLES, PROJECTION, check_shapes
 from .float_cell import float_cell
