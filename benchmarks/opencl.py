@@ -9,8 +9,8 @@ import pyopencl as cl
 from measure import check, floors, litert, random_batch, seconds
 
 import tflite_gpu_ops as tgo
-from tflite_gpu_ops.opencl_fallback.device import Device, open_device
-from tflite_gpu_ops.opencl_fallback.memory import allocate
+from tflite_gpu_ops.backends.opencl_fallback.device import Device, open_device
+from tflite_gpu_ops.backends.opencl_fallback.memory import allocate
 from tflite_gpu_ops.runtime.model import runner_of
 from tflite_gpu_ops.runtime.program import Program
 

@@ -14,7 +14,7 @@ from operator_cases import ALGORITHMS, FAMILIES, Case, checked, floats
 from operators_on_opencl import clblast_microseconds, opencl_microseconds
 
 import tflite_gpu_ops as tgo
-from tflite_gpu_ops.opencl_fallback.device import default_is_gpu
+from tflite_gpu_ops.backends.opencl_fallback.device import default_is_gpu
 
 
 @dataclass(frozen=True)

@@ -15,9 +15,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 import tflite_gpu_ops as tgo
-from tflite_gpu_ops.opencl_fallback.device import Device, open_device
-from tflite_gpu_ops.opencl_fallback.kernel import OpenClKernel
-from tflite_gpu_ops.opencl_fallback.memory import allocate
+from tflite_gpu_ops.backends.opencl_fallback.device import Device, open_device
+from tflite_gpu_ops.backends.opencl_fallback.kernel import OpenClKernel
+from tflite_gpu_ops.backends.opencl_fallback.memory import allocate
 
 _ROW_MAJOR, _AS_IT_IS, _TRANSPOSED = 101, 111, 112
 

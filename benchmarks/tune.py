@@ -15,14 +15,14 @@ from typing import Any
 import torch
 
 import tflite_gpu_ops as tgo
-from tflite_gpu_ops import cuda_kernels
-from tflite_gpu_ops.cuda_kernels import block, tuning
-from tflite_gpu_ops.cuda_kernels.layer import Layer
-from tflite_gpu_ops.nvidia.graph import KernelGraph
-from tflite_gpu_ops.operations import Problem
-from tflite_gpu_ops.pipeline import Pipeline
-from tflite_gpu_ops.placement import target_of
-from tflite_gpu_ops.recipe import Call, Input, Recipe, Target
+from tflite_gpu_ops.backends import cuda
+from tflite_gpu_ops.backends.compiled import CompiledKernel
+from tflite_gpu_ops.backends.cuda import block, tuning
+from tflite_gpu_ops.backends.cuda.layer import Layer
+from tflite_gpu_ops.backends.nvidia.graph import KernelGraph
+from tflite_gpu_ops.backends.placement import target_of
+from tflite_gpu_ops.backends.spec import Call, Input, KernelSpec, Target
+from tflite_gpu_ops.ir.operations import Problem
 from tflite_gpu_ops.runtime.model import runner_of
 from tflite_gpu_ops.runtime.program import typical_batch
 
@@ -37,14 +37,14 @@ class Trial:
     samples: int
     target: Target
     choice: tuning.Choice
-    recipe: Callable[[Any], Recipe]
+    spec: Callable[[Any], KernelSpec]
 
     @property
     def tilings(self) -> list:
         return list(dict.fromkeys(self.choice.tilings))
 
-    def kernel(self, tiling: Any) -> Pipeline:
-        kernel = Pipeline("cuda", self.problem, self.recipe(tiling), self.target, cuda_kernels.CudaFunction)
+    def kernel(self, tiling: Any) -> CompiledKernel:
+        kernel = CompiledKernel("cuda", self.problem, self.spec(tiling), self.target, cuda.CudaFunction)
         kernel.compile()
         return kernel
 
@@ -55,14 +55,14 @@ def trials(paths: list[Path], batches: list[int], target: Target) -> Iterator[Tr
         for samples in {typical_batch(size): size for size in map(program.slice_size, batches[::-1])}.values():
             batch = typical_batch(samples)
             for problem in filter(None, (node.problem for node in program.graph.nodes)):
-                layers = cuda_kernels.served_layers(problem)
+                layers = cuda.served_layers(problem)
                 for layer in (replace(each, x=Input(0), y=Call.OUTPUT) for each in layers):
-                    kernel = cuda_kernels.kernel_of(layer)
-                    recipe = functools.partial(kernel.recipe, layer)
-                    yield Trial(problem, [layer], samples, target, kernel.choice(layer, batch, target), recipe)
+                    kernel = cuda.kernel_of(layer)
+                    spec = functools.partial(kernel.spec, layer)
+                    yield Trial(problem, [layer], samples, target, kernel.choice(layer, batch, target), spec)
                 if len(layers) > 1:
-                    recipe = functools.partial(cuda_kernels.block_recipe, layers, batch, target)
-                    yield Trial(problem, layers, samples, target, block.choice(layers, batch, target), recipe)
+                    spec = functools.partial(cuda.block_spec, layers, batch, target)
+                    yield Trial(problem, layers, samples, target, block.choice(layers, batch, target), spec)
 
 
 def compile_trial(index: int) -> None:

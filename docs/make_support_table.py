@@ -1,8 +1,8 @@
 """Prints the table in support.md from the importer's own."""
 
-from tflite_gpu_ops.arithmetic.profiles import PROFILES, REFERENCE, Profile
 from tflite_gpu_ops.importer.file import DTYPES
 from tflite_gpu_ops.importer.table import ANY, LOWERINGS, Types
+from tflite_gpu_ops.quantization.profiles import PROFILES, REFERENCE, Profile
 
 HEADING = "| Operator | Types, all under `reference` | Not promised under `xnnpack` | Not promised under `micro` |"
 

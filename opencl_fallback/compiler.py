@@ -8,29 +8,29 @@ from typing import Any
 
 import pyopencl as cl
 
-from tflite_gpu_ops.arithmetic.packing import LAYOUT
+from tflite_gpu_ops.backends.kernel_cache import cached
+from tflite_gpu_ops.backends.packing import LAYOUT
 from tflite_gpu_ops.errors import BackendError
-from tflite_gpu_ops.kernel_cache import cached
 from tflite_gpu_ops.selectors import WeightStorage
 
 from .device import Device
-from .passes import Pass
+from .spec import ClLaunchSpec
 
-_SOURCES = Path(__file__).with_name("sources")
+_SOURCES = Path(__file__).with_name("kernels")
 _OPTIONS = ["-cl-std=CL1.2", "-w"]
 _CONSTANTS = LAYOUT | {f"storage_{storage}": number for number, storage in enumerate(WeightStorage)}
 _programs: dict[tuple[Device, str], cl.Program] = {}
 _building = threading.Lock()  # some drivers crash when two threads build
 
 
-def source_of(description: Pass) -> str:
+def source_of(description: ClLaunchSpec) -> str:
     """Nothing from a model is in it but types and tiles."""
     macros = sorted((_CONSTANTS | description.macros).items())
     defines = "".join(f"#define {name.upper()} {_literal(value)}\n" for name, value in macros)
     return defines + "".join(map(_read, ("common", *description.sources)))
 
 
-def program_of(device: Device, description: Pass) -> cl.Program:
+def program_of(device: Device, description: ClLaunchSpec) -> cl.Program:
     key = device, source_of(description)
     with _building, warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):  # some log every success
         try:

@@ -8,14 +8,14 @@ import numpy as np
 import pyopencl as cl
 import torch
 
-from tflite_gpu_ops.backend import Launch
-from tflite_gpu_ops.recipe import Call, Input, round_up
+from tflite_gpu_ops.backends.kernel import Launch
+from tflite_gpu_ops.backends.spec import Call, Input, round_up
 
 from .compiler import program_of
 from .device import Device
 from .launch import Enqueue
 from .memory import Place, allocate, bytes_of, new_image, upload
-from .passes import Local, Memory, Pass, PerSample, Recipe, Texture, Triple
+from .spec import ClKernelSpec, ClLaunchSpec, Local, Memory, PerSample, Texture, Triple
 
 _ALIGNMENT = 128
 Resources = dict[int, Place | cl.Image]  # by the identity of the argument that stands for each
@@ -26,8 +26,8 @@ class OpenClKernel:
 
     backend = "opencl"
 
-    def __init__(self, device: Device, recipe: Recipe) -> None:
-        self.device, self.name, self.why, self.passes = device, recipe.name, recipe.why, recipe.passes
+    def __init__(self, device: Device, spec: ClKernelSpec) -> None:
+        self.device, self.name, self.why, self.passes = device, spec.name, spec.why, spec.passes
         self._setup = [each for each in self.passes if each.is_setup]
         self._main = [each for each in self.passes if not each.is_setup]
         self._scratches = [part for part in _arguments(self._main, Memory) if part.per_sample]
@@ -72,10 +72,12 @@ class OpenClKernel:
 
         return [there_and_back]
 
-    def _uploaded(self, passes: Iterable[Pass]) -> Resources:
+    def _uploaded(self, passes: Iterable[ClLaunchSpec]) -> Resources:
         return {id(array): upload(self.device, array) for array in _arguments(passes, np.ndarray)}
 
-    def _bound(self, description: Pass, inputs: Sequence[Place | None], resources: Resources, samples: int) -> Launch:
+    def _bound(
+        self, description: ClLaunchSpec, inputs: Sequence[Place | None], resources: Resources, samples: int
+    ) -> Launch:
         kernel, values = cl.Kernel(self._programs[description], "run"), []
         work_group = self._granted(kernel, description.work_group)
         for argument in description.arguments:
@@ -100,7 +102,7 @@ class OpenClKernel:
         return sizes[0], sizes[1], sizes[2]
 
 
-def _arguments(passes: Iterable[Pass], kind: Any) -> list:
+def _arguments(passes: Iterable[ClLaunchSpec], kind: Any) -> list:
     return list({id(x): x for each in passes for x in each.arguments if isinstance(x, kind)}.values())
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import pyopencl as cl
 
-from .passes import Triple
+from .spec import Triple
 
 # The loader that pyopencl uses: the system's on Windows, and elsewhere whichever its extension is linked to.
 _enqueue = ctypes.CDLL("OpenCL" if sys.platform == "win32" else cl._cl.__file__).clEnqueueNDRangeKernel

@@ -10,7 +10,7 @@ import torch
 from tflite_gpu_ops.errors import BackendError
 
 from .device import Device
-from .passes import Texture
+from .spec import Texture
 
 _TEXELS = {"float32": cl.channel_type.FLOAT, "float16": cl.channel_type.HALF_FLOAT, "int8": cl.channel_type.SIGNED_INT8}
 

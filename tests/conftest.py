@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 import torch
 
+from tflite_gpu_ops.backends.opencl_fallback.device import installed_devices
 from tflite_gpu_ops.cli import main
-from tflite_gpu_ops.opencl_fallback.device import installed_devices
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # Triton reads this when it is imported

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from tflite_gpu_ops import cuda_kernels
-from tflite_gpu_ops.recipe import Target
+from tflite_gpu_ops.backends import cuda
+from tflite_gpu_ops.backends.spec import Target
 
 from .support.problems import model_problems
 
@@ -20,7 +20,7 @@ HELPERS = "common", "epilogue", "matrix"
 
 def kernels_in_the_sources():
     """The functions that their own file does not call."""
-    for file in (ROOT / "triton_kernels" / "sources").glob("*.py"):
+    for file in (ROOT / "triton_kernels" / "kernels").glob("*.py"):
         text = file.read_text(encoding="utf-8")
         for name in re.findall(r"^@triton.jit.*\ndef ([a-z]\w*)", text, re.M):
             if file.stem not in HELPERS and len(re.findall(rf"\b{name}\(", text)) == 1:
@@ -38,7 +38,7 @@ def test_triton(vendor, architecture):
 @pytest.mark.parametrize("architecture", ["80", "90"])
 def test_cuda(architecture):
     pytest.importorskip("cupy")
-    select, compiled = functools.partial(cuda_kernels.select, Target("nvidia", architecture, 100)), set()
+    select, compiled = functools.partial(cuda.select, Target("nvidia", architecture, 100)), set()
     for kernel in filter(None, (select(*sample) for sample in model_problems(select))):
         kernel.compile()
         assert kernel.functions[0].binary.cubin.startswith(b"\x7fELF")

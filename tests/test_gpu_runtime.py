@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import tflite_gpu_ops as tgo
-from tflite_gpu_ops.nvidia import driver
+from tflite_gpu_ops.backends.nvidia import driver
 from tflite_gpu_ops.runtime.model import runner_of
 
 from .support import networks
@@ -190,7 +190,7 @@ def test_memory_is_returned_when_a_model_leaves_the_gpu():
 
 
 def test_auto_warns_once_and_takes_triton_when_cupy_is_missing():
-    from tflite_gpu_ops import placement
+    from tflite_gpu_ops.backends import placement
 
     placement.warn_once.cache_clear()
     with mock.patch.object(placement, "find_spec", lambda name: name != "cupy"):

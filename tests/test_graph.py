@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import tflite_gpu_ops as tgo
-from tflite_gpu_ops.graph.graph import Graph, Node, Value
-from tflite_gpu_ops.graph.memory import plan_memory
-from tflite_gpu_ops.graph.order import prerequisites
+from tflite_gpu_ops.ir.graph import Graph, Node, Value
+from tflite_gpu_ops.passes.memory import plan_memory
+from tflite_gpu_ops.passes.order import prerequisites
 
 from .support.generators import Generator, added
 from .support.litert import check_against_litert

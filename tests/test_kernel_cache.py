@@ -3,7 +3,7 @@ from unittest import mock
 
 import pytest
 
-from tflite_gpu_ops.kernel_cache import cache_folder, cached
+from tflite_gpu_ops.backends.kernel_cache import cache_folder, cached
 
 
 @pytest.fixture

@@ -5,12 +5,12 @@ import json
 import numpy as np
 import pytest
 
-from tflite_gpu_ops import cuda_kernels
-from tflite_gpu_ops.cuda_kernels import convolution, depthwise, tuning
-from tflite_gpu_ops.cuda_kernels.block import Tiling as BlockTiling
-from tflite_gpu_ops.recipe import Target
+from tflite_gpu_ops.backends import cuda
+from tflite_gpu_ops.backends.cuda import convolution, depthwise, tuning
+from tflite_gpu_ops.backends.cuda.block import Tiling as BlockTiling
+from tflite_gpu_ops.backends.spec import Target
+from tflite_gpu_ops.backends.triton_kernels import heuristics
 from tflite_gpu_ops.runtime.model import runner_of
-from tflite_gpu_ops.triton_kernels import recipes
 
 from .support.backends import load
 from .support.generators import Generator, added
@@ -40,7 +40,7 @@ def block(dtype, operator, kernel, channels=48, size=(9, 11), **options):
     ],
 )
 def test_cuda_convolution(kernel, tiling, dtype, monkeypatch):
-    monkeypatch.setattr(cuda_kernels, "tuned", lambda *_: tiling)
+    monkeypatch.setattr(cuda, "tuned", lambda *_: tiling)
     assert check_against_litert(block(dtype, "CONV_2D", kernel), "cuda") == ["cuda.convolution"]
 
 
@@ -50,14 +50,14 @@ def test_cuda_convolution(kernel, tiling, dtype, monkeypatch):
     [(1, 4, (8, 6), 8), (1, 12, (7, 5), 2), (1, 3, (7, 5), 8), (3, 3, (5, 8), 4), (3, 16, (5, 6), 2)],
 )
 def test_cuda_convolution_of_several_pixels_a_row(kernel, channels, size, pixels, dtype, monkeypatch):
-    monkeypatch.setattr(cuda_kernels, "tuned", lambda *_: convolution.Tiling(1, 4, 8, 2, True, True, pixels=pixels))
+    monkeypatch.setattr(cuda, "tuned", lambda *_: convolution.Tiling(1, 4, 8, 2, True, True, pixels=pixels))
     assert check_against_litert(block(dtype, "CONV_2D", kernel, channels, size), "cuda") == ["cuda.convolution"]
 
 
 @pytest.mark.parametrize("dtype", ["int8", "uint8"])
 @pytest.mark.parametrize(("kernel", "dilation", "rows"), [(3, 1, 7), (5, 1, 4), (3, 2, 3), (3, 4, 2)])
 def test_cuda_depthwise(kernel, dilation, rows, dtype, monkeypatch):
-    monkeypatch.setattr(cuda_kernels, "tuned", lambda *_: depthwise.Tiling(rows, 2))
+    monkeypatch.setattr(cuda, "tuned", lambda *_: depthwise.Tiling(rows, 2))
     content = block(dtype, "DEPTHWISE_CONV_2D", kernel, dilationHFactor=dilation, dilationWFactor=dilation)
     assert check_against_litert(content, "cuda") == ["cuda.depthwise"]
 
@@ -78,7 +78,7 @@ def test_cuda_block(size, channels, stride, first_kernel, padding, tiling, dtype
     def forced(choice, target):
         return tiling if choice.family.startswith("block") else choice.tilings[0]
 
-    monkeypatch.setattr(cuda_kernels, "tuned", forced)
+    monkeypatch.setattr(cuda, "tuned", forced)
     content = inverted_residual(Generator(size[1], dtype), size, channels, stride, first_kernel, padding)
     kernels = check_against_litert(content, "cuda", oracle=runtime_for(arithmetic, content), arithmetic=arithmetic)
     assert kernels == ["cuda.block" if tiling.rows else "cuda.layers"]
@@ -87,7 +87,7 @@ def test_cuda_block(size, channels, stride, first_kernel, padding, tiling, dtype
 @pytest.mark.parametrize(("columns", "spare"), [((0,), 0), ((1,), 1), ((2,), 2), ((0, 2), 3)])
 def test_cuda_block_with_weights_beyond_int8(columns, spare, monkeypatch):
     """Where they lie in one column of the filters, a spare tap takes their rest."""
-    monkeypatch.setattr(cuda_kernels, "tuned", lambda *_: BlockTiling(2, 2))
+    monkeypatch.setattr(cuda, "tuned", lambda *_: BlockTiling(2, 2))
     g = Generator(0, "uint8")
     x, filters = g.activation((1, 5, 9, 16), 0.05), g.rng.integers(0, 150, (1, 3, 3, 16), np.uint8)
     filters[:, :, columns, ::2] = 255
@@ -114,13 +114,13 @@ def test_a_tuning_serves_near_sizes_on_its_own_architecture(monkeypatch):
 @pytest.mark.parametrize("dtype", ["int8", "uint8"])
 @pytest.mark.parametrize(("kernel", "sizes"), [(1, (256, 32, 32)), (3, (128, 64, 128))])
 def test_triton_convolution(kernel, sizes, dtype, monkeypatch):
-    monkeypatch.setattr(recipes.tiling, "packed_int8_tiling", lambda *_: recipes.tiling.MatrixTiling(*sizes))
+    monkeypatch.setattr(heuristics.tiling, "packed_int8_tiling", lambda *_: heuristics.tiling.MatrixTiling(*sizes))
     assert check_against_litert(block(dtype, "CONV_2D", kernel), "triton") == ["triton.convolution"]
 
 
 @pytest.mark.parametrize("dtype", ["float32", "uint8"])
 def test_triton_depthwise(dtype, monkeypatch):
     monkeypatch.setattr(
-        recipes.convolution, "_depthwise_tiling", lambda *_: recipes.convolution.DepthwiseTiling(512, 7)
+        heuristics.convolution, "_depthwise_tiling", lambda *_: heuristics.convolution.DepthwiseTiling(512, 7)
     )
     assert check_against_litert(block(dtype, "DEPTHWISE_CONV_2D", 3), "triton") == ["triton.depthwise"]

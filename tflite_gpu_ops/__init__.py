@@ -8,10 +8,10 @@ from .limits import Limits
 
 if TYPE_CHECKING:
     from . import interpreter, nn, ops, selectors
-    from .arithmetic.rounding import quantize_multiplier
-    from .conversion import to_torch
+    from .convert.to_torch import to_torch
     from .importer.lowerings.custom import register_custom_op
     from .interpreter import Interpreter, OpResolverType, load_delegate
+    from .ir.rounding import quantize_multiplier
     from .ops.dispatch import use_backend
     from .optimization import optimize
     from .runtime.model import Model, load
@@ -52,9 +52,9 @@ _LAZY = {
     "load": ".runtime.model",
     "load_delegate": ".interpreter",
     "optimize": ".optimization",
-    "quantize_multiplier": ".arithmetic.rounding",
+    "quantize_multiplier": ".ir.rounding",
     "register_custom_op": ".importer.lowerings.custom",
-    "to_torch": ".conversion",
+    "to_torch": ".convert.to_torch",
     "use_backend": ".ops.dispatch",
 }
 _SUBPACKAGES = "interpreter", "nn", "ops", "selectors"

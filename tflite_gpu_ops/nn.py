@@ -7,9 +7,9 @@ import numpy as np
 import torch
 
 from . import ops
-from .arithmetic.rounding import split
-from .arithmetic.winograd import transformed_filters
-from .operations import has_narrow_groups
+from .backends.winograd import transformed_filters
+from .ir.operations import has_narrow_groups
+from .ir.rounding import split
 from .ops.arguments import FLOATS, activation_epilogue, check_range, check_tensor, is_channels_last
 from .ops.convolution import Pair, check_settings, convolve, settings_for, unmet_need
 from .ops.gemm import BYTES

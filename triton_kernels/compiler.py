@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 import torch
 
-from tflite_gpu_ops.arithmetic import softmax
-from tflite_gpu_ops.arithmetic.packing import LAYOUT
-from tflite_gpu_ops.backend import Launch
-from tflite_gpu_ops.kernel_cache import cached, fingerprint
-from tflite_gpu_ops.nvidia.kernel import Binary, NvidiaFunction
-from tflite_gpu_ops.operations import Problem
-from tflite_gpu_ops.recipe import Argument, Call, Input, Pass, Scratch, Target, mapped, slot_constants
+from tflite_gpu_ops.backends.kernel import Launch
+from tflite_gpu_ops.backends.kernel_cache import cached, fingerprint
+from tflite_gpu_ops.backends.nvidia.kernel import Binary, NvidiaFunction
+from tflite_gpu_ops.backends.packing import LAYOUT
+from tflite_gpu_ops.backends.spec import Argument, Call, Input, LaunchSpec, Scratch, Target, mapped, slot_constants
+from tflite_gpu_ops.ir.operations import Problem
+from tflite_gpu_ops.quantization import softmax
 from tflite_gpu_ops.tensors import BFLOAT16
 
 _SOURCES = (
-    *sorted(Path(__file__).with_name("sources").glob("*.py")),
+    *sorted(Path(__file__).with_name("kernels").glob("*.py")),
     *map(Path, (__file__, softmax.__file__)),
 )
 
@@ -29,7 +29,7 @@ _KINDS = {"f": "fp", "i": "i", "u": "u", "b": "u"}
 class Specialization:
     """All that decides a kernel's code."""
 
-    def __init__(self, problem: Problem, description: Pass, target: Target) -> None:
+    def __init__(self, problem: Problem, description: LaunchSpec, target: Target) -> None:
         self.source, self.target = description.source, target
         self.types = mapped(functools.partial(_type, problem, target), description.arguments)
         self.constants = LAYOUT | slot_constants(problem.slot) | description.constants
@@ -48,10 +48,10 @@ class Specialization:
 
     def function(self) -> tuple[Any, Any]:
         """The kernel and its last argument. This imports Triton."""
-        from .sources.common import Constants
+        from .kernels.common import Constants
 
         module, _, name = self.source.partition(".")
-        return getattr(import_module(f"{__package__}.sources.{module}"), name or "kernel"), Constants(self.constants)
+        return getattr(import_module(f"{__package__}.kernels.{module}"), name or "kernel"), Constants(self.constants)
 
     def compile(self) -> Any:
         """Needs no GPU."""
@@ -105,7 +105,7 @@ class CubinFunction(NvidiaFunction):
 class JitFunction:
     """For AMD GPUs and for Triton's interpreter. It compiles when it is first launched."""
 
-    def __init__(self, problem: Problem, description: Pass, target: Target) -> None:
+    def __init__(self, problem: Problem, description: LaunchSpec, target: Target) -> None:
         self.specialization = Specialization(problem, description, target)
 
     def compile(self) -> None:

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tflite_gpu_ops.opencl_fallback.device import open_device
+from tflite_gpu_ops.backends.opencl_fallback.device import open_device
 from tflite_gpu_ops.ops import dispatch
 
 
@@ -17,7 +17,7 @@ def seen(monkeypatch):
     """What reaches the driver: the work group of each launch, and the direction of each copy."""
     import pyopencl as cl
 
-    from tflite_gpu_ops.opencl_fallback.launch import Enqueue
+    from tflite_gpu_ops.backends.opencl_fallback.launch import Enqueue
 
     seen = SimpleNamespace(work_groups=[], copies=[], buffers=0, images=0, arguments=0)
 

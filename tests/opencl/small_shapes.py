@@ -6,8 +6,8 @@ import torch
 
 import tflite_gpu_ops as tgo
 from tflite_gpu_ops import ops
-from tflite_gpu_ops.opencl_fallback import kernel
-from tflite_gpu_ops.opencl_fallback.device import open_device
+from tflite_gpu_ops.backends.opencl_fallback import kernel
+from tflite_gpu_ops.backends.opencl_fallback.device import open_device
 
 from ..support import generators as make
 from ..support import networks

@@ -9,9 +9,9 @@ import pytest
 import torch
 
 import tflite_gpu_ops as tgo
-from tflite_gpu_ops import placement
+from tflite_gpu_ops.backends import placement
+from tflite_gpu_ops.backends.opencl_fallback import device as opencl
 from tflite_gpu_ops.cli import main
-from tflite_gpu_ops.opencl_fallback import device as opencl
 
 from ..support.networks import classifier
 from ..test_cli_run import LABELS, MODEL, SEVEN

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from tflite_gpu_ops.opencl_fallback.device import open_device
-from tflite_gpu_ops.opencl_fallback.passes import Pass
+from tflite_gpu_ops.backends.opencl_fallback.device import open_device
+from tflite_gpu_ops.backends.opencl_fallback.spec import ClLaunchSpec
 
 pytestmark = pytest.mark.opencl
 COUNT = 100_000
@@ -13,12 +13,12 @@ COUNT = 100_000
 def on_device(function, result_dtype, *arrays):
     import pyopencl as cl
 
-    from tflite_gpu_ops.opencl_fallback.compiler import source_of
-    from tflite_gpu_ops.opencl_fallback.memory import allocate, upload
+    from tflite_gpu_ops.backends.opencl_fallback.compiler import source_of
+    from tflite_gpu_ops.backends.opencl_fallback.memory import allocate, upload
 
     device, result = open_device(None), np.empty(COUNT, result_dtype)
     y, a, b = ({"float32": "float", "int32": "int", "int64": "long"}[x.dtype.name] for x in (result, *arrays))
-    source = source_of(Pass(("exact",), {}, (), None)) + (
+    source = source_of(ClLaunchSpec(("exact",), {}, (), None)) + (
         f"kernel void run(global {y}* y, global {a}* a, global {b}* b) "
         f"{{ size_t i = get_global_id(0); y[i] = {function}(a[i], b[i]); }}"
     )

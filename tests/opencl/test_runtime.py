@@ -65,7 +65,7 @@ def test_threads_share_a_model_and_keep_their_results():
 
 
 def test_a_pickle_keeps_its_device():
-    from tflite_gpu_ops.opencl_fallback.device import open_device
+    from tflite_gpu_ops.backends.opencl_fallback.device import open_device
 
     model, ((x,), (want,)) = tgo.load(classifier(), opencl_device=open_device(None).handle), example(classifier())
     model(x)

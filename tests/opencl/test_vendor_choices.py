@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import tflite_gpu_ops as tgo
-from tflite_gpu_ops.opencl_fallback.device import open_device
+from tflite_gpu_ops.backends.opencl_fallback.device import open_device
 from tflite_gpu_ops.selectors import GpuInfo, Hints
 
 from ..support.calls import CALLS

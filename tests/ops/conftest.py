@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from tflite_gpu_ops.ops import dispatch, shortcuts
+from tflite_gpu_ops.ops import dispatch, launch_cache
 
 from ..support.operators import Runner
 from ..support.vendors import GPUS
@@ -11,7 +11,7 @@ from ..support.vendors import GPUS
 def _fresh_start():
     torch.manual_seed(0)
     dispatch._kernel.cache_clear()  # some tests force a tiling
-    shortcuts._shortcuts.clear()
+    launch_cache._shortcuts.clear()
 
 
 @pytest.fixture(

@@ -3,9 +3,9 @@ import itertools
 import pytest
 import torch
 
+from tflite_gpu_ops.backends.triton_kernels.heuristics import concat
 from tflite_gpu_ops.ops import cat
 from tflite_gpu_ops.ops.arguments import is_channels_last
-from tflite_gpu_ops.triton_kernels.recipes import concat
 
 from ..support.operators import SPECIAL_VALUES, bits, misaligned, random, scattered
 

@@ -11,7 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import tflite_gpu_ops as tgo
 from tflite_gpu_ops import ops
-from tflite_gpu_ops.ops import dispatch, shortcuts
+from tflite_gpu_ops.ops import dispatch, launch_cache
 
 from ..support.backends import HAS_GPU
 from ..support.calls import CALLS
@@ -225,7 +225,7 @@ def test_repeated_calls_from_many_threads_and_streams(call):
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(repeat, range(4)))
-    assert len(shortcuts._shortcuts) == 1
+    assert len(launch_cache._shortcuts) == 1
 
 
 def laid_out(x):

@@ -11,9 +11,9 @@ from unittest import mock
 import torch
 
 import tflite_gpu_ops as tgo
-from tflite_gpu_ops import cuda_kernels
-from tflite_gpu_ops.placement import Placement
-from tflite_gpu_ops.recipe import Target
+from tflite_gpu_ops.backends import cuda
+from tflite_gpu_ops.backends.placement import Placement
+from tflite_gpu_ops.backends.spec import Target
 from tflite_gpu_ops.runtime import runner
 from tflite_gpu_ops.runtime.program import Program
 
@@ -51,11 +51,11 @@ def launched_kernels():
 
 
 def _select_emulated(problem, batch):
-    with mock.patch.object(cuda_kernels, "CudaFunction", EmulatedFunction):
-        return cuda_kernels.select(HOPPER, problem, batch)
+    with mock.patch.object(cuda, "CudaFunction", EmulatedFunction):
+        return cuda.select(HOPPER, problem, batch)
 
 
-class EmulatedFunction(cuda_kernels.CudaFunction):
+class EmulatedFunction(cuda.CudaFunction):
     """A CUDA kernel's own source and packed weights, on the CPU."""
 
     def compile(self):

@@ -3,9 +3,9 @@
 import functools
 import sys
 
-from tflite_gpu_ops import triton_kernels
-from tflite_gpu_ops.recipe import Target
-from tflite_gpu_ops.triton_kernels.compiler import Specialization
+from tflite_gpu_ops.backends import triton_kernels
+from tflite_gpu_ops.backends.spec import Target
+from tflite_gpu_ops.backends.triton_kernels.compiler import Specialization
 
 from .problems import model_problems, operator_problems
 

@@ -4,7 +4,7 @@ from unittest import mock
 
 import torch
 
-from tflite_gpu_ops.placement import Placement
+from tflite_gpu_ops.backends.placement import Placement
 from tflite_gpu_ops.runtime.model import runner_of
 
 from . import generators as make

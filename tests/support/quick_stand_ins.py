@@ -32,7 +32,7 @@ def _triton_patches_its_language_once_for_each_launch():
 def _pocl_optimizes_only_for_real_models(request, monkeypatch):
     """On small shapes, optimizing takes far longer than running."""
     if request.node.get_closest_marker("opencl") and "data" not in request.fixturenames:
-        from tflite_gpu_ops.opencl_fallback import compiler, device
+        from tflite_gpu_ops.backends.opencl_fallback import compiler, device
 
         if device.open_device(None).handle.platform.name == "Portable Computing Language":
             monkeypatch.setattr(compiler, "_OPTIONS", [*compiler._OPTIONS, "-cl-opt-disable"])

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 
 import torch
 
-from ..conversion import to_torch
+from ..convert.to_torch import to_torch
 from ..errors import BackendError, ModelError
 from ..runtime.model import Model, runner_of
 from ..runtime.timing import seconds, step_seconds

@@ -5,7 +5,7 @@ import sys
 
 import torch
 
-from ..conversion import to_torch
+from ..convert.to_torch import to_torch
 from ..runtime.model import Model
 from .outputs import check_destination, whole_file
 

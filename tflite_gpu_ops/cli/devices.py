@@ -6,9 +6,9 @@ from importlib.util import find_spec
 
 import torch
 
+from ..backends.opencl_fallback import device as opencl
+from ..backends.placement import place
 from ..errors import BackendError
-from ..opencl_fallback import device as opencl
-from ..placement import place
 from ..selectors import GpuInfo
 
 

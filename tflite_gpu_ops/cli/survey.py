@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 
 from .. import selectors
+from ..backends.reference import evaluate
+from ..backends.vendor_rules import VendorRules
 from ..errors import ModelError
-from ..graph.graph import Node
-from ..graph.passes import Abilities
 from ..importer import Subgraph, Tensor, read_model
 from ..importer.file import Operator
 from ..importer.table import unsupported_operators
+from ..ir.graph import Node
+from ..ir.operations import Convolution, DynamicConvolution, FcFcAdd, Shape, Softmax
 from ..limits import Limits
-from ..operations import Convolution, DynamicConvolution, FcFcAdd, Shape, Softmax
-from ..reference import evaluate
+from ..passes import Capabilities
 from ..runtime.model import Model, runner_of
-from ..vendor_rules import VendorRules
 
 
 def survey(content: bytes, model: Model | None) -> dict[str, Any]:
@@ -50,7 +50,7 @@ def survey(content: bytes, model: Model | None) -> dict[str, Any]:
 
 def delegate_choices(model: Model, gpu: selectors.GpuInfo) -> list[dict[str, Any]]:
     rules = VendorRules(gpu)
-    nodes = runner_of(model).loaded.declared_entry.graph(Abilities(evaluate, rules.fuses_fc_fc_add)).nodes
+    nodes = runner_of(model).loaded.declared_entry.graph(Capabilities(evaluate, rules.fuses_fc_fc_add)).nodes
     return [
         {"operators": node.operators, "shape": list(node.output.shape), **_choice(node, rules)}
         for node in nodes

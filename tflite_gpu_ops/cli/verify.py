@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from ..arithmetic.profiles import PROFILES
+from ..quantization.profiles import PROFILES
 from ..runtime.model import Model, runner_of
 from . import runtimes
 from .arrays import read_arrays

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..arithmetic.epilogue import Epilogue, dtype_range
-from ..arithmetic.profiles import Profile
 from ..errors import ModelError
-from ..graph.graph import Node, Value
-from ..meanings import Meaning
-from ..operations import Copy, Elementwise, Formula, Operand, Operation, Shape, View, strides_of
+from ..ir.epilogue import Epilogue, dtype_range
+from ..ir.graph import Node, Value
+from ..ir.meanings import Meaning
+from ..ir.operations import Copy, Elementwise, Formula, Operand, Operation, Shape, View, strides_of
+from ..quantization.profiles import Profile
 from .checks import BadValueError, affine, broadcast_shape, known, require
 from .context import Context
 from .file import Operator, Subgraph, Tensor

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from ..arithmetic.affine import Affine
-from ..arithmetic.epilogue import dtype_range
 from ..errors import ModelError
-from ..graph.graph import Value
-from ..operations import Shape
+from ..ir.epilogue import dtype_range
+from ..ir.graph import Value
+from ..ir.operations import Shape
+from ..quantization.affine import Affine
 from .file import Quantization, Tensor
 
 

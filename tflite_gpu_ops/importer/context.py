@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from ..arithmetic.profiles import Profile
-from ..graph.graph import Node, Value
-from ..graph.rewriting import Evaluate
+from ..ir.graph import Node, Value
+from ..ir.operations import Shape
 from ..limits import Limits
-from ..operations import Shape
+from ..passes.rewriting import Evaluate
+from ..quantization.profiles import Profile
 from .file import ModelFile
 
 

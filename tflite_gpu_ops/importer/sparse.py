@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ..operations import Shape
+from ..ir.operations import Shape
 from .schema import model_generated as schema
 
-_VECTORS = {1: schema.Int32Vector, 2: schema.Uint16Vector, 3: schema.Uint8Vector}
+_VECTORS: dict[int, Any] = {1: schema.Int32Vector, 2: schema.Uint16Vector, 3: schema.Uint8Vector}
 
 
 def stored_places(sparsity: Any, shape: Shape) -> np.ndarray:

@@ -10,12 +10,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..arithmetic.profiles import REFERENCE, DeclinedError, Profile
 from ..errors import ModelError
-from ..graph.graph import Value
-from ..graph.rewriting import Evaluate
+from ..ir.graph import Value
+from ..ir.operations import Shape
 from ..limits import Limits
-from ..operations import Shape
+from ..passes.rewriting import Evaluate
+from ..quantization.profiles import REFERENCE, DeclinedError, Profile
 from .builder import Builder, literal
 from .checks import BadValueError, NeedsValueError, known, require
 from .context import Context

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from ..arithmetic.epilogue import Curve, Epilogue
+from ..ir.epilogue import Curve, Epilogue
 
 FLOATS = torch.float32, torch.float16, torch.bfloat16
 _CLAMPS = {None: None, "relu": (0.0, math.inf), "relu6": (0.0, 6.0), "relu_n1_to_1": (-1.0, 1.0)}

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import torch
 
-from ..operations import Concat
+from ..ir.operations import Concat
 from .arguments import channels_last_order, check_tensor, checked_axis, is_channels_last, new_result
 from .dispatch import Run, run
 from .library import define

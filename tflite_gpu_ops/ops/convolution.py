@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import torch
 
-from ..operations import DynamicConvolution, Shape, Window
+from ..ir.operations import DynamicConvolution, Shape, Window
 from ..selectors import ConvolutionKernel
 from .arguments import FLOATS, activation_epilogue, check_tensor, is_channels_last, new_result, with_depth
 from .dispatch import CACHED_CALLS, Run, run

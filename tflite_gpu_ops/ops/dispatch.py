@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ..backend import Kernel, Launch
-from ..operations import Computation, Operand, Problem
-from ..placement import checked_choice, place, warn_once
-from ..recipe import MAX_TENSOR_BYTES, power_of_two
+from ..backends.kernel import Kernel, Launch
+from ..backends.placement import checked_choice, place, warn_once
+from ..backends.spec import MAX_TENSOR_BYTES, power_of_two
+from ..ir.operations import Computation, Operand, Problem
 from ..selectors import GpuInfo, Hints
 from ..tensors import numpy_dtype
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from ..operations import FcFcAdd
+from ..ir.operations import FcFcAdd
 from .arguments import FLOATS, activation_epilogue, check_range, check_tensor, with_depth
 from .dispatch import CACHED_CALLS, Run, run
 from .library import define

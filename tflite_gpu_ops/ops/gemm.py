@@ -4,7 +4,7 @@ import functools
 
 import torch
 
-from ..operations import QuantizedGemm
+from ..ir.operations import QuantizedGemm
 from .arguments import check_range, check_tensor, with_depth
 from .dispatch import CACHED_CALLS, Run, run
 from .library import define

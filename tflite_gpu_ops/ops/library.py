@@ -7,7 +7,7 @@ import torch
 from torch.autograd import forward_ad
 
 from .dispatch import Run
-from .shortcuts import RealKernel
+from .launch_cache import RealKernel
 
 _library = torch.library.Library("tflite_gpu", "DEF")
 

@@ -5,7 +5,7 @@ import math
 
 import torch
 
-from ..operations import Softmax
+from ..ir.operations import Softmax
 from .arguments import FLOATS, activation_epilogue, check_tensor, checked_axis
 from .dispatch import CACHED_CALLS, Run, run
 from .library import define

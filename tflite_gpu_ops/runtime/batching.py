@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from ..operations import Shape
+from ..ir.operations import Shape
 from .tensor_info import TensorInfo
 
 

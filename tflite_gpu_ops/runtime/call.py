@@ -19,21 +19,21 @@ def run(entry: Entry, key: GraphKey, engine: Engine, held: State, batch: Batch) 
     home = batch.inputs[0].device if batch.inputs else device
     if entry.is_plain:
         return engine.run(key, batch.inputs, batch.size, home)
-    with engine.turn() as timeline:
+    with engine.turn() as order:
         state = State(held.tensors)
         state.check_batch(batch.size)
         if not state.is_ready(entry.reads, device):
-            with timeline.setting_up():
+            with order.setting_up():
                 state.start(entry.reads, batch.size, device)
         results = engine.run(key, [*batch.inputs, *(state.tensors[name] for name in entry.reads)], batch.size, device)
         if entry.faults:
-            _check(results.pop(), entry.faults, timeline.is_captured())
+            _check(results.pop(), entry.faults, order.is_captured())
         results, written = (
             results[: len(entry.carried)],
             dict(zip(entry.writes, results[len(entry.carried) :], strict=True)),
         )
         if entry.lowered.remaining:
-            if timeline.is_captured():
+            if order.is_captured():
                 raise RuntimeError("this model's control flow or shapes depend on the data, so it cannot be captured")
             results, written = _finish(entry, results, state.tensors | written, batch.size, device)
         if not entry.traces and batch.size:

@@ -7,13 +7,13 @@ from collections.abc import Callable, Hashable, Iterator, Sequence, Sized
 
 import torch
 
-from ..graph.graph import Graph
+from ..backends.placement import Placement
+from ..ir.graph import Graph
 from ..limits import Limits
-from ..placement import Placement
 from ..tensors import torch_dtype
 from .plan import Plan
 from .program import Program, Step
-from .timeline import GpuTimeline, Timeline
+from .stream_order import GpuTimeline, StreamOrder
 
 _MAX_PROGRAMS = 8
 _MAX_PLANS = 32
@@ -25,7 +25,7 @@ class Engine:
     def __init__(self, placement: Placement, make_graph: Callable[..., Graph], limits: Limits) -> None:
         self.placement, self._make_graph, self._limits = placement, make_graph, limits
         device = placement.device
-        self._timeline = GpuTimeline(device, bool(placement.selectors)) if device.type == "cuda" else Timeline()
+        self._timeline = GpuTimeline(device, bool(placement.selectors)) if device.type == "cuda" else StreamOrder()
         self._make_program = _program_type(placement)
         self._lock = threading.RLock()
         self._programs: dict[Hashable, Program] = {}
@@ -58,7 +58,7 @@ class Engine:
             return results
 
     @contextlib.contextmanager
-    def turn(self) -> Iterator[Timeline]:
+    def turn(self) -> Iterator[StreamOrder]:
         """Around a call that does more than `run`, so that all of it comes after the last one."""
         with self._lock, self._timeline.on_device():
             is_ordered = not self._timeline.is_captured()

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..graph.graph import Graph, Node, Value
-from ..graph.passes import Abilities, optimized
 from ..importer import Lowered
-from ..operations import Concat, Shape
+from ..ir.graph import Graph, Node, Value
+from ..ir.operations import Concat, Shape
+from ..passes import Capabilities, optimized
 
 
 class GraphKey(NamedTuple):
@@ -42,7 +42,7 @@ class Entry:
         self.faults = [message for _, message in context.faults]
         self.is_plain = not (self.reads or self.writes or self.faults or lowered.remaining)
 
-    def graph(self, abilities: Abilities, stores_halves: bool = False) -> Graph:
+    def graph(self, capabilities: Capabilities, stores_halves: bool = False) -> Graph:
         lowered, context = self.lowered, self.lowered.context
         inputs, nodes = (*lowered.inputs, *(value for value, _ in context.state_inputs.values())), list(context.nodes)
         outputs = [*(lowered.tensors[index] for index in self.carried), *(context.state[name] for name in self.writes)]
@@ -50,4 +50,4 @@ class Entry:
             outputs.append(Value((len(self.faults),), np.dtype(np.uint8)))
             nodes.append(Node(Concat(0), tuple(flag for flag, _ in context.faults), outputs[-1], ()))
         graph = Graph(inputs, tuple(nodes), tuple(outputs)).pruned()
-        return graph if self.traces else optimized(graph, abilities, stores_halves)
+        return graph if self.traces else optimized(graph, capabilities, stores_halves)

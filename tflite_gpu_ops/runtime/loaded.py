@@ -6,15 +6,15 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
-from ..arithmetic.profiles import PROFILES
+from ..backends.placement import Placement
+from ..backends.reference import evaluate
 from ..errors import ModelError
-from ..graph.graph import Graph
-from ..graph.passes import Abilities
 from ..importer import Importer, check_supported, read_model
+from ..ir.graph import Graph
+from ..ir.operations import Shape
 from ..limits import Limits
-from ..operations import Shape
-from ..placement import Placement
-from ..reference import evaluate
+from ..passes import Capabilities
+from ..quantization.profiles import PROFILES
 from ..selectors import GpuInfo, Hints
 from .batching import InputChecker
 from .entry import Entry, GraphKey
@@ -86,8 +86,8 @@ class LoadedFile:
         return self.entry(self.declared_key())
 
     def graph(self, placement: Placement, key: GraphKey) -> Graph:
-        abilities = Abilities(evaluate, placement.rules.fuses_fc_fc_add, placement.serves)
-        return self.entry(key).graph(abilities, self.options.precision == "float16")
+        capabilities = Capabilities(evaluate, placement.rules.fuses_fc_fc_add, placement.supports)
+        return self.entry(key).graph(capabilities, self.options.precision == "float16")
 
     def warn_of_approximations(self, entry: Entry) -> None:
         for name in sorted(entry.lowered.context.approximated - self._warned):

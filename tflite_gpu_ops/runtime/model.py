@@ -12,9 +12,9 @@ from typing import Any, Self
 
 import torch
 
+from ..backends.placement import checked_choice, parse_device
 from ..errors import ModelError, ModelNotFoundError
 from ..limits import Limits
-from ..placement import checked_choice, parse_device
 from ..selectors import GpuInfo, Hints
 from .loaded import LoadedFile, Options
 from .program import Step

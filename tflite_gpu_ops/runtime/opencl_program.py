@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..backend import Kernel, Launch
-from ..graph.graph import Graph, Node, Value
-from ..graph.memory import padded_bytes
+from ..backends.kernel import Kernel, Launch
+from ..backends.opencl_fallback.kernel import OpenClKernel, Resources
+from ..backends.opencl_fallback.memory import Arena, Place, Transfer, upload
+from ..backends.placement import Placement
+from ..ir.graph import Graph, Node, Value
 from ..limits import Limits
-from ..opencl_fallback.kernel import OpenClKernel, Resources
-from ..opencl_fallback.memory import Arena, Place, Transfer, upload
-from ..placement import Placement
+from ..passes.memory import padded_bytes
 from .program import TYPICAL_BATCHES, Binding, Program
 
 # These GPUs share the system's memory. With steps in plain torch, there is a mirror of the whole arena too.

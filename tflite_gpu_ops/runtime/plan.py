@@ -5,24 +5,24 @@ from collections.abc import Callable, Sequence
 
 import torch
 
-from ..backend import Launch
-from ..nvidia.graph import KernelGraph
+from ..backends.kernel import Launch
+from ..backends.nvidia.graph import KernelGraph
 from .program import Binding
-from .timeline import Timeline
+from .stream_order import StreamOrder
 
 
 class Plan:
     def __init__(self, binding: Binding) -> None:
         self.binding, self.is_recorded = binding, False
         self._launches: Sequence[Launch] = binding.launches
-        self._aims: dict[int, Callable[[torch.Tensor], None]] = {}  # by the position among inputs and outputs
+        self._rebinders: dict[int, Callable[[torch.Tensor], None]] = {}  # by the position among inputs and outputs
 
-    def record(self, timeline: Timeline, prerequisites: Callable[[], list[list[int]]]) -> None:
+    def record(self, order: StreamOrder, prerequisites: Callable[[], list[list[int]]]) -> None:
         """Where the replay is a graph of our own kernels, they can be aimed at the caller's tensors."""
-        replay = timeline.record(self._launches, lambda: _of_launches(self.binding.steps, prerequisites()))
+        replay = order.record(self._launches, lambda: _of_launches(self.binding.steps, prerequisites()))
         self._launches, self.is_recorded = [replay] if replay else self._launches, True
         if isinstance(replay, KernelGraph):
-            self._aims = {end: replay.aim_of(each) for end, each in enumerate(self.binding.aliases) if each}
+            self._rebinders = {end: replay.aim_of(each) for end, each in enumerate(self.binding.aliases) if each}
 
     def run(self, inputs: Sequence[torch.Tensor], results: Sequence[torch.Tensor]) -> None:
         batch, size = results[0].shape[0], self.binding.outputs[0].shape[0]
@@ -41,11 +41,11 @@ class Plan:
 
     def _aim(self, end: int, x: torch.Tensor, own: torch.Tensor) -> bool:
         """Whether the kernels now use `x` in place of the arena's `own` tensor."""
-        if end not in self._aims:
+        if end not in self._rebinders:
             return False
         is_alike = type(x) is torch.Tensor and x.device == own.device and x.shape[0] == own.shape[0]
         serves = is_alike and x.is_contiguous() and not x.is_neg() and x.data_ptr() % 16 == 0
-        self._aims[end](x if serves else own)
+        self._rebinders[end](x if serves else own)
         return serves
 
 

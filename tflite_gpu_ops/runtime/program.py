@@ -11,14 +11,14 @@ from typing import Any
 
 import torch
 
-from ..backend import Kernel, Launch
-from ..graph.graph import Graph, Node, Value
-from ..graph.memory import ALIGNMENT, MemoryPlan, plan_memory, plan_without_reuse
-from ..graph.order import prerequisites
+from ..backends.kernel import Kernel, Launch
+from ..backends.placement import Placement
+from ..backends.spec import MAX_TENSOR_BYTES, ceil_div, round_up
+from ..ir.graph import Graph, Node, Value
+from ..ir.operations import Formula, InvertedResidual
 from ..limits import Limits
-from ..operations import Block, Formula
-from ..placement import Placement
-from ..recipe import MAX_TENSOR_BYTES, ceil_div, round_up
+from ..passes.memory import ALIGNMENT, MemoryPlan, plan_memory, plan_without_reuse
+from ..passes.order import prerequisites
 from ..tensors import torch_dtype, upload
 
 # Kernels are tiled for the nearest of these, so that a new batch size seldom compiles anything.
@@ -176,7 +176,8 @@ class Program:
     def _most_samples(self) -> int:
         # At another batch size a block's layers may run apart.
         inner = max(
-            (node.operation.inner_size for node in self.graph.nodes if isinstance(node.operation, Block)), default=0
+            (node.operation.inner_size for node in self.graph.nodes if isinstance(node.operation, InvertedResidual)),
+            default=0,
         )
         in_torch = (
             {*node.inputs, node.output} for node, kernel in self.kernels(1).items() if kernel.backend == "reference"

@@ -6,8 +6,8 @@ import threading
 
 import torch
 
-from ..operations import Shape
-from ..placement import Placement, default_device, place, warn_once
+from ..backends.placement import Placement, default_device, place, warn_once
+from ..ir.operations import Shape
 from .batching import Batch
 from .call import run
 from .engine import Engine

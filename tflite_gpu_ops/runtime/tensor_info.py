@@ -8,7 +8,7 @@ import torch
 
 from ..importer import Tensor
 from ..importer.file import Quantization
-from ..operations import Shape
+from ..ir.operations import Shape
 from ..tensors import torch_dtype, upload
 
 

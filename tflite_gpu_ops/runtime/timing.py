@@ -5,7 +5,7 @@ import statistics
 import time
 from collections.abc import Callable, Hashable, Sequence
 
-from ..backend import Launch
+from ..backends.kernel import Launch
 from .engine import Engine
 
 _ROUNDS = 3
@@ -32,7 +32,7 @@ def seconds(call: Callable[[], object], wait: Callable[[], None], budget: float)
 
 def step_seconds(engine: Engine, key: Hashable, batch: int, budget: float = 0.005) -> list[float]:
     """In the order of `steps`. Each is repeated alone, so one with small tensors finds them in the cache."""
-    with engine.turn() as timeline, timeline.setting_up():
+    with engine.turn() as order, order.setting_up():
         program = engine.program(key)
         samples = program.slice_size(batch)
         program.load(samples)
@@ -43,7 +43,7 @@ def step_seconds(engine: Engine, key: Hashable, batch: int, budget: float = 0.00
         times = {}
         for node, step in zip(program.kernels(samples), binding.steps, strict=True):
             _launch(step)
-            replay = timeline.record(step * _TURNS_IN_A_GRAPH) if program.is_recordable else None
+            replay = order.record(step * _TURNS_IN_A_GRAPH) if program.is_recordable else None
             once = seconds(replay or functools.partial(_launch, step), engine.placement.wait, budget)
             times[node] = once / (_TURNS_IN_A_GRAPH if replay else 1) * batch / samples
         return [times.get(node, 0.0) for node in program.graph.nodes]

@@ -6,14 +6,14 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
-from ...arithmetic import fixed_point as fixed
-from ...arithmetic.affine import Affine
-from ...arithmetic.epilogue import Epilogue
-from ...arithmetic.profiles import Feature
-from ...arithmetic.rounding import double_rounding, scaling, split
-from ...arithmetic.sums import FloatSum, StagedSum, Sum
-from ...meanings import Arithmetic
-from ...operations import Elementwise
+from ...ir.epilogue import Epilogue
+from ...ir.meanings import Arithmetic
+from ...ir.operations import Elementwise
+from ...ir.rounding import double_rounding, scaling, split
+from ...ir.sums import FloatSum, StagedSum, Sum
+from ...quantization import fixed_point as fixed
+from ...quantization.affine import Affine
+from ...quantization.profiles import Feature
 from ..builder import Builder
 from ..checks import affine, broadcast_shape, require
 from ..table import FLOAT, INDICES, QUANTIZED, Types, lowers, same

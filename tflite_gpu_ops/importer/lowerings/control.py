@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ...graph.graph import Value
+from ...ir.graph import Value
 from ..builder import Builder, literal
 from ..checks import known, require
 from ..file import resource_name

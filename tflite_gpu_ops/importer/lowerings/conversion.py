@@ -3,11 +3,11 @@
 import numpy as np
 import torch
 
-from ...arithmetic.epilogue import Epilogue
-from ...arithmetic.profiles import Feature
-from ...arithmetic.rounding import Unrounded
-from ...meanings import Cast
-from ...operations import Elementwise
+from ...ir.epilogue import Epilogue
+from ...ir.meanings import Cast
+from ...ir.operations import Elementwise
+from ...ir.rounding import Unrounded
+from ...quantization.profiles import Feature
 from ..builder import Builder
 from ..checks import affine, quantization, require
 from ..file import Quantization

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...arithmetic.profiles import Feature
-from ...graph.graph import Value
-from ...operations import Shape, Window
+from ...ir.graph import Value
+from ...ir.operations import Shape, Window
+from ...quantization.profiles import Feature
 from ..builder import Builder, literal
 from ..checks import broadcast_shape, require
 from ..schema.model_generated import FullyConnectedOptionsWeightsFormat, Padding

@@ -5,8 +5,8 @@ import functools
 import numpy as np
 import torch
 
-from ...arithmetic.profiles import Feature
-from ...meanings import Detection
+from ...ir.meanings import Detection
+from ...quantization.profiles import Feature
 from ..builder import Builder
 from ..checks import affine, require
 from ..table import lowers

@@ -5,10 +5,10 @@ import math
 import numpy as np
 import torch
 
-from ...arithmetic.profiles import Feature
-from ...graph.graph import Value
-from ...meanings import AnyOutside, ArgExtreme, Gather
-from ...operations import Shape, strides_of
+from ...ir.graph import Value
+from ...ir.meanings import AnyOutside, ArgExtreme, Gather
+from ...ir.operations import Shape, strides_of
+from ...quantization.profiles import Feature
 from ..builder import Builder, literal
 from ..checks import broadcast_shape, checked_axis, quantization, require
 from ..table import ANY, BYTES, FLOAT, INDICES, QUANTIZED, lowers, same

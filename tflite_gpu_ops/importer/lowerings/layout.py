@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from ...graph.graph import Value
-from ...meanings import Padding, Selection
-from ...operations import strides_of
+from ...ir.graph import Value
+from ...ir.meanings import Padding, Selection
+from ...ir.operations import strides_of
 from ..builder import Builder, literal
 from ..checks import checked_axis, require
 from ..schema.model_generated import MirrorPadMode

@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ...arithmetic.epilogue import Epilogue, values_by_byte
-from ...graph.graph import Value
-from ...meanings import Lookup
-from ...operations import Elementwise
+from ...ir.epilogue import Epilogue, values_by_byte
+from ...ir.graph import Value
+from ...ir.meanings import Lookup
+from ...ir.operations import Elementwise
 from ..builder import Builder, literal
 from ..checks import broadcast_shape
 

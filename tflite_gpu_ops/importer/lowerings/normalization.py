@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from ...arithmetic import fixed_point as fixed
-from ...arithmetic import softmax as tables
-from ...arithmetic.epilogue import Epilogue, dtype_range
-from ...arithmetic.rounding import scaling
-from ...operations import Softmax
+from ...ir.epilogue import Epilogue, dtype_range
+from ...ir.operations import Softmax
+from ...ir.rounding import scaling
+from ...quantization import fixed_point as fixed
+from ...quantization import softmax as tables
 from ..builder import Builder, literal
 from ..checks import affine, require
 from ..table import BYTES, FLOAT, QUANTIZED, lowers, same

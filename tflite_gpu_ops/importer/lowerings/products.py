@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from ...arithmetic.epilogue import Epilogue
-from ...arithmetic.profiles import Hybrid
-from ...graph.graph import Value
-from ...operations import Convolution, DynamicConvolution, Shape, View, Window, strides_of
+from ...ir.epilogue import Epilogue
+from ...ir.graph import Value
+from ...ir.operations import Convolution, DynamicConvolution, Shape, View, Window, strides_of
+from ...quantization.profiles import DynamicQuantMode
 from ..builder import Builder, literal
 from ..checks import affine, quantization, require
 from ..file import Tensor
@@ -102,7 +102,7 @@ def _dynamic_range(b: Builder, x: Value, filters: Filters, window: Window, shape
     has_own_scales = (scales != scales[0]).any() or window.channels > filters.weights.shape[3]
     asks = b.options["AsymmetricQuantizeInputs"] if name != "CONV_2D" else has_own_scales
     mode = b.profile.hybrid(asks or name in ("DEPTHWISE_CONV_2D", "TRANSPOSE_CONV"))
-    if mode == Hybrid.XNNPACK and name == "CONV_2D" and window.is_pointwise:
+    if mode == DynamicQuantMode.XNNPACK and name == "CONV_2D" and window.is_pointwise:
         runs = window.places
     rows, bounds = b.reshaped(x, (runs, x.operand.size // runs)), b.clamp()
     steps, step = b.formulas(lambda x: quantized_rows(x, mode), [rows], [(rows.shape, x.dtype), ((runs, 1), x.dtype)])
@@ -122,15 +122,15 @@ def _dynamic_range(b: Builder, x: Value, filters: Filters, window: Window, shape
     return b.formula(scaled, [totals, step, *by_channel], shape)
 
 
-def quantized_rows(x: torch.Tensor, mode: Hybrid) -> tuple[torch.Tensor, torch.Tensor]:
+def quantized_rows(x: torch.Tensor, mode: DynamicQuantMode) -> tuple[torch.Tensor, torch.Tensor]:
     """Each row as int8 values less their zero point, and the size of its step."""
     low, high = x.amin(-1, keepdim=True).clamp(max=0), x.amax(-1, keepdim=True).clamp(min=0)
     high = torch.where(low == high, 1, high)
     # Constants are tensors here, since torch would multiply by a number's reciprocal.
-    if mode == Hybrid.SYMMETRIC:
+    if mode == DynamicQuantMode.SYMMETRIC:
         reach, levels = torch.maximum(high, -low), torch.full_like(low, 127)
         return _away(x * (levels / reach)).clamp(-127, 127), reach / levels
-    if mode == Hybrid.XNNPACK:
+    if mode == DynamicQuantMode.XNNPACK:
         factor = torch.full_like(low, 255) / (high - low)
         low, high = low * factor, high * factor
         zero = torch.where((low - 128) + (high + 127) > 0, -128 - low, 127 - high).clamp(-128, 127).round()

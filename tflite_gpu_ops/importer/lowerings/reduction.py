@@ -7,11 +7,11 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
-from ...arithmetic import fixed_point as fixed
-from ...arithmetic.epilogue import Epilogue, dtype_range
-from ...arithmetic.rounding import Unrounded, rounded_division, scaling
-from ...graph.graph import Value
-from ...operations import Elementwise, Pool, Reduce, Shape, Window
+from ...ir.epilogue import Epilogue, dtype_range
+from ...ir.graph import Value
+from ...ir.operations import Elementwise, Pool, Reduce, Shape, Window
+from ...ir.rounding import Unrounded, rounded_division, scaling
+from ...quantization import fixed_point as fixed
 from ..builder import Builder, literal
 from ..checks import affine, checked_axis
 from ..table import FLOAT, INDICES, QUANTIZED, Types, lowers, same

@@ -5,18 +5,18 @@ import functools
 import numpy as np
 import torch
 
-from ...arithmetic import fixed_point as fixed
-from ...arithmetic.affine import away
-from ...arithmetic.profiles import Blend
-from ...meanings import Bilinear, Selection
-from ...operations import Shape
+from ...ir.meanings import Bilinear, Selection
+from ...ir.operations import Shape
+from ...quantization import fixed_point as fixed
+from ...quantization.affine import away
+from ...quantization.profiles import BilinearRounding
 from ..builder import Builder, literal
 from ..checks import require
 from ..table import FLOAT, QUANTIZED, lowers, same
 from .window import image_channels
 
 _TYPES = same((*FLOAT, *QUANTIZED))
-_FRACTION_BITS = {Blend.FLOAT: 0, Blend.BITS_10: 20, Blend.BITS_11: 22}
+_FRACTION_BITS = {BilinearRounding.FLOAT: 0, BilinearRounding.BITS_10: 20, BilinearRounding.BITS_11: 22}
 
 
 @lowers("RESIZE_NEAREST_NEIGHBOR", "ResizeNearestNeighborOptions", _TYPES)
@@ -38,33 +38,33 @@ def resize_bilinear(b: Builder) -> None:
     blend, is_float = b.profile.blend(x.dtype), x.dtype.kind == "f"
     sizes = zip(x.shape[1:3], shape[1:3], strict=True)
     tables = tuple(part for size, out in sizes for part in _axis(b, blend, size, out))
-    meaning = Bilinear(tables, _FRACTION_BITS[blend], ties_away=blend == Blend.BITS_10)
+    meaning = Bilinear(tables, _FRACTION_BITS[blend], ties_away=blend == BilinearRounding.BITS_10)
 
     def blended(
         x: torch.Tensor, rows: torch.Tensor, downs: torch.Tensor, columns: torch.Tensor, acrosses: torch.Tensor
     ) -> torch.Tensor:
         lines = [x.index_select(1, at) * weights[:, None, None] for at, weights in zip(rows, downs, strict=True)]
-        if blend != Blend.FLOAT:  # floats are added in LiteRT's order
+        if blend != BilinearRounding.FLOAT:  # floats are added in LiteRT's order
             lines = [lines[0] + lines[1]]
         terms = (line.index_select(2, columns[side]) * acrosses[side][:, None] for side in (0, 1) for line in lines)
         total = functools.reduce(torch.add, terms)
-        if blend == Blend.FLOAT:
+        if blend == BilinearRounding.FLOAT:
             return total if is_float else total + 0.5
-        return fixed.shifted_away(total, 20) if blend == Blend.BITS_10 else total + 2**21 >> 22
+        return fixed.shifted_away(total, 20) if blend == BilinearRounding.BITS_10 else total + 2**21 >> 22
 
     b.define(b.formula(blended, [x, *map(literal, tables)], shape, meaning=meaning))
 
 
-def _axis(b: Builder, blend: Blend, size: int, out: int) -> tuple[np.ndarray, np.ndarray]:
+def _axis(b: Builder, blend: BilinearRounding, size: int, out: int) -> tuple[np.ndarray, np.ndarray]:
     """The two neighbours of each output, and their weights."""
     is_centred, index, step = b.options["HalfPixelCenters"], np.arange(out, dtype=np.float32), _step(b, size, out)
-    if blend == Blend.BITS_10:
+    if blend == BilinearRounding.BITS_10:
         span, count = (size - 1, out - 1) if b.options["AlignCorners"] and out > 1 else (size, out)
         whole_step = (1024 * span + count // 2) // count
         at = np.arange(out) * whole_step + (whole_step // 2 - 512) * is_centred
         lower, upper, one = at.clip(0) >> 10, at + 1023 >> 10, 1024
         weights = (at - 1024 * lower).astype(np.int32 if b.result.dtype.itemsize == 1 else np.int64)
-    elif blend == Blend.BITS_11:
+    elif blend == BilinearRounding.BITS_11:
         at = (index * step + (step / 2 - 0.5)).clip(0, size - 1) if is_centred else index * step
         lower, upper, one = np.floor(at), np.floor(at) + 1, 2048
         weights = np.rint(2048 * (at - lower)).astype(np.int32)

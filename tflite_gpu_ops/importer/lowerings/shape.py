@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ...operations import View
+from ...ir.operations import View
 from ..builder import Builder, literal
 from ..checks import broadcast_shape, checked_axis, require
 from ..table import ANY, FLOAT, INDICES, lowers, same

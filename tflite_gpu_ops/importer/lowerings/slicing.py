@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...arithmetic.affine import away
-from ...arithmetic.epilogue import dtype_range, values_by_byte
-from ...arithmetic.profiles import Feature
-from ...graph.graph import Value
-from ...operations import Concat, strides_of
+from ...ir.epilogue import dtype_range, values_by_byte
+from ...ir.graph import Value
+from ...ir.operations import Concat, strides_of
+from ...quantization.affine import away
+from ...quantization.profiles import Feature
 from ..builder import Builder
 from ..checks import affine, checked_axis, require
 from ..table import ANY, lowers, same

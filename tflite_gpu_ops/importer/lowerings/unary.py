@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from ...arithmetic import fixed_point as fixed
-from ...arithmetic import libm, tables
-from ...arithmetic.affine import Affine
-from ...arithmetic.epilogue import Curve, Epilogue
-from ...arithmetic.rounding import scaling
-from ...meanings import Arithmetic
-from ...operations import Elementwise
+from ...ir.epilogue import Curve, Epilogue
+from ...ir.meanings import Arithmetic
+from ...ir.operations import Elementwise
+from ...ir.rounding import scaling
+from ...quantization import fixed_point as fixed
+from ...quantization import libm, tables
+from ...quantization.affine import Affine
 from ..builder import Builder
 from ..checks import affine
 from ..table import BYTES, FLOAT, INDICES, QUANTIZED, Types, lowers, same

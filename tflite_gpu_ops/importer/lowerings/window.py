@@ -1,6 +1,6 @@
 """TFLite's rules for padding and output size."""
 
-from ...operations import Shape, Window
+from ...ir.operations import Shape, Window
 from ..builder import Builder
 from ..checks import require
 from ..schema.model_generated import Padding

@@ -4,8 +4,8 @@ from collections.abc import Callable, Hashable
 
 import torch
 
-from ....graph.graph import Value
-from ....operations import Shape
+from ....ir.graph import Value
+from ....ir.operations import Shape
 from ...builder import Builder
 from ...checks import require
 from ...schema.model_generated import ActivationFunctionType

@@ -6,10 +6,10 @@ import math
 import numpy as np
 import torch
 
-from ....arithmetic import fixed_point as fixed
-from ....arithmetic import tables
-from ....arithmetic.epilogue import values_by_byte
-from ....arithmetic.rounding import scaling
+from ....ir.epilogue import values_by_byte
+from ....ir.rounding import scaling
+from ....quantization import fixed_point as fixed
+from ....quantization import tables
 from ...builder import Builder, literal
 from ...checks import affine, require
 from . import cell as at

@@ -2,7 +2,7 @@
 
 import torch
 
-from ....arithmetic.profiles import Feature
+from ....quantization.profiles import Feature
 from ...builder import Builder
 from ...checks import require
 from ...schema.model_generated import ActivationFunctionType

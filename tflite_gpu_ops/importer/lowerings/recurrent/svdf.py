@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
-from ....arithmetic import fixed_point as fixed
-from ....arithmetic.rounding import scaling
+from ....ir.rounding import scaling
+from ....quantization import fixed_point as fixed
 from ...builder import Builder, literal
 from ...checks import affine, quantization, require
 from ...table import lowers

@@ -1,0 +1,72 @@
+"""Pooling, sums and softmax."""
+
+import math
+from dataclasses import astuple
+from typing import Any
+
+import numpy as np
+
+from tflite_gpu_ops.backends.spec import Input, power_of_two
+from tflite_gpu_ops.ir.indexing import reduction_axes
+from tflite_gpu_ops.ir.operations import Pool, Problem, Reduce, Softmax
+from tflite_gpu_ops.quantization.softmax import NEWTON_INTERCEPT, NEWTON_SLOPE
+from tflite_gpu_ops.selectors import softmax_work_group
+from tflite_gpu_ops.selectors.weights import slices
+
+from ..spec import ClKernelSpec, ClLaunchSpec, ClTarget, Local, PerSample, epilogue_code, reading, threads
+from .elementwise import axis_table
+
+
+def pool_recipe(op: Pool, problem: Problem, batch: int, target: ClTarget) -> ClKernelSpec | None:
+    window, dtype = op.window, problem.inputs[0].dtype
+    if op.average and dtype.kind != "f" and window.taps * 256**dtype.itemsize >= 2**31:
+        return None
+    code = epilogue_code(problem, op.epilogue, is_aligned=window.channels % 4 == 0)
+    only = ClLaunchSpec(
+        (*code.sources, "pool"),
+        reading(dtype) | code.macros | {"averages": op.average},
+        (Input(0), *code.arguments, *astuple(window)[1:], PerSample(window.images)),
+        threads(window.places * slices(window.channels)),
+    )
+    return ClKernelSpec("pool", "a thread for each slice of the result", [only])
+
+
+def reduce_recipe(op: Reduce, problem: Problem, batch: int, target: ClTarget) -> ClKernelSpec:
+    (kept, summed), outputs = reduction_axes(op), math.prod(op.shape) // op.count
+    code = epilogue_code(problem, op.epilogue, accumulator_bound=2**16 * op.count)
+    # The work group is long on the side that is contiguous.
+    sharers = min(power_of_two(op.count // 8 + 1), 8 if kept[0][1] == 1 else 64)
+    axes = axis_table(kept), len(kept), axis_table(summed), len(summed)
+    only = ClLaunchSpec(
+        (*code.sources, "reduce"),
+        reading(problem.inputs[0].dtype) | code.macros,
+        (Input(0), *code.arguments, *axes, PerSample(outputs), op.count, Local(4)),
+        threads(outputs),
+        (32 if kept[0][1] == 1 else 64 // sharers, sharers, 1),
+    )
+    return ClKernelSpec("reduce", f"sums of {op.count} values, each shared by {sharers} threads", [only])
+
+
+def softmax_recipe(op: Softmax, problem: Problem, batch: int, target: ClTarget) -> ClKernelSpec:
+    rows, code = problem.output.size // op.width, epilogue_code(problem, op.epilogue)
+    is_cooperative, exponentials = target.rules.softmax_is_cooperative(op, problem), op.exponentials
+    macros: dict[str, Any] = {
+        "cooperative": is_cooperative,
+        "newton_intercept": NEWTON_INTERCEPT,
+        "newton_slope": NEWTON_SLOPE,
+    }
+    if exponentials is not None and exponentials.dtype.kind == "f":
+        macros |= {"in_float32": True, "adds_half": op.epilogue.dtype.kind == "u"}
+    elif exponentials is not None:
+        macros |= {"in_fixed_point": True, "output_bits": 8 * op.epilogue.dtype.itemsize}
+        exponentials = exponentials.astype(np.int32)
+    sources, macros = (*code.sources, "softmax"), reading(problem.inputs[0].dtype) | code.macros | macros
+    numbers = PerSample(rows), op.width, op.inner, float(op.beta), float(op.out_scale)
+    arguments = Input(0), exponentials, *code.arguments, *numbers, Local(8)
+    if not is_cooperative:
+        return ClKernelSpec(
+            "softmax_per_pixel", "a thread for each row", [ClLaunchSpec(sources, macros, arguments, threads(rows))]
+        )
+    work_group = softmax_work_group(target.rules.gpu, channels=op.width)
+    only = ClLaunchSpec(sources, macros, arguments, lambda samples, _: samples * rows, work_group)
+    return ClKernelSpec("softmax_cooperative", f"a work group of {work_group[0]} for each row", [only])

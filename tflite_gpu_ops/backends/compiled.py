@@ -1,0 +1,72 @@
+"""Runs the passes of a recipe, each through a function that a back end has made of it."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+
+from ..ir.operations import Problem
+from ..tensors import torch_dtype, upload
+from .kernel import Launch
+from .spec import Call, Input, KernelSpec, LaunchSpec, Scratch, Target, flattened, mapped, round_up
+
+
+class Function(Protocol):
+    def compile(self) -> None: ...
+
+    def load(self, device: torch.device) -> None: ...
+
+    def bind(self, arguments: tuple, blocks: int) -> Launch:
+        """`arguments` are those of the pass, as tensors and numbers."""
+
+
+class CompiledKernel:
+    def __init__(
+        self,
+        backend: str,
+        problem: Problem,
+        spec: KernelSpec,
+        target: Target,
+        make_function: Callable[[Problem, LaunchSpec, Target], Function],
+    ) -> None:
+        self.backend, self.name, self.why, self.passes = backend, spec.name, spec.why, spec.passes
+        self.functions = [make_function(problem, each, target) for each in self.passes]
+        arguments = {id(argument): argument for each in self.passes for argument in flattened(each.arguments)}
+        self._arrays = [argument for argument in arguments.values() if isinstance(argument, np.ndarray)]
+        self._scratches = [argument for argument in arguments.values() if isinstance(argument, Scratch)]
+        self.scratch_bytes = sum(_padded_bytes(part) for part in self._scratches if not part.shared)
+
+    def compile(self) -> None:
+        for function in self.functions:
+            function.compile()
+
+    def load(self, device: torch.device) -> None:
+        self._constants = {id(array): upload(array, device) for array in self._arrays}
+        for function in self.functions:
+            function.load(device)
+
+    def bind(self, inputs: Sequence[torch.Tensor], output: torch.Tensor, scratch: torch.Tensor | None) -> list[Launch]:
+        samples = output.shape[0]
+        known: dict[int, Any] = {id(Call.OUTPUT): output, id(Call.SAMPLES): samples, **self._constants}
+        start = 0
+        for part in self._scratches:
+            if part.shared or scratch is None:
+                known[id(part)] = output.new_empty(
+                    part.size * (1 if part.shared else samples), dtype=torch_dtype(part.dtype)
+                )
+            else:
+                known[id(part)] = scratch.narrow(0, start, _padded_bytes(part) * samples).view(torch_dtype(part.dtype))
+                start += _padded_bytes(part) * samples
+
+        def resolved(argument: Any) -> Any:
+            return inputs[argument.position] if type(argument) is Input else known.get(id(argument), argument)
+
+        return [
+            function.bind(mapped(resolved, each.arguments), each.blocks(samples))
+            for each, function in zip(self.passes, self.functions, strict=True)
+        ]
+
+
+def _padded_bytes(part: Scratch) -> int:
+    return round_up(part.size * part.dtype.itemsize, 16)

@@ -1,0 +1,97 @@
+"""A convolution with the tensors that it connects, and what every kernel is told of it."""
+
+import functools
+import math
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from ...ir.epilogue import dtype_range
+from ...ir.operations import ConcatSlice, Convolution
+from ...ir.rounding import FixedPoint, Float32Product
+from ...quantization.fma_requantize import FmaRequantize, as_fma
+from ..packing import ChannelParam, ParamOffset, Scaling
+from ..spec import Argument, Call, Input, pack_convolution_epilogue
+from .weights import weight_offset
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    op: Convolution
+    x_dtype: np.dtype
+    x: Argument = Input(0)
+    y: Argument = Call.OUTPUT
+    slot: ConcatSlice | None = None
+    splits_weights: bool = False  # into two int8 each, so that they need no offset
+
+    @property
+    def y_dtype(self) -> np.dtype:
+        epilogue = self.op.epilogue
+        return epilogue.dtype if epilogue.table is None else epilogue.table.dtype
+
+    @functools.cached_property
+    def offset(self) -> int:
+        return 0 if self.splits_weights else weight_offset(self.op) or 0
+
+    @property
+    def is_served(self) -> bool:
+        are_bytes = self.x_dtype.itemsize == self.op.epilogue.dtype.itemsize == self.y_dtype.itemsize == 1
+        splits_pixels = self.slot and self.slot.run % self.op.window.out_channels
+        return are_bytes and weight_offset(self.op) is not None and not splits_pixels
+
+    def alignment(self, row_bytes: int) -> int:
+        """Of the rows of the result in memory, up to 16."""
+        return math.gcd(16, row_bytes, *((self.slot.pitch, self.slot.start) if self.slot else ()))
+
+    def arguments(self, words: np.ndarray, more: np.ndarray) -> tuple[Argument, ...]:
+        return self.x, Input(-1), self.y, words, Call.SAMPLES, more
+
+    def packed(self, order: np.ndarray) -> tuple[dict[str, Any], np.ndarray]:
+        """The form that epilogue.cuh is compiled for, and the words that it reads, with the channels in that order."""
+        epilogue, length = self.op.epilogue, len(order)
+        packed = pack_convolution_epilogue(self.op, length, self.op.zero_point, self.offset)
+        form, words, rows = asdict(packed.form), packed.words, packed.words[ParamOffset.ROWS :].reshape(-1, length)
+        if self._line:
+            line, bias = self._line
+            form |= {"scaling": Scaling.LINE, "adds_bias": True}
+            rows[:] = 0
+            rows[ChannelParam.BIAS] = np.resize(bias, length)
+            rows[[ChannelParam.MULTIPLIER, ChannelParam.ZERO_POINT]] = np.array([[line.scale], [line.addend]]).view(
+                np.int32
+            )
+        rows[:] = rows[:, order]
+        if epilogue.table is not None:  # as bytes it lies in two cache lines
+            words[ParamOffset.TABLE :].view(np.uint8)[:256] = epilogue.table.view(np.uint8)
+        scales, rounding = (
+            rows[[ChannelParam.MULTIPLIER, ChannelParam.SHIFT, ChannelParam.ZERO_POINT]],
+            epilogue.rounding,
+        )
+        form |= {
+            "x_signed": self.x_dtype.kind == "i",
+            "value_signed": epilogue.dtype.kind == "i",  # and the residual, before any table
+            "clamps_sum": epilogue.residual is not None and epilogue.residual.clamp != dtype_range(epilogue.dtype),
+            "offsets_weights": self.offset != 0,
+            "has_one_scale": (scales == scales[:, :1]).all(),
+            "has_small_products": isinstance(rounding, Float32Product) and self._has_small_products(rounding),
+        }
+        return form, words
+
+    @functools.cached_property
+    def _line(self) -> tuple[FmaRequantize, np.ndarray] | None:
+        epilogue = self.op.epilogue
+        if not isinstance(epilogue.rounding, FixedPoint) or epilogue.dtype != np.uint8 or self.x_dtype != np.uint8:
+            return None
+        filters = self.op.weights.reshape(len(self.op.weights), -1)
+        least, most = (extreme(filters, 0).sum(1, dtype=np.int64) for extreme in (np.minimum, np.maximum))
+        bias = (0 if epilogue.bias is None else epilogue.bias) - self.op.zero_point * (least + most)
+        low, high = map(int, epilogue.bounds)
+        return as_fma(epilogue.rounding, int(epilogue.zero_point), (low, high), bias, (255 * least, 255 * most))
+
+    def _has_small_products(self, rounding: Float32Product) -> bool:
+        """Whether no input can carry a scaled sum out of the range in which one addition rounds it."""
+        bias = 0 if self.op.epilogue.bias is None else np.abs(self.op.epilogue.bias.astype(np.int64))
+        accumulator_bound = bias + (255 + abs(self.op.zero_point)) * np.abs(self.op.weights).sum(
+            (1, 2, 3), dtype=np.int64
+        )
+        return bool((accumulator_bound * np.abs(rounding.scale) < 2**22).all())

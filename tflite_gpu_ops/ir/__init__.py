@@ -1,0 +1,1 @@
+"""The languages that steps are written in: expressions, operations and graphs."""

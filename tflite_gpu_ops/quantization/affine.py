@@ -1,0 +1,37 @@
+"""How a quantized tensor stands for real values."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..ir.epilogue import dtype_range, values_by_byte
+
+
+@dataclass(frozen=True)
+class Affine:
+    """real = scale * (q - zero_point). The scale is a float32 value."""
+
+    scale: float
+    zero_point: int
+    dtype: np.dtype
+
+    @property
+    def steps(self) -> np.ndarray:
+        """q - zero_point for every q, in the order of a table."""
+        return values_by_byte(self.dtype) - self.zero_point
+
+    @property
+    def real_values(self) -> np.ndarray:
+        return np.float32(self.scale) * self.steps.astype(np.float32)
+
+    def stored(self, steps: np.ndarray, clamp: tuple[float, float] | None = None) -> np.ndarray:
+        """From whole steps to q. Floats that do not fit int32 go to its minimum, as on x86."""
+        if steps.dtype.kind == "f":
+            steps = np.where(abs(steps) < 2**31, steps, -(2**31)).astype(np.int64)
+        return np.clip(steps + self.zero_point, *(clamp or dtype_range(self.dtype))).astype(self.dtype)
+
+
+def away(x: np.ndarray) -> np.ndarray:
+    """The nearest whole number, with ties away from zero."""
+    whole = np.trunc(x)
+    return np.where(abs(x - whole) >= 0.5, whole + np.sign(x), whole)

@@ -1,0 +1,78 @@
+"""tflite-micro's portable kernels, as of 0.dev20261023182759."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ...ir.rounding import Rounding
+from .. import libm, tables
+from ..affine import Affine, away
+from .reference import DeclinedError, DynamicQuantMode, Feature, Profile, decline_unless
+
+_MISSING = {
+    *("ATAN2", "BITWISE_XOR", "COMPLEX_ABS", "DENSIFY", "GELU", "IMAG", "LSTM", "ONE_HOT", "POW", "RANGE", "RANK"),
+    *(
+        "REAL",
+        "REDUCE_ANY",
+        "REDUCE_PROD",
+        "RELU_0_TO_1",
+        "RELU_N1_TO_1",
+        "RFFT2D",
+        "SELECT",
+        "SIGN",
+        "TILE",
+        "TOPK_V2",
+    ),
+    *("STABLEHLO_COMPOSITE", "WHERE", "custom operator 'Convolution2DTransposeBias'"),
+}
+# By the type of the data, the operators that refuse it or give other results than their formula. uint8 is apart.
+_WITHOUT_INT8 = {"EXP", "FLOOR_DIV", "FLOOR_MOD", "LOG", "NEG", "SPACE_TO_BATCH_ND", "SQRT"}
+_FOR_INT8_ALONE = {
+    *("ARG_MAX", "ARG_MIN", "BATCH_TO_SPACE_ND", "CUMSUM", "DEPTH_TO_SPACE", "GATHER", "GATHER_ND", "MIRROR_PAD"),
+    *("REDUCE_MAX", "REDUCE_MIN", "RESIZE_BILINEAR", "RSQRT", "SPACE_TO_DEPTH", *_WITHOUT_INT8),
+}
+_FOR_QUANTIZED_ALONE = {"ABS", "ADD_N", "EXPAND_DIMS", "MEAN", "SELECT_V2", "SUM", "TRANSPOSE", *_FOR_INT8_ALONE}
+_REFUSALS = {
+    "int8": _WITHOUT_INT8,
+    "int16": {"DIV", "EQUAL", "FILL", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL", "NOT_EQUAL", *_FOR_INT8_ALONE},
+    "int32": _FOR_QUANTIZED_ALONE,
+    "int64": {"ADD", "CAST", "FILL", "MUL", "PAD", "PADV2", "SLICE", "STRIDED_SLICE", "SUB", *_FOR_QUANTIZED_ALONE},
+    "bool": {"DYNAMIC_UPDATE_SLICE", "FILL", "UNPACK", *_FOR_QUANTIZED_ALONE},
+    "float16": {"DEQUANTIZE"},
+}
+
+
+class Micro(Profile):
+    has_table_lstm = True
+    lacks = frozenset(Feature) - {Feature.GAPS_IN_A_SAME_TRANSPOSED_CONVOLUTION}
+
+    def takes(self, operator: str, types: Sequence[str]) -> bool:
+        if "uint8" in types:
+            return operator == "DEQUANTIZE" or (operator == "QUANTIZE" and {*types} == {"int8", "uint8"})
+        if operator in _MISSING or ("int4" in types and "int16" in types):
+            return False
+        if operator in ("ARG_MAX", "ARG_MIN", "CAST", "GATHER") and "int64" in types:
+            return False
+        return not types or operator not in _REFUSALS.get(types[operator == "SELECT_V2"], ())
+
+    def check_weights(self, operator: str, dtype: str, zero_point: int, axis: int, scales: int) -> None:
+        decline_unless((operator, dtype) != ("FULLY_CONNECTED", "int4") or scales == 1)
+
+    def convolution(self, operator: str, x: Affine, weight_scales: np.ndarray, y: Affine, is_wide: bool) -> Rounding:
+        if x.dtype == np.int16 and not is_wide and operator in ("DEPTHWISE_CONV_2D", "TRANSPOSE_CONV"):
+            raise DeclinedError  # it reads an int32 bias as int64
+        return super().convolution("CONV_2D", x, weight_scales, y, is_wide)
+
+    def hybrid(self, asks_for_asymmetry: bool) -> DynamicQuantMode:
+        raise DeclinedError
+
+    def curve(self, operator: str, x: Affine, y: Affine) -> np.ndarray:
+        if operator == "ELU":
+            real = x.real_values
+            return y.stored(away(np.where(real < 0, libm.expf(real) - 1, real) * (1 / np.float32(y.scale))))
+        return tables.fixed_point_curve(operator == "TANH", x) if x.dtype == np.int8 else super().curve(operator, x, y)
+
+    def relu(self, operator: str, x: Affine, y: Affine, low: float, high: float) -> np.ndarray:
+        if operator == "RELU6":  # it ignores the result's scale
+            return x.stored(x.steps, (x.zero_point, self.activation_bound(high, x)))
+        return super().relu(operator, x, y, low, high)

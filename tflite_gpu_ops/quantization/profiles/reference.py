@@ -1,0 +1,154 @@
+"""LiteRT 2.4.1's reference kernels. Another runtime is a subclass that overrides where it differs."""
+
+from collections.abc import Callable, Sequence
+from enum import Enum, auto
+
+import numpy as np
+
+from ...ir.epilogue import Epilogue, dtype_range
+from ...ir.rounding import (
+    FixedPoint,
+    Float64Product,
+    Quotient,
+    Rounding,
+    double_rounding,
+    scaling,
+    short_rounding,
+    split,
+)
+from ...ir.sums import StagedSum, Sum, simplify
+from .. import fixed_point as fixed
+from .. import libm, softmax, tables
+from ..affine import Affine, away
+
+Rescale = Callable[[np.ndarray], np.ndarray]
+
+
+class DeclinedError(Exception):
+    """The operator is lowered again, under the profile's fallback."""
+
+
+def decline_unless(condition: object) -> None:
+    if not condition:
+        raise DeclinedError
+
+
+class DynamicQuantMode(Enum):
+    """How a dynamic-range operator quantizes its input."""
+
+    SYMMETRIC = auto()
+    ASYMMETRIC = auto()
+    XNNPACK = auto()
+
+
+class BilinearRounding(Enum):
+    """How RESIZE_BILINEAR weighs integers."""
+
+    FLOAT = auto()
+    BITS_10 = auto()
+    BITS_11 = auto()
+
+
+class Feature(Enum):
+    """Uses of an operator that some runtime refuses, or gets wrong."""
+
+    ACTIVATION_ON_PLAIN_INTEGERS = auto()
+    CONVERSION_BY_CHANNEL = auto()
+    DETECTION_OF_SEVERAL_CLASSES = auto()
+    GAPS_IN_A_SAME_TRANSPOSED_CONVOLUTION = auto()
+    LSTM_VARIANTS = auto()
+    NEW_AXES_OR_ELLIPSIS = auto()
+    SUM_BY_SHIFTS = auto()
+    UNSTATED_DEPTH_MULTIPLIER = auto()
+
+
+class Profile:
+    lacks: frozenset[Feature] = frozenset()
+    has_table_lstm = False  # its integer LSTM takes the curves of the int16 LOGISTIC and TANH operators
+
+    @property
+    def fallback(self) -> "Profile":
+        return REFERENCE
+
+    def takes(self, operator: str, types: Sequence[str]) -> bool:
+        """`types` are those of the operator's main inputs, then of its result."""
+        return True
+
+    def needs(self, feature: Feature, is_used: object = True) -> None:
+        decline_unless(not is_used or feature not in self.lacks)
+
+    def check_weights(self, operator: str, dtype: str, zero_point: int, axis: int, scales: int) -> None:
+        """Declines quantized weights that the runtime does not take."""
+
+    def convolution(self, operator: str, x: Affine, weight_scales: np.ndarray, y: Affine, is_wide: bool) -> Rounding:
+        """Also for FULLY_CONNECTED and BATCH_MATMUL. A wide accumulator has 64 bits."""
+        real = x.scale * weight_scales.astype(np.float64) / y.scale
+        if operator == "FULLY_CONNECTED":
+            return Float64Product(real)
+        return (short_rounding if is_wide else double_rounding)(*split(real))
+
+    def hybrid(self, asks_for_asymmetry: bool) -> DynamicQuantMode:
+        return DynamicQuantMode.ASYMMETRIC if asks_for_asymmetry else DynamicQuantMode.SYMMETRIC
+
+    def quantize(self, scales: np.ndarray) -> Rounding:
+        return Quotient(scales)
+
+    def requantize(self, x: Affine, y: Affine) -> FixedPoint:
+        return double_rounding(*split(x.scale / y.scale))
+
+    def total(self, operator: str, x: Affine, y: Affine, count: int) -> list[Epilogue]:
+        """From the sum of `count` stored values to MEAN's or SUM's result, in one step or several."""
+        divisor, (multiplier, exponent) = count if operator == "MEAN" else 1, split(x.scale / y.scale)
+        bits = min(divisor.bit_length() - 1, 32, 31 + int(exponent[0]))
+        bias = np.array([-x.zero_point * count], np.int64).astype(np.int32)
+        return [
+            Epilogue(y.dtype, bias, double_rounding((multiplier << bits) // divisor, exponent - bits), y.zero_point)
+        ]
+
+    def add(self, a: Affine, b: Affine, y: Affine, clamp: tuple[float, float], sign: int) -> Sum:
+        common, bits = 2 * max(a.scale, b.scale), 20 if y.dtype.itemsize == 1 else 15
+        first, second = (fixed.rescaled(x.steps << bits, *scaling(x.scale / common)) for x in (a, b))
+        rounding = double_rounding(*split(common / (2**bits * y.scale)))
+        staged = StagedSum(first, sign * second, rounding, y.zero_point, clamp)
+        if y.dtype.itemsize > 1:
+            return staged
+        return simplify(staged, a.steps + a.zero_point, (a.scale / y.scale, sign * b.scale / y.scale))
+
+    def multiply(self, a: Affine, b: Affine, y: Affine) -> Rescale:
+        """For products of steps."""
+        return lambda product: fixed.rescaled(product, *scaling(a.scale * b.scale / y.scale))
+
+    def softmax_table(self, x: Affine, beta: float) -> np.ndarray:
+        """Integers ask for the fixed-point softmax, and floats for the one in float32."""
+        return softmax.exponentials(beta * x.scale)
+
+    def curve(self, operator: str, x: Affine, y: Affine) -> np.ndarray:
+        """The table of LOGISTIC, TANH or ELU."""
+        if x.dtype.itemsize == 2:
+            return tables.int16_curve(operator == "TANH", *tables.int16_curve_scaling(operator == "TANH", x.scale))
+        return tables.sampled(CURVES[operator], x, y)
+
+    def relu(self, operator: str, x: Affine, y: Affine, low: float, high: float) -> np.ndarray:
+        bounds = self.activation_bound(low, y), self.activation_bound(high, y)
+        return y.stored(fixed.rescaled(x.steps, *scaling(x.scale / y.scale)), bounds)
+
+    def leaky_relu(self, x: Affine, y: Affine, alpha: float) -> np.ndarray:
+        positive, negative = (fixed.rescaled(x.steps, *scaling(x.scale * slope / y.scale)) for slope in (1, alpha))
+        return y.stored(np.where(x.steps >= 0, positive, negative))
+
+    def blend(self, dtype: np.dtype) -> BilinearRounding:
+        return BilinearRounding.BITS_10 if dtype.kind == "i" else BilinearRounding.FLOAT
+
+    def activation_bound(self, real: float, y: Affine) -> int:
+        """The integer at which a fused activation clamps."""
+        return int(
+            np.clip(y.zero_point + away(np.array([real], np.float32) / np.float32(y.scale)), *dtype_range(y.dtype))[0]
+        )
+
+
+CURVES: dict[str, tables.RealFunction] = {
+    "LOGISTIC": lambda x: 1 / (1 + libm.expf(-x)),
+    "TANH": libm.tanhf,
+    "ELU": lambda x: np.where(x < 0, libm.expm1f(x), x),
+}
+REFERENCE = Profile()

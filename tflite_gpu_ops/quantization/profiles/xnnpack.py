@@ -1,0 +1,143 @@
+"""LiteRT 2.4.1's default on x86-64: XNNPACK, and the builtin kernels for what it leaves to them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ...ir.epilogue import Epilogue, dtype_range
+from ...ir.rounding import FixedPoint, Float32Product, Rounding, Unrounded
+from ...ir.sums import LinearSum, Sum
+from .. import fixed_point as fixed
+from .. import softmax, tables
+from ..affine import Affine
+from .reference import CURVES, BilinearRounding, DynamicQuantMode, Feature, Profile, Rescale, decline_unless
+
+# Those that XNNPACK runs in 8 bits, and that round.
+_OPERATORS = {
+    *("ADD", "BATCH_MATMUL", "CONV_2D", "DEPTHWISE_CONV_2D", "ELU", "FULLY_CONNECTED", "LEAKY_RELU", "LOGISTIC"),
+    *("MAX_POOL_2D", "MEAN", "MUL", "QUANTIZE", "RESIZE_BILINEAR", "SUB", "SUM", "TANH", "TRANSPOSE_CONV"),
+}
+_single = np.float32
+
+
+class Builtin(Profile):
+    """It declines what depends on the processor, the number of threads or a value's position."""
+
+    def takes(self, operator: str, types: Sequence[str]) -> bool:
+        return operator not in ("LOG_SOFTMAX", "REDUCE_PROD") or types[0] not in ("int8", "uint8", "int16")
+
+    def curve(self, operator: str, x: Affine, y: Affine) -> np.ndarray:
+        """int16 with 12 fraction bits, or 11 for TANH, goes through gemmlowp."""
+        if x.dtype != np.int16 or (bits := tables.extra_integer_bits(operator == "TANH", x.scale)) is None:
+            return super().curve(operator, x, y)
+        function = fixed.tanh if operator == "TANH" else fixed.logistic
+        return function(fixed.saturated(x.steps << bits, 16), 3, 16).astype(np.int16)
+
+    def convolution(self, operator: str, x: Affine, weight_scales: np.ndarray, y: Affine, is_wide: bool) -> Rounding:
+        decline_unless(is_wide or operator == "BATCH_MATMUL" or (operator, x.dtype) == ("DEPTHWISE_CONV_2D", np.uint8))
+        return super().convolution(operator, x, weight_scales, y, is_wide)
+
+    def quantize(self, scales: np.ndarray) -> Rounding:
+        decline_unless(scales.size > 1)
+        return super().quantize(scales)
+
+    def requantize(self, x: Affine, y: Affine) -> FixedPoint:
+        decline_unless(x.scale == y.scale or np.int16 in (x.dtype, y.dtype))
+        return super().requantize(x, y)
+
+    def add(self, a: Affine, b: Affine, y: Affine, clamp: tuple[float, float], sign: int) -> Sum:
+        decline_unless(sign < 0 or y.dtype == np.int16)
+        return super().add(a, b, y, clamp, sign)
+
+    def total(self, operator: str, x: Affine, y: Affine, count: int) -> list[Epilogue]:
+        decline_unless(operator == "MEAN" and y.dtype == np.int16)
+        return super().total(operator, x, y, count)
+
+    def softmax_table(self, x: Affine, beta: float) -> np.ndarray:
+        return softmax.float_exponentials(_single(x.scale) * _single(beta))
+
+
+class Xnnpack(Profile):
+    lacks = frozenset({Feature.GAPS_IN_A_SAME_TRANSPOSED_CONVOLUTION, Feature.UNSTATED_DEPTH_MULTIPLIER})
+
+    @property
+    def fallback(self) -> Profile:
+        return Builtin()
+
+    def takes(self, operator: str, types: Sequence[str]) -> bool:
+        if operator == "QUANTIZE":
+            return types[1] != "int16" and types[0] in ("float32", types[1])
+        if operator == "DEPTHWISE_CONV_2D" and types[0] != types[1]:
+            return False
+        return (
+            operator in _OPERATORS and "int16" not in types and ("int4" not in types or operator == "FULLY_CONNECTED")
+        )
+
+    def check_weights(self, operator: str, dtype: str, zero_point: int, axis: int, scales: int) -> None:
+        decline_unless(not (operator == "BATCH_MATMUL" and zero_point))
+        decline_unless((operator, dtype, axis) != ("DEPTHWISE_CONV_2D", "uint8", 3))
+
+    def convolution(self, operator: str, x: Affine, weight_scales: np.ndarray, y: Affine, is_wide: bool) -> Rounding:
+        scales = _single(x.scale) * weight_scales / _single(y.scale)
+        decline_unless((weight_scales >= np.finfo(_single).tiny).all() and (scales < 256).all())
+        return Float32Product(scales)
+
+    def hybrid(self, asks_for_asymmetry: bool) -> DynamicQuantMode:
+        return DynamicQuantMode.XNNPACK
+
+    def quantize(self, scales: np.ndarray) -> Rounding:
+        decline_unless(scales.size == 1)
+        return Float32Product(1 / scales)
+
+    def requantize(self, x: Affine, y: Affine) -> FixedPoint:
+        return _eight_bit_product(_ratio(x, y))
+
+    def total(self, operator: str, x: Affine, y: Affine, count: int) -> list[Epilogue]:
+        factor = _ratio(x, y) * (1 / _single(count if operator == "MEAN" else 1))
+        offset = _single(y.zero_point) - _single(count * x.zero_point) * factor
+        scaled = Epilogue(np.dtype(_single), rounding=Unrounded(np.array([factor])))
+        return [scaled, Epilogue(y.dtype, np.array([offset]), Float32Product(np.ones(1, _single)))]
+
+    def add(self, a: Affine, b: Affine, y: Affine, clamp: tuple[float, float], sign: int) -> Sum:
+        ratios = _ratio(a, y), _ratio(b, y)
+        decline_unless(min(ratios) >= 2**-10 and max(ratios) < 256)
+        shift = 21 - int(np.frexp(max(ratios))[1])
+        first, second = round(float(ratios[0]) * 2**shift), sign * round(float(ratios[1]) * 2**shift)
+        offset = 2 ** (shift - 1) - first * a.zero_point - second * b.zero_point
+        return LinearSum(first, second, offset, shift, clamp, y.zero_point)
+
+    def multiply(self, a: Affine, b: Affine, y: Affine) -> Rescale:
+        scale = _single(a.scale) * _single(b.scale) / _single(y.scale)
+        decline_unless(2**-16 <= scale < 256)
+        return lambda product: np.rint(product.astype(_single) * scale)
+
+    def curve(self, operator: str, x: Affine, y: Affine) -> np.ndarray:
+        real = x.real_values
+        real = (
+            (1 / (1 + np.exp(-real.astype(float)))).astype(_single)
+            if operator == "LOGISTIC"
+            else CURVES[operator](real)
+        )
+        stored = np.rint(real * (1 / _single(y.scale)) + _single(y.zero_point))
+        return stored.clip(*dtype_range(y.dtype)).astype(y.dtype)
+
+    def leaky_relu(self, x: Affine, y: Affine, alpha: float) -> np.ndarray:
+        slope = _ratio(x, y) * _single(alpha)
+        decline_unless(slope >= -127.99609375)
+        positive, negative = (_eight_bit_product(ratio)(x.steps) for ratio in (_ratio(x, y), slope))
+        return y.stored(np.where(x.steps >= 0, positive, negative))
+
+    def blend(self, dtype: np.dtype) -> BilinearRounding:
+        return BilinearRounding.FLOAT if dtype.kind == "f" else BilinearRounding.BITS_11
+
+    def activation_bound(self, real: float, y: Affine) -> int:
+        return int(np.clip(np.rint(_single(real) / _single(y.scale) + _single(y.zero_point)), *dtype_range(y.dtype)))
+
+
+def _ratio(x: Affine, y: Affine) -> np.float32:
+    return _single(x.scale) / _single(y.scale)
+
+
+def _eight_bit_product(ratio: np.float32) -> FixedPoint:
+    decline_unless(2**-8 <= abs(ratio) <= 128)
+    return FixedPoint(*(np.array([field]) for field in (0, round(256 * float(ratio)), 128, 0, 8)))

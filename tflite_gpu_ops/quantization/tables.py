@@ -1,0 +1,98 @@
+"""A quantized function of one value, as its result for every input. Negative inputs index from the end."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ..ir.rounding import scaling
+from . import fixed_point as fixed
+from .affine import Affine, away
+
+RealFunction = Callable[[np.ndarray], np.ndarray]
+
+# Where TFLite's 256 samples of 65536 / (1 + exp(-i / 24)) are one above the nearest integer.
+_RAISED_SAMPLES = (
+    *(4, 8, 12, 14, 15, 16, 17, 19, 20, 21, 22, 25, 27, 28, 29, 30, 31, 33, 34, 35, 37, 39, 40, 41, 43, 44, 45, 46),
+    *(49, 50, 54, 62, 63, 64, 66, 82, 86, 93, 100, 103, 112, 116, 135, 255),
+)
+
+
+def sampled(function: RealFunction, x: Affine, y: Affine) -> np.ndarray:
+    """Through float32. int16 interpolates between 513 samples."""
+    if x.dtype.itemsize == 2:
+        return interpolated_table(function, x.scale, x.zero_point, y.scale, y.zero_point, np.float32)
+    return y.stored(away(function(x.real_values) * (1 / np.float32(y.scale))))
+
+
+def interpolated_table(
+    function: RealFunction, scale: float, zero_point: int, out_scale: float, out_zero_point: int, real: type
+) -> np.ndarray:
+    """Each sample is moved by half the error at the middle of its segment."""
+    ends = np.array([-(2**15), 2**15 - 1])
+    (low, high), (out_low, out_high) = (
+        real(np.float32(s)) * (ends - z).astype(real) for s, z in ((scale, zero_point), (out_scale, out_zero_point))
+    )
+    step, factor = (high - low) / real(512), real(2**16) / (out_high - out_low)
+    knots = low + np.arange(513, dtype=real) * step
+    values, middles = function(knots) * factor, away(function(knots[:-1] + step / real(2)) * factor)
+    errors = away((values[1:] + away(values[:-1])) / real(2)) - middles
+    samples = np.append(away(values[:-1]) - away(errors / real(2)), away(function(np.array([high])) * factor))
+    samples = fixed.saturated(np.nan_to_num(samples), 16).astype(np.int64)
+    x = fixed.wrapped(np.arange(2**16), 16)
+    base, slope = samples[256 + (x >> 7)], fixed.wrapped(np.diff(samples), 16)[256 + (x >> 7)]
+    return (base + (slope * (x & 127) + 64 >> 7)).astype(np.int16)
+
+
+def int16_curve(is_tanh: bool, multiplier: int, shift: int) -> np.ndarray:
+    """TFLite's logistic or tanh of (x * multiplier >> shift) / (3 * 4096), with 15 fraction bits."""
+    samples = np.round(65536 / (1 + np.exp(-np.arange(256) / 24))).astype(np.int64)
+    samples[list(_RAISED_SAMPLES)] += 1
+    x, bits = fixed.wrapped(np.arange(2**16), 16) * multiplier + (1 << shift >> 1) >> shift, 8 if is_tanh else 9
+    index = np.minimum(abs(x) >> bits, 254)
+    y = (samples[index] << bits) + (abs(x) & 2**bits - 1) * np.diff(samples)[index]
+    if is_tanh:
+        y = np.where(abs(x) >> bits >= 255, 0xFFFF << 8, y) - 2**23
+        return (np.where(x >= 0, y + 128, 127 - y) >> 8).astype(np.int16)
+    y = np.where(abs(x) >> bits >= 255, 0x7FFF << 10, y)
+    return (np.where(x >= 0, y + 512, 2**25 + 511 - y) >> 10).astype(np.int16)
+
+
+def extra_integer_bits(is_tanh: bool, scale: float) -> int | None:
+    """Beyond three, if the scale is one of the powers of two that TFLite treats apart."""
+    return next((bits for bits in range(1 + is_tanh) if abs(np.log2(scale) + 12 - bits) < 1e-3), None)
+
+
+def int16_curve_scaling(is_tanh: bool, scale: float) -> tuple[int, int]:
+    if (bits := extra_integer_bits(is_tanh, scale)) is not None:
+        return 3 << bits, 0
+    multiplier, shift = scale * 4096 * 3, 0
+    while multiplier <= 32767 / 2 and shift <= 30:
+        multiplier, shift = 2 * multiplier, shift + 1
+    return int(min(multiplier, 2**31 - 1)), shift
+
+
+def fixed_point_curve(is_tanh: bool, x: Affine) -> np.ndarray:
+    """tflite-micro's int8 logistic or tanh. It ignores the result's scale."""
+    multiplier, exponent = scaling(x.scale * 2**27)
+    inside = abs(x.steps) < np.floor(15 * 2.0 ** (27 - exponent))
+    a = fixed.rescaled(x.steps * inside, multiplier, exponent)
+    y = fixed.shifted_away(fixed.tanh(a, 4), 24) if is_tanh else fixed.shifted_away(fixed.logistic(a, 4), 23) - 128
+    return np.where(inside, y, np.where(x.steps > 0, 127, -128)).clip(-128, 127).astype(np.int8)
+
+
+def hard_swish(x: Affine, y: Affine) -> np.ndarray:
+    """In 16-bit fixed point, with the input at 128 times its resolution."""
+    fine, value = np.float32(x.scale) / np.float32(128), x.steps * 128
+    scalings = scaling(fine / np.float32(y.scale)), scaling(fine / np.float32(3 / 32768))
+    (factor, exponent), (gate_factor, gate_exponent) = ((min(m + 2**15 >> 16, 32767), e) for m, e in scalings)
+    gate = fixed.high(fixed.saturated(value << min(max(gate_exponent - 1, 0), 16), 16), gate_factor, 16)
+    gate = fixed.saturated(2 * gate, 16) if gate_exponent > 0 else fixed.shifted_away(gate, -gate_exponent)
+    product = np.trunc((gate + 32768 >> 1) * fixed.high(value, factor, 16) / 2**15).astype(np.int64)
+    return y.stored(fixed.shifted_away(product, max(-exponent, 0)))
+
+
+def inverse_square_root(x: Affine, y: Affine) -> np.ndarray:
+    multiplier, exponent = fixed.inverse_square_root(x.steps.clip(1))
+    inverse = fixed.rescaled(np.ones_like(multiplier), multiplier, exponent + 20)
+    multiplier, exponent = scaling(1 / float(np.sqrt(np.float32(x.scale)) * np.float32(y.scale)))
+    return y.stored(np.where(x.steps > 0, fixed.rescaled(inverse, multiplier, exponent - 20), 2**16))

@@ -1,0 +1,99 @@
+"""Orders the calls that share an arena, whichever streams they come from, and turns launches into one replay."""
+
+import contextlib
+import functools
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from typing import cast
+
+import torch
+
+from ..backends.kernel import Launch
+from ..backends.nvidia import driver
+from ..backends.nvidia.graph import KernelGraph
+from ..backends.nvidia.kernel import KernelLaunch
+
+Order = Callable[[], Sequence[Sequence[int]]]  # for each launch, those that it must follow
+_capture_lock = threading.Lock()
+
+
+class StreamOrder:
+    """That of a CPU, where work is done when its call returns."""
+
+    def is_captured(self) -> bool:
+        """Whether the caller is capturing a graph."""
+        return False
+
+    def on_device(self) -> contextlib.AbstractContextManager:
+        return contextlib.nullcontext()
+
+    def setting_up(self) -> contextlib.AbstractContextManager:
+        """Around whatever makes or frees what outlives a call."""
+        return torch.inference_mode(False)
+
+    def begin_turn(self) -> None:
+        """Before a call uses the arena."""
+
+    def end_turn(self) -> None:
+        """After it has."""
+
+    def record(self, launches: Sequence[Launch], order: Order | None = None) -> Launch | None:
+        """One call that stands for all the launches, each of which has run before. With no order, they run in turn."""
+        return None
+
+
+class GpuTimeline(StreamOrder):
+    """What outlives a call belongs to a side stream, which waits for the last call before it reuses any memory."""
+
+    def __init__(self, device: torch.device, records: bool) -> None:
+        self.device, self.records = device, records
+        self._side = _side_stream(device, "setup")
+        self._done = torch.cuda.Event()
+        self._last_stream, self._last_handle = self._side, -1
+        weakref.finalize(self, self._side.wait_event, self._done).atexit = False
+
+    def is_captured(self) -> bool:
+        return torch.cuda.is_current_stream_capturing()
+
+    def on_device(self) -> contextlib.AbstractContextManager:
+        return torch.cuda.device(self.device.index)
+
+    @contextlib.contextmanager
+    def setting_up(self) -> Iterator[None]:
+        in_driver = contextlib.nullcontext() if torch.version.hip else driver.setting_up(self.device)
+        with in_driver, torch.inference_mode(False), torch.cuda.stream(self._side):
+            self._side.wait_event(self._done)
+            try:
+                yield
+            finally:
+                self._side.synchronize()
+
+    def begin_turn(self) -> None:
+        if (handle := driver.current_stream(self.device)) != self._last_handle:
+            self._last_stream, self._last_handle = torch.cuda.current_stream(self.device), handle
+            self._last_stream.wait_event(self._done)
+
+    def end_turn(self) -> None:
+        self._done.record(self._last_stream)
+
+    def record(self, launches: Sequence[Launch], order: Order | None = None) -> Launch | None:
+        if not (self.records and launches):
+            return None
+        if all(isinstance(launch, KernelLaunch) for launch in launches):
+            return KernelGraph(cast(Sequence[KernelLaunch], launches), order() if order else None)
+        graph = torch.cuda.CUDAGraph()
+        with _capture_lock, torch.cuda.stream(_side_stream(self.device, "capture")):
+            graph.capture_begin(capture_error_mode="thread_local")
+            try:
+                for launch in launches:
+                    launch()
+            finally:
+                graph.capture_end()
+        return graph.replay
+
+
+@functools.cache
+def _side_stream(device: torch.device, purpose: str) -> torch.cuda.Stream:
+    """torch hands out streams from a small pool for each priority. Callers seldom capture on this one's."""
+    return torch.cuda.Stream(device, priority=-1)
