@@ -17,8 +17,9 @@ def _torchvision():
         return pytest.importorskip("torchvision")
 
 
-def with_statistics(module):
-    torch.manual_seed(0)
+def with_statistics(module, seed=0):
+    if seed is not None:
+        torch.manual_seed(seed)
     for norm in module.modules():
         if isinstance(norm, torch.nn.BatchNorm2d):
             for x in norm.weight, norm.running_var:
