@@ -15,9 +15,9 @@ from measure import random_batch, seconds
 from PIL import Image
 
 import tflite_gpu_ops as tgo
-from tflite_gpu_ops.cli.classes import Classes
-from tflite_gpu_ops.cli.datasets import open_data
 from tflite_gpu_ops.cli.parser import make_parser
+from tflite_gpu_ops.tools.data.classes import Classes
+from tflite_gpu_ops.tools.data.datasets import open_data
 
 
 def make_data(folder: Path, photograph: Path, count: int) -> Path:

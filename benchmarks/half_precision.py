@@ -10,8 +10,8 @@ import torch
 from measure import as_graph, copy_bandwidth, floors, print_machine, print_steps, seconds, warm_caches
 
 import tflite_gpu_ops as tgo
-from tflite_gpu_ops.cli.models import as_tuple
 from tflite_gpu_ops.runtime.model import runner_of
+from tflite_gpu_ops.tools.models import as_tuple
 
 BATCH = 256
 

@@ -12,10 +12,10 @@ import torch
 from measure import copy_bandwidth, floors, print_machine, print_steps, warm_caches
 
 import tflite_gpu_ops as tgo
-from tflite_gpu_ops.cli.models import as_tuple, random_input
-from tflite_gpu_ops.cli.runtimes import litert_seconds
 from tflite_gpu_ops.runtime.model import runner_of
 from tflite_gpu_ops.runtime.timing import seconds
+from tflite_gpu_ops.tools.models import as_tuple, random_input
+from tflite_gpu_ops.tools.runtimes import litert_seconds
 
 BATCHES = 1, 256, 1024, 4096
 _MOST_BYTES = 2**31  # of a batch's inputs and outputs

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from ..errors import BackendError
-from .outputs import printable
 from .parser import PROGRAM, make_parser
+from .printing import printable
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -13,9 +13,9 @@ from ..convert.to_torch import to_torch
 from ..errors import BackendError, ModelError
 from ..runtime.model import Model, runner_of
 from ..runtime.timing import seconds, step_seconds
-from . import runtimes
-from .models import open_model, random_input
-from .outputs import print_table
+from ..tools import runtimes
+from ..tools.models import open_model, random_input
+from .printing import print_table
 
 _MOST_THREADS = 16
 

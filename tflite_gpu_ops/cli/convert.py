@@ -7,7 +7,7 @@ import torch
 
 from ..convert.to_torch import to_torch
 from ..runtime.model import Model
-from .outputs import check_destination, whole_file
+from .printing import check_destination, whole_file
 
 
 def main(options: argparse.Namespace) -> None:

@@ -11,13 +11,13 @@ import torch
 from tqdm import tqdm
 
 from ..runtime.model import Model, runner_of
-from .classes import Classes
-from .datasets import LabelledData, Loaded, open_data
-from .labels import embedded_labels, read_labels
-from .models import as_tuple, class_count, open_model
-from .outputs import check_destination
-from .processes import Processes, joined
-from .tally import Outcome, Tally, predictions_file
+from ..tools.data.classes import Classes
+from ..tools.data.datasets import LabelledData, Loaded, open_data
+from ..tools.data.labels import embedded_labels, read_labels
+from ..tools.metrics import Metrics, Outcome, predictions_file
+from ..tools.models import as_tuple, class_count, open_model
+from ..tools.processes import Processes, joined
+from .printing import check_destination
 
 
 def main(options: argparse.Namespace) -> None:
@@ -32,15 +32,15 @@ def main(options: argparse.Namespace) -> None:
         classes = _classes(models[0], options)
         data, is_first = open_data(options, models[0].inputs, classes), processes.rank == 0
         write = stack.enter_context(predictions_file(options.output if is_first else None, profiles, data, classes))
-        tally, total = Tally(profiles), len(data.targets)
+        metrics, total = Metrics(profiles), len(data.targets)
         progress = stack.enter_context(tqdm(total=total, unit="sample", disable=None if is_first else True))
-        for outcome in _outcomes(models, data, options, processes, tally):
-            tally.add(outcome)
+        for outcome in _outcomes(models, data, options, processes, metrics):
+            metrics.add(outcome)
             write(outcome)
             progress.update(len(outcome.samples) + len(outcome.failures))
         progress.close()
         if is_first:
-            tally.report(runner_of(models[0]).placement.where, processes.count, options.json)
+            metrics.report(runner_of(models[0]).placement.where, processes.count, options.json)
 
 
 def _computes_on_cpu(model: Model) -> bool:
@@ -59,7 +59,7 @@ def _classes(model: Model, options: argparse.Namespace) -> Classes:
 
 
 def _outcomes(
-    models: Sequence[Model], data: LabelledData, options: argparse.Namespace, processes: Processes, tally: Tally
+    models: Sequence[Model], data: LabelledData, options: argparse.Namespace, processes: Processes, metrics: Metrics
 ) -> Iterator[Outcome]:
     """In the data's order, and only in the first process. The batches are the same for any number of processes."""
     total, size = len(data.targets), options.batch_size
@@ -77,7 +77,7 @@ def _outcomes(
     start, loaded = time.perf_counter(), iter(loader)
     for _ in starts:
         yield from processes.gathered(_judged(models, next(loaded, Loaded([], [], {})), data))
-    tally.seconds = time.perf_counter() - start
+    metrics.seconds = time.perf_counter() - start
 
 
 def _judged(models: Sequence[Model], loaded: Loaded, data: LabelledData) -> Outcome:

@@ -9,9 +9,9 @@ from typing import Any
 from ..errors import ModelError
 from ..runtime.model import runner_of
 from ..selectors import GpuInfo, Vendor
-from .models import open_model
-from .outputs import print_table, printable
-from .survey import delegate_choices, survey
+from ..tools.models import open_model
+from ..tools.summary import delegate_choices, summarize
+from .printing import print_table, printable
 
 
 def main(options: argparse.Namespace) -> None:
@@ -21,7 +21,7 @@ def main(options: argparse.Namespace) -> None:
     except ModelError as error:
         model, refusal, plan = None, str(error), []
     try:
-        facts = survey(options.model.read_bytes(), model) | {"refusal": refusal, "plan": plan}
+        facts = summarize(options.model.read_bytes(), model) | {"refusal": refusal, "plan": plan}
     except (ModelError, OSError):
         raise ModelError(refusal) from None
     if options.gpu:

@@ -8,11 +8,11 @@ import numpy as np
 import torch
 
 from ..runtime.tensor_info import TensorInfo
-from .arrays import write_arrays
-from .labels import read_labels
-from .models import as_tuple, class_count, open_model
-from .outputs import check_destination, printable
-from .samples import batches
+from ..tools.data.arrays import write_arrays
+from ..tools.data.labels import read_labels
+from ..tools.data.samples import batches
+from ..tools.models import as_tuple, class_count, open_model
+from .printing import check_destination, printable
 
 
 def main(options: argparse.Namespace) -> None:

@@ -11,12 +11,12 @@ import torch
 
 from ..quantization.profiles import PROFILES
 from ..runtime.model import Model, runner_of
-from . import runtimes
-from .arrays import read_arrays
-from .differences import Differences
-from .models import open_model, random_input
-from .outputs import check_destination
-from .samples import batches
+from ..tools import runtimes
+from ..tools.data.arrays import read_arrays
+from ..tools.data.samples import batches
+from ..tools.differences import Differences
+from ..tools.models import open_model, random_input
+from .printing import check_destination
 
 Tensors = dict[int, np.ndarray]  # by index in the file; each leads with the samples
 _XNNPACK_ONLY = "custom operator 'Convolution2DTransposeBias'"

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from ..runtime.tensor_info import TensorInfo
-from .outputs import whole_file
+from ...cli.printing import whole_file
+from ...runtime.tensor_info import TensorInfo
 
 
 def read_arrays(path: Path) -> dict[str, np.ndarray]:

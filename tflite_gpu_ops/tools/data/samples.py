@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from ..runtime.tensor_info import TensorInfo
+from ...runtime.tensor_info import TensorInfo
 from .arrays import arrange, as_input, read_arrays
 from .images import ImageReader
 

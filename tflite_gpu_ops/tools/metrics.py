@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 from tqdm import tqdm
 
-from .classes import Classes
-from .datasets import LabelledData
-from .outputs import print_table, printable, whole_file
+from ..cli.printing import print_table, printable, whole_file
+from .data.classes import Classes
+from .data.datasets import LabelledData
 
 
 class Outcome(NamedTuple):
@@ -27,7 +27,7 @@ class Outcome(NamedTuple):
     failures: dict[int, str]
 
 
-class Tally:
+class Metrics:
     def __init__(self, profiles: Sequence[str]) -> None:
         self.profiles, self.samples, self.unreadable, self.seconds = profiles, 0, 0, 0.0
         self.correct = np.zeros((len(profiles), 2), int)  # in the top 1, and the top 5

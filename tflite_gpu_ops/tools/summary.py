@@ -20,7 +20,7 @@ from ..passes import Capabilities
 from ..runtime.model import Model, runner_of
 
 
-def survey(content: bytes, model: Model | None) -> dict[str, Any]:
+def summarize(content: bytes, model: Model | None) -> dict[str, Any]:
     file, inferred = read_model(content, Limits()), {}
     main = file.subgraphs[0]
     with contextlib.suppress(ModelError):

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from PIL import Image, ImageOps
 
-from ..runtime.tensor_info import TensorInfo
+from ...runtime.tensor_info import TensorInfo
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from ..runtime.tensor_info import TensorInfo
+from ...runtime.tensor_info import TensorInfo
 from .arrays import as_input
 from .classes import Classes
 from .images import ImageReader, names_pixel_values

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
+from ..cli.printing import print_table, printable, whole_file
 from ..importer import Subgraph
-from .outputs import print_table, printable, whole_file
 
 _BAR_WIDTH = 20
 
