@@ -149,4 +149,4 @@ def pack_convolution_epilogue(op: Convolution, row_length: int, padding: int, we
     accumulator_bound = 255 * np.abs(filters).sum(1, dtype=np.int64)
     packed = pack_epilogue(replace(op.epilogue, bias=bias.astype(np.int32)), row_length, accumulator_bound)
     packed.words[[ParamOffset.PADDING, ParamOffset.WEIGHT_OFFSET]] = padding, weight_offset
-    return packed
+    return replace(packed, reads_words=True)

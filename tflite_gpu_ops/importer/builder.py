@@ -13,18 +13,19 @@ from ..ir.epilogue import Epilogue, dtype_range
 from ..ir.graph import Node, Value
 from ..ir.meanings import Meaning
 from ..ir.operations import Copy, Elementwise, Formula, Operand, Operation, Shape, View, strides_of
-from ..quantization.profiles import Profile
+from ..quantization.profiles import Feature, Profile
 from .checks import BadValueError, affine, broadcast_shape, known, require
 from .context import Context
 from .file import Operator, Subgraph, Tensor
 from .schema.model_generated import ActivationFunctionType
 
-# LiteRT ignores a fused TANH or SIGN_BIT on these operators.
+# LiteRT ignores a fused TANH or SIGN_BIT on the operators that clamp.
 ACTIVATIONS = {
     ActivationFunctionType.RELU: (0.0, np.inf),
     ActivationFunctionType.RELU_N1_TO_1: (-1.0, 1.0),
     ActivationFunctionType.RELU6: (0.0, 6.0),
 }
+CURVED_ACTIVATIONS = ActivationFunctionType.TANH, ActivationFunctionType.SIGN_BIT
 
 
 class Builder:
@@ -94,6 +95,7 @@ class Builder:
 
     def clamp(self) -> tuple[float, float]:
         """The range of the result under the fused activation. Even with none, LiteRT keeps floats finite."""
+        self.profile.needs(Feature.CURVED_ACTIVATION, self.options["FusedActivationFunction"] in CURVED_ACTIVATIONS)
         low, high = ACTIVATIONS.get(self.options["FusedActivationFunction"], (-np.inf, np.inf))
         if self.result.dtype.kind == "f":
             largest = float(np.finfo(self.result.dtype).max)

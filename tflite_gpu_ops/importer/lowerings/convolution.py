@@ -8,10 +8,11 @@ import numpy as np
 from ...ir.graph import Value
 from ...ir.operations import Shape, Window
 from ...quantization.profiles import Feature
-from ..builder import Builder, literal
+from ..builder import CURVED_ACTIVATIONS, Builder, literal
 from ..checks import broadcast_shape, require
 from ..schema.model_generated import FullyConnectedOptionsWeightsFormat, Padding
 from ..table import lowers, same
+from .fused_activations import fused_activation
 from .layout import padded, spread_channels
 from .products import Filters, convolved, weight_quantization
 from .slicing import sliced
@@ -29,7 +30,7 @@ def conv_2d(b: Builder) -> None:
     fits = channels > 0 and depth > 0 and channels % depth == 0 and out_channels % (channels // depth) == 0
     require(fits, f"weights {list(weights.shape)} do not fit {channels} input channels")
     window = sliding_window(b, tuple(kernel), out_channels, _dilation(b))
-    _emit(b, window, weights, 0, window.output_shape)
+    b.define(_filtered(b, window, weights, 0, window.output_shape))
 
 
 @lowers(
@@ -44,7 +45,7 @@ def depthwise_conv_2d(b: Builder) -> None:
     require(fits, f"weights {list(weights.shape)} do not fit {channels} input channels")
     b.profile.needs(Feature.UNSTATED_DEPTH_MULTIPLIER, b.options["DepthMultiplier"] != weights.shape[3] // channels)
     window = sliding_window(b, weights.shape[1:3], weights.shape[3], _dilation(b))
-    _emit(b, window, b.permuted(weights, (3, 1, 2, 0)), 3, window.output_shape)
+    b.define(_filtered(b, window, b.permuted(weights, (3, 1, 2, 0)), 3, window.output_shape))
 
 
 @lowers("FULLY_CONNECTED", "FullyConnectedOptions", [*_TYPES, ("uint8", "uint8", "int16"), ("int16",) * 3])
@@ -60,7 +61,14 @@ def fully_connected(b: Builder) -> None:
         shape = *x.shape[:-1], units
     is_shuffled = b.options["WeightsFormat"] != FullyConnectedOptionsWeightsFormat.DEFAULT
     weights = b.reshaped(_unshuffled(b) if is_shuffled else weights, (units, 1, 1, depth))
-    _emit(b, Window(rows, 1, 1, depth, 1, 1, units), weights, 0, shape, "CONV_2D" if is_shuffled else None)
+    window = Window(rows, 1, 1, depth, 1, 1, units)
+    y = _filtered(b, window, weights, 0, shape, "CONV_2D" if is_shuffled else None)
+    if b.options["FusedActivationFunction"] in CURVED_ACTIVATIONS:
+        is_dynamic_range = x.dtype.kind == "f" and weights.dtype.kind != "f"
+        require(is_dynamic_range, "only a dynamic-range layer can have TANH or SIGN_BIT as its fused activation")
+        y = b.formula(fused_activation(b), [y], shape)
+    workspaces = (b.subgraph.tensors[index] for index in b.operator.outputs[1:])  # shuffled weights come with one
+    b.define(y, *(literal(np.zeros(0, tensor.dtype)) for tensor in workspaces))
 
 
 @lowers(
@@ -149,12 +157,10 @@ def _unshuffled(b: Builder) -> Value:
     return literal(stored.reshape(-1, depth // 16, 4, 16).transpose(0, 2, 1, 3).reshape(units, depth) ^ 0x80)
 
 
-def _emit(
+def _filtered(
     b: Builder, window: Window, weights: Value, scale_axis: int, shape: Shape, rounds_as: str | None = None
-) -> None:
+) -> Value:
     bias = b.input(2) if b.has(2) else None
     require(bias is None or bias.operand.size == window.out_channels, f"the bias must be {window.out_channels} values")
     filters = Filters(weights, b.tensor(1), scale_axis, bias, rounds_as)
-    result = convolved(b, b.input(0), b.tensor(0), filters, window, shape, window.images)
-    workspaces = (b.subgraph.tensors[index] for index in b.operator.outputs[1:])  # shuffled weights come with one
-    b.define(result, *(literal(np.zeros(0, tensor.dtype)) for tensor in workspaces))
+    return convolved(b, b.input(0), b.tensor(0), filters, window, shape, window.images)

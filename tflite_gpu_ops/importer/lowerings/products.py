@@ -8,11 +8,12 @@ import torch
 from ...ir.epilogue import Epilogue
 from ...ir.graph import Value
 from ...ir.operations import Convolution, DynamicConvolution, Shape, View, Window, strides_of
-from ...quantization.profiles import DynamicQuantMode
-from ..builder import Builder, literal
+from ...quantization.profiles import DynamicLayer, DynamicQuantMode
+from ..builder import ACTIVATIONS, Builder, literal
 from ..checks import affine, quantization, require
 from ..file import Tensor
 from ..schema.model_generated import TensorType
+from .dynamic_range import dequantized_sums, quantized_rows
 
 
 @dataclass(frozen=True)
@@ -97,51 +98,85 @@ def weight_quantization(b: Builder, filters: Filters) -> tuple[np.ndarray, int]:
 
 
 def _dynamic_range(b: Builder, x: Value, filters: Filters, window: Window, shape: Shape, runs: int) -> Value:
-    """Whole numbers in float32, which the float kernels multiply without error."""
-    scales, name = quantization(filters.stored, allow_zero_scale=True).scales, b.operator.name
-    has_own_scales = (scales != scales[0]).any() or window.channels > filters.weights.shape[3]
-    asks = b.options["AsymmetricQuantizeInputs"] if name != "CONV_2D" else has_own_scales
-    mode = b.profile.hybrid(asks or name in ("DEPTHWISE_CONV_2D", "TRANSPOSE_CONV"))
-    if mode == DynamicQuantMode.XNNPACK and name == "CONV_2D" and window.is_pointwise:
+    """The layer multiplies bytes. The zero point's share, which only a run knows, comes off its sums afterwards."""
+    parameters = quantization(filters.stored, allow_zero_scale=True)
+    is_centred = filters.stored.type == "uint8" or not parameters.zero_points.any()
+    require(is_centred, "dynamic-range weights must have the zero point 0")
+    is_by_channel = parameters.scales.size == 1 or parameters.axis == filters.scale_axis
+    require(is_by_channel, f"the weights' scales must be on axis {filters.scale_axis}")
+    mode, scaling = b.profile.dynamic_range(_described(b, filters, window))
+    if mode == DynamicQuantMode.XNNPACK and b.operator.name == "CONV_2D" and _runs_as_matrix_product(b, filters):
         runs = window.places
-    rows, bounds = b.reshaped(x, (runs, x.operand.size // runs)), b.clamp()
-    steps, step = b.formulas(lambda x: quantized_rows(x, mode), [rows], [(rows.shape, x.dtype), ((runs, 1), x.dtype)])
-    stored = filters.weights
-    weights = b.context.once(
-        (stored, "real"), lambda: b.formula(lambda w: w.view(torch.int8), [stored], stored.shape, np.float32)
+    rows = b.reshaped(x, (runs, x.operand.size // runs))
+    results = [(rows.shape, np.dtype(np.int8)), ((runs, 1), np.dtype(np.int32)), ((runs, 1), x.dtype)]
+    stored, zero_point, step = b.formulas(lambda x: quantized_rows(x, mode), [rows], results)
+    weights = b.context.once((filters.weights, "signed"), lambda: _signed(b, filters.weights))
+    sums = _sums(b, stored, weights, window)
+    weight_sums = b.context.once((weights, window), lambda: _weight_sums(b, weights, window))
+    low, high = b.clamp()
+    if b.operator.name in ("FULLY_CONNECTED", "BATCH_MATMUL"):  # these keep infinities
+        low, high = ACTIVATIONS.get(b.options["FusedActivationFunction"], (-np.inf, np.inf))
+
+    def finish(
+        sums: torch.Tensor,
+        weight_sums: torch.Tensor,
+        zero_point: torch.Tensor,
+        step: torch.Tensor,
+        scales: torch.Tensor,
+        bias: torch.Tensor,
+    ) -> torch.Tensor:
+        def spread(by_run: torch.Tensor) -> torch.Tensor:
+            return by_run.expand(runs, sums.numel() // runs).reshape(sums.shape)
+
+        centred = (sums - spread(zero_point) * weight_sums).float()
+        return dequantized_sums(centred, spread(step), scales, bias, scaling).clamp(low, high)
+
+    by_channel = literal(np.resize(parameters.scales, window.out_channels)), _bias(b, filters, x, window.out_channels)
+    return b.formula(finish, [sums, weight_sums, zero_point, step, *by_channel], shape)
+
+
+def _described(b: Builder, filters: Filters, window: Window) -> DynamicLayer:
+    name, parameters = b.operator.name, quantization(filters.stored, allow_zero_scale=True)
+    is_grouped = name == "CONV_2D" and window.channels > filters.weights.shape[3]
+    if name == "CONV_2D":
+        is_asymmetric = is_grouped or (parameters.scales != parameters.scales[0]).any()
+    elif name in ("DEPTHWISE_CONV_2D", "TRANSPOSE_CONV"):
+        is_asymmetric = True
+    else:
+        is_asymmetric = b.options["AsymmetricQuantizeInputs"]
+    return DynamicLayer(
+        name,
+        bool(is_asymmetric),
+        is_grouped,
+        weight_type=filters.stored.type,
+        depth=filters.weights.shape[3],
+        scales=tuple(parameters.scales.tolist()),
+        has_stored_weights=filters.weights.constant is not None,
     )
-    zeros = literal(np.zeros(window.out_channels, np.float32))
-    totals = _product(b, steps, weights, zeros, (0, 0), window, Epilogue(x.dtype), window.output_shape)
-    scales_first = name == "CONV_2D" and has_own_scales
-
-    def scaled(totals: torch.Tensor, step: torch.Tensor, scales: torch.Tensor, bias: torch.Tensor) -> torch.Tensor:
-        step = step.expand(runs, totals.numel() // runs).reshape(totals.shape)
-        return ((totals * scales * step if scales_first else totals * (step * scales)) + bias).clamp(*bounds)
-
-    by_channel = literal(np.resize(scales, window.out_channels)), _bias(b, filters, x, window.out_channels)
-    return b.formula(scaled, [totals, step, *by_channel], shape)
 
 
-def quantized_rows(x: torch.Tensor, mode: DynamicQuantMode) -> tuple[torch.Tensor, torch.Tensor]:
-    """Each row as int8 values less their zero point, and the size of its step."""
-    low, high = x.amin(-1, keepdim=True).clamp(max=0), x.amax(-1, keepdim=True).clamp(min=0)
-    high = torch.where(low == high, 1, high)
-    # Constants are tensors here, since torch would multiply by a number's reciprocal.
-    if mode == DynamicQuantMode.SYMMETRIC:
-        reach, levels = torch.maximum(high, -low), torch.full_like(low, 127)
-        return _away(x * (levels / reach)).clamp(-127, 127), reach / levels
-    if mode == DynamicQuantMode.XNNPACK:
-        factor = torch.full_like(low, 255) / (high - low)
-        low, high = low * factor, high * factor
-        zero = torch.where((low - 128) + (high + 127) > 0, -128 - low, 127 - high).clamp(-128, 127).round()
-        return ((x * factor).round() + zero).clamp(-128, 127) - zero, factor.reciprocal()
-    step = (high.double() - low) / torch.full_like(low, 255)
-    low, high = low / step, high / step
-    zero = _away(torch.where(128 - low < 127 + high, -128 - low, 127 - high).clamp(-128, 127)).float()
-    scaled, in_vectors = x * step.float().reciprocal(), x.shape[-1] // 8 * 8  # LiteRT rounds its last few values later
-    stored = torch.cat([_away(scaled[..., :in_vectors]) + zero, _away(scaled[..., in_vectors:] + zero)], -1)
-    return stored.clamp(-128, 127) - zero, step.float()
+def _runs_as_matrix_product(b: Builder, filters: Filters) -> bool:
+    """XNNPACK takes such a convolution for a fully connected layer, whose rows are the pixels."""
+    is_pointwise = filters.weights.shape[1:] == (1, 1, b.input(0).shape[3])
+    return is_pointwise and b.options["StrideH"] == b.options["StrideW"] == 1
 
 
-def _away(x: torch.Tensor) -> torch.Tensor:
-    return x.trunc() + (2 * x.frac()).trunc()
+def _signed(b: Builder, weights: Value) -> Value:
+    """Old converters labelled these int8 weights uint8."""
+    if weights.dtype == np.int8:
+        return weights
+    return b.formula(lambda w: w.view(torch.int8), [weights], weights.shape, np.int8)
+
+
+def _sums(b: Builder, x: Value, weights: Value, window: Window) -> Value:
+    zeros = literal(np.zeros(window.out_channels, np.int32))
+    return _product(b, x, weights, zeros, (0, 0), window, Epilogue(zeros.dtype), window.output_shape)
+
+
+def _weight_sums(b: Builder, weights: Value, window: Window) -> Value:
+    """For each place and channel, the sum of the weights that lie over the image. Only padding makes places differ."""
+    if not any(window.pads):
+        rows = b.reshaped(weights, (window.out_channels, weights.operand.size // window.out_channels))
+        return b.formula(lambda rows: rows.sum(1), [rows], (window.out_channels,), np.int32)
+    image = replace(window, images=1)
+    return _sums(b, literal(np.ones(image.input_shape, np.int8)), weights, image)

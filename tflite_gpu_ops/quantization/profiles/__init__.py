@@ -1,9 +1,28 @@
 """Whose bits the integer operators give. A profile turns scales into the primitives that kernels know."""
 
 from .micro import Micro
-from .reference import REFERENCE, BilinearRounding, DeclinedError, DynamicQuantMode, Feature, Profile
+from .reference import (
+    REFERENCE,
+    BilinearRounding,
+    DeclinedError,
+    DynamicLayer,
+    DynamicQuantMode,
+    DynamicScaling,
+    Feature,
+    Profile,
+)
 from .xnnpack import Xnnpack
 
 PROFILES: dict[str, Profile] = {"reference": REFERENCE, "xnnpack": Xnnpack(), "micro": Micro()}
 
-__all__ = ["PROFILES", "REFERENCE", "BilinearRounding", "DeclinedError", "DynamicQuantMode", "Feature", "Profile"]
+__all__ = [
+    "PROFILES",
+    "REFERENCE",
+    "BilinearRounding",
+    "DeclinedError",
+    "DynamicLayer",
+    "DynamicQuantMode",
+    "DynamicScaling",
+    "Feature",
+    "Profile",
+]

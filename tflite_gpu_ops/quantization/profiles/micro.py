@@ -7,7 +7,7 @@ import numpy as np
 from ...ir.rounding import Rounding
 from .. import libm, tables
 from ..affine import Affine, away
-from .reference import DeclinedError, DynamicQuantMode, Feature, Profile, decline_unless
+from .reference import DeclinedError, DynamicLayer, DynamicQuantMode, DynamicScaling, Feature, Profile, decline_unless
 
 _MISSING = {
     *("ATAN2", "BITWISE_XOR", "COMPLEX_ABS", "DENSIFY", "GELU", "IMAG", "LSTM", "ONE_HOT", "POW", "RANGE", "RANK"),
@@ -63,7 +63,7 @@ class Micro(Profile):
             raise DeclinedError  # it reads an int32 bias as int64
         return super().convolution("CONV_2D", x, weight_scales, y, is_wide)
 
-    def hybrid(self, asks_for_asymmetry: bool) -> DynamicQuantMode:
+    def dynamic_range(self, layer: DynamicLayer) -> tuple[DynamicQuantMode, DynamicScaling]:
         raise DeclinedError
 
     def curve(self, operator: str, x: Affine, y: Affine) -> np.ndarray:

@@ -1,6 +1,7 @@
 """LiteRT 2.4.1's reference kernels. Another runtime is a subclass that overrides where it differs."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from enum import Enum, auto
 
 import numpy as np
@@ -41,6 +42,28 @@ class DynamicQuantMode(Enum):
     XNNPACK = auto()
 
 
+class DynamicScaling(Enum):
+    """The order in which a dynamic-range operator multiplies a sum by its input's step and its weights' scale."""
+
+    JOINT = auto()  # by their product
+    WEIGHTS_FIRST = auto()
+    BY_CHANNEL = auto()  # the weights' first, but the input's first in the channels past a multiple of 4
+    FUSED = auto()  # by the step, then by the scale in one rounding with the bias
+
+
+@dataclass(frozen=True)
+class DynamicLayer:
+    """What decides a dynamic-range operator's arithmetic."""
+
+    operator: str
+    is_asymmetric: bool  # in LiteRT's own kernels
+    is_grouped: bool = False
+    weight_type: str = "int8"
+    depth: int = 0  # the weights' last size
+    scales: tuple[float, ...] = ()
+    has_stored_weights: bool = True
+
+
 class BilinearRounding(Enum):
     """How RESIZE_BILINEAR weighs integers."""
 
@@ -54,6 +77,7 @@ class Feature(Enum):
 
     ACTIVATION_ON_PLAIN_INTEGERS = auto()
     CONVERSION_BY_CHANNEL = auto()
+    CURVED_ACTIVATION = auto()
     DETECTION_OF_SEVERAL_CLASSES = auto()
     GAPS_IN_A_SAME_TRANSPOSED_CONVOLUTION = auto()
     LSTM_VARIANTS = auto()
@@ -87,8 +111,11 @@ class Profile:
             return Float64Product(real)
         return (short_rounding if is_wide else double_rounding)(*split(real))
 
-    def hybrid(self, asks_for_asymmetry: bool) -> DynamicQuantMode:
-        return DynamicQuantMode.ASYMMETRIC if asks_for_asymmetry else DynamicQuantMode.SYMMETRIC
+    def dynamic_range(self, layer: DynamicLayer) -> tuple[DynamicQuantMode, DynamicScaling]:
+        if not layer.is_asymmetric:
+            return DynamicQuantMode.SYMMETRIC, DynamicScaling.JOINT
+        is_dense = layer.operator in ("CONV_2D", "TRANSPOSE_CONV")
+        return DynamicQuantMode.ASYMMETRIC, DynamicScaling.WEIGHTS_FIRST if is_dense else DynamicScaling.JOINT
 
     def quantize(self, scales: np.ndarray) -> Rounding:
         return Quotient(scales)

@@ -10,7 +10,17 @@ from ...ir.sums import LinearSum, Sum
 from .. import fixed_point as fixed
 from .. import softmax, tables
 from ..affine import Affine
-from .reference import CURVES, BilinearRounding, DynamicQuantMode, Feature, Profile, Rescale, decline_unless
+from .reference import (
+    CURVES,
+    BilinearRounding,
+    DynamicLayer,
+    DynamicQuantMode,
+    DynamicScaling,
+    Feature,
+    Profile,
+    Rescale,
+    decline_unless,
+)
 
 # Those that XNNPACK runs in 8 bits, and that round.
 _OPERATORS = {
@@ -37,6 +47,16 @@ class Builtin(Profile):
         decline_unless(is_wide or operator == "BATCH_MATMUL" or (operator, x.dtype) == ("DEPTHWISE_CONV_2D", np.uint8))
         return super().convolution(operator, x, weight_scales, y, is_wide)
 
+    def dynamic_range(self, layer: DynamicLayer) -> tuple[DynamicQuantMode, DynamicScaling]:
+        has_own_kernel = layer.weight_type == "int4" and layer.depth % 2 == 0 and layer.depth >= 32
+        decline_unless(not (layer.operator == "FULLY_CONNECTED" and has_own_kernel))
+        mode, scaling = super().dynamic_range(layer)
+        if layer.operator == "DEPTHWISE_CONV_2D":
+            return mode, DynamicScaling.BY_CHANNEL
+        if layer.operator == "CONV_2D" and not layer.is_grouped:
+            return mode, DynamicScaling.JOINT
+        return mode, scaling
+
     def quantize(self, scales: np.ndarray) -> Rounding:
         decline_unless(scales.size > 1)
         return super().quantize(scales)
@@ -58,7 +78,9 @@ class Builtin(Profile):
 
 
 class Xnnpack(Profile):
-    lacks = frozenset({Feature.GAPS_IN_A_SAME_TRANSPOSED_CONVOLUTION, Feature.UNSTATED_DEPTH_MULTIPLIER})
+    lacks = frozenset(
+        {Feature.CURVED_ACTIVATION, Feature.GAPS_IN_A_SAME_TRANSPOSED_CONVOLUTION, Feature.UNSTATED_DEPTH_MULTIPLIER}
+    )
 
     @property
     def fallback(self) -> Profile:
@@ -82,8 +104,11 @@ class Xnnpack(Profile):
         decline_unless((weight_scales >= np.finfo(_single).tiny).all() and (scales < 256).all())
         return Float32Product(scales)
 
-    def hybrid(self, asks_for_asymmetry: bool) -> DynamicQuantMode:
-        return DynamicQuantMode.XNNPACK
+    def dynamic_range(self, layer: DynamicLayer) -> tuple[DynamicQuantMode, DynamicScaling]:
+        decline_unless(layer.weight_type == "int8" or (layer.weight_type == "int4" and layer.depth % 2 == 0))
+        decline_unless(min(layer.scales) >= np.finfo(_single).tiny)
+        decline_unless(layer.has_stored_weights or layer.operator == "BATCH_MATMUL")
+        return DynamicQuantMode.XNNPACK, DynamicScaling.FUSED
 
     def quantize(self, scales: np.ndarray) -> Rounding:
         decline_unless(scales.size == 1)

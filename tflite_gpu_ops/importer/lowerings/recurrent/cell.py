@@ -6,9 +6,10 @@ import torch
 
 from ....ir.graph import Value
 from ....ir.operations import Shape
+from ....quantization.profiles import DynamicLayer, DynamicQuantMode
 from ...builder import Builder
 from ...checks import require
-from ...schema.model_generated import ActivationFunctionType
+from ..dynamic_range import quantized_rows
 
 INPUT, FORGET, CANDIDATE, OUTPUT = range(4)
 INPUT_WEIGHTS, RECURRENT_WEIGHTS, BIASES, NORMALIZERS = 1, 5, 12, 20  # each starts a run of four
@@ -20,14 +21,6 @@ Tensors = dict[Hashable, torch.Tensor]
 Step = Callable[[torch.Tensor, torch.Tensor, torch.Tensor], tuple[torch.Tensor, torch.Tensor]]
 # The values that a cell needs, and what takes the sequence and them to every step's share and the step.
 Cell = tuple[dict[Hashable, Value], Callable[[torch.Tensor, Tensors], tuple[torch.Tensor, Step]]]
-
-ACTIVATIONS: dict[int, Callable[[torch.Tensor], torch.Tensor]] = {
-    ActivationFunctionType.NONE: lambda x: x,
-    ActivationFunctionType.RELU: torch.relu,
-    ActivationFunctionType.RELU_N1_TO_1: lambda x: x.clamp(-1, 1),
-    ActivationFunctionType.RELU6: lambda x: x.clamp(0, 6),
-    ActivationFunctionType.TANH: torch.tanh,
-}
 
 
 def gates_of(b: Builder) -> range:
@@ -60,3 +53,15 @@ def check_shapes(b: Builder, rows: int) -> tuple[int, int]:
 def multiplied(x: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
     """In float64, which holds integer sums exactly and which TF32 and autocast leave alone."""
     return x.double() @ weights.double().T
+
+
+def dynamic_mode(b: Builder) -> DynamicQuantMode:
+    return b.profile.dynamic_range(DynamicLayer(b.operator.name, b.options["AsymmetricQuantizeInputs"]))[0]
+
+
+def multiplied_dynamically(
+    x: torch.Tensor, weights: torch.Tensor, scale: float, mode: DynamicQuantMode
+) -> torch.Tensor:
+    rows = quantized_rows(x, mode)
+    sums = multiplied(rows.stored - rows.zero_point, weights.view(torch.int8))
+    return sums.float() * (rows.step * scale)

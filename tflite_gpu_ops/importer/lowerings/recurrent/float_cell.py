@@ -5,21 +5,21 @@ from torch.nn import functional
 
 from ...builder import Builder
 from ...checks import quantization
-from ..products import quantized_rows
+from ...schema.model_generated import ActivationFunctionType
+from ..fused_activations import fused_activation
 from . import cell as at
-from .cell import ACTIVATIONS, Cell, Step, Tensors, gates_of, multiplied, weights_of
+from .cell import Cell, Step, Tensors, dynamic_mode, gates_of, multiplied, multiplied_dynamically, weights_of
 
 
 def float_cell(b: Builder) -> Cell:
     values, gates, options = weights_of(b), gates_of(b), b.options
-    activation, cell_clip, projection_clip = (
-        ACTIVATIONS[options["FusedActivationFunction"]],
-        options["CellClip"],
-        options["ProjClip"],
-    )
+    activation = fused_activation(b)
+    cell_clip, projection_clip = options["CellClip"], options["ProjClip"]
+    # With no activation LiteRT never fills the buffer for the activated cell, and the candidate is still in it.
+    outputs_candidate = options["FusedActivationFunction"] == ActivationFunctionType.NONE
     positions = [position for position in range(len(b.operator.inputs)) if position in values]
     scales = {p: float(quantization(b.tensor(p), True).scales[0]) for p in positions if values[p].dtype.itemsize == 1}
-    mode = b.profile.hybrid(options["AsymmetricQuantizeInputs"]) if scales else None
+    mode = dynamic_mode(b) if scales else None
 
     def make_step(x: torch.Tensor, tensors: Tensors) -> tuple[torch.Tensor, Step]:
         def real(position: int) -> torch.Tensor:
@@ -30,8 +30,7 @@ def float_cell(b: Builder) -> Cell:
                 return x * real(position)
             if mode is None or position not in scales:
                 return multiplied(x, tensors[position]).float()
-            steps, step = quantized_rows(x, mode)
-            return multiplied(steps, tensors[position].view(torch.int8)).float() * (step * scales[position])
+            return multiplied_dynamically(x, tensors[position], scales[position], mode)
 
         def gate(number: int, start: torch.Tensor, output: torch.Tensor, cell: torch.Tensor) -> torch.Tensor:
             bias, normalizer = tensors[at.BIASES + number], tensors.get(at.NORMALIZERS + number)
@@ -46,8 +45,9 @@ def float_cell(b: Builder) -> Cell:
         def step(start: torch.Tensor, output: torch.Tensor, cell: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
             forget = gate(at.FORGET, start, output, cell)
             admitted = gate(at.INPUT, start, output, cell) if at.INPUT in gates else 1 - forget
-            cell = _clipped(forget * cell + admitted * gate(at.CANDIDATE, start, output, cell), cell_clip)
-            output = gate(at.OUTPUT, start, output, cell) * activation(cell)
+            candidate = gate(at.CANDIDATE, start, output, cell)
+            cell = _clipped(forget * cell + admitted * candidate, cell_clip)
+            output = gate(at.OUTPUT, start, output, cell) * (candidate if outputs_candidate else activation(cell))
             if at.PROJECTION in tensors:
                 output = _clipped(product(output, at.PROJECTION) + tensors.get(at.PROJECTION_BIAS, 0), projection_clip)
             return output, cell

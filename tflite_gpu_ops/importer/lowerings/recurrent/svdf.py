@@ -10,8 +10,8 @@ from ....quantization import fixed_point as fixed
 from ...builder import Builder, literal
 from ...checks import affine, quantization, require
 from ...table import lowers
-from ..products import quantized_rows
-from .cell import ACTIVATIONS, multiplied
+from ..fused_activations import fused_activation
+from .cell import dynamic_mode, multiplied, multiplied_dynamically
 
 Tensor = torch.Tensor
 _STATE = 4
@@ -35,7 +35,7 @@ def svdf(b: Builder) -> None:
     state = b.formula(remembered, [state, features], state.shape, state.dtype)
     b.write_variable(_STATE, state)
     if x.dtype.kind == "f":
-        activation = ACTIVATIONS[b.options["FusedActivationFunction"]]
+        activation = fused_activation(b)
         scale = float(quantization(b.tensor(2)).scales[0]) if time_weights.dtype.kind != "f" else None
 
         def weighed(state: Tensor, weights: Tensor, bias: Tensor) -> Tensor:
@@ -57,16 +57,8 @@ def _feature_function(b: Builder) -> Callable[[Tensor, Tensor], Tensor]:
     if b.tensor(1).type == "float32":
         return multiplied
     if b.tensor(0).type == "float32":
-        mode, scale = (
-            b.profile.hybrid(b.options["AsymmetricQuantizeInputs"]),
-            float(quantization(b.tensor(1)).scales[0]),
-        )
-
-        def dynamic_range(x: Tensor, weights: Tensor) -> Tensor:
-            steps, step = quantized_rows(x, mode)
-            return multiplied(steps, weights.view(torch.int8)).float() * (step * scale)
-
-        return dynamic_range
+        mode, scale = dynamic_mode(b), float(quantization(b.tensor(1)).scales[0])
+        return lambda x, weights: multiplied_dynamically(x, weights, scale, mode)
     state, zero_point = affine(b.tensor(_STATE)), affine(b.tensor(0)).zero_point
     factor, width = _factor(b, 0, 1, state.scale), 8 * state.dtype.itemsize
     state_zero = state.zero_point if width == 8 else 0
