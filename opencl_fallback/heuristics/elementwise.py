@@ -50,7 +50,8 @@ def arithmetic_recipe(op: Arithmetic, problem: Problem, batch: int, target: ClTa
     if op.function not in (_ON_FLOATS if dtype.kind == "f" else _ON_INTEGERS):
         return None
     code = _with_second(problem, epilogue_code(problem, Epilogue(dtype, clamp=op.clamp)), len(problem.inputs) > 1)
-    only = _pass(problem, code, _broadcast(problem, -1), {"function": f"of_{op.function}"}, alpha=op.alpha)
+    function = f"near_{op.function}" if op.approximates else f"of_{op.function}"
+    only = _pass(problem, code, _broadcast(problem, -1), {"function": function}, alpha=op.alpha)
     return ClKernelSpec(op.function, "a thread for each value", [only])
 
 

@@ -24,7 +24,7 @@ def pool_recipe(op: Pool, problem: Problem, batch: int, target: ClTarget) -> ClK
     code = epilogue_code(problem, op.epilogue, is_aligned=window.channels % 4 == 0)
     only = ClLaunchSpec(
         (*code.sources, "pool"),
-        reading(dtype) | code.macros | {"averages": op.average},
+        reading(dtype) | code.macros | {"averages": op.average, "drops_nan": op.drops_nan},
         (Input(0), *code.arguments, *astuple(window)[1:], PerSample(window.images)),
         threads(window.places * slices(window.channels)),
     )

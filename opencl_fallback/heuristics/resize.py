@@ -16,7 +16,7 @@ def bilinear_recipe(op: Bilinear, problem: Problem, batch: int, target: ClTarget
     tables = [table.astype(np.float32 if table.dtype.kind == "f" else np.int32) for table in op.tables]
     only = ClLaunchSpec(
         ("resize",),
-        reading(problem.inputs[0].dtype) | macros | {"x_aligned": channels % 4 == 0},
+        reading(problem.inputs[0].dtype) | macros | {"lerps": op.lerps, "x_aligned": channels % 4 == 0},
         (Input(0), Call.OUTPUT, *tables, PerSample(images), height, width, channels, out_height, out_width),
         threads(images * out_height * out_width * slices(channels)),
     )

@@ -16,13 +16,20 @@ static inline float of_mul(float a, float b) { return a * b; }
 static inline float of_neg(float a, float b) { return -a; }
 static inline float of_pow(float a, float b) { return pow(a, b); }
 static inline float of_prelu(float a, float b) { return a >= 0 ? a : a * b; }
-static inline float of_round(float a, float b) { return rint(a); }
+static inline float of_round(float a, float b) { return a == 0 ? a : rint(a) + 0.0f; }
 static inline float of_rsqrt(float a, float b) { return rsqrt(a); }
 static inline float of_sin(float a, float b) { return sin(a); }
 static inline float of_sqrt(float a, float b) { return sqrt(a); }
 static inline float of_square(float a, float b) { return a * a; }
 static inline float of_squared_difference(float a, float b) { return (a - b) * (a - b); }
 static inline float of_sub(float a, float b) { return a - b; }
+// XNNPACK's functions, where their edges differ.
+static inline float near_elu(float a, float b) { return of_elu(a, b) + 0.0f; }
+static inline float near_exp(float a, float b) { return a < 88.376266f ? exp(a) : isnan(a) ? 0 : INFINITY; }
+static inline float near_neg(float a, float b) { return 0.0f - a; }
+static inline float near_round(float a, float b) { return rint(a); }
+static inline float near_rsqrt(float a, float b) { return a == 0 ? NAN : rsqrt(a); }
+static inline float near_sin(float a, float b) { return sin(a) + 0.0f; }
 #endif
 
 kernel void run(INPUT(x), INPUT(table), EPILOGUE, INPUT(axes), int rank, int outputs, int x_start_index, float alpha) {

@@ -26,6 +26,7 @@ kernel void run(INPUT(x), EPILOGUE, WINDOW, int images) {
   const int count = (bottom - max(top, 0)) * (right - max(left, 0));
 #if AVERAGES && SUMS_FLOATS
   result /= (float)count;
+  if (DROPS_NAN) result = fmax(result, (float4)(-INFINITY));
 #elif AVERAGES
   result = (result + select((int4)(count / 2), (int4)(-(count / 2)), result < 0)) / count;
 #endif

@@ -94,11 +94,11 @@ class Builder:
         self.context.state[f"{self.index}_{self.operator.inputs[position]}"] = value
 
     def clamp(self) -> tuple[float, float]:
-        """The range of the result under the fused activation. Even with none, LiteRT keeps floats finite."""
+        """The range of the result under the fused activation. Even with none, a profile may keep floats finite."""
         self.profile.needs(Feature.CURVED_ACTIVATION, self.options["FusedActivationFunction"] in CURVED_ACTIVATIONS)
         low, high = ACTIVATIONS.get(self.options["FusedActivationFunction"], (-np.inf, np.inf))
         if self.result.dtype.kind == "f":
-            largest = float(np.finfo(self.result.dtype).max)
+            largest = float(np.finfo(self.result.dtype).max) if self.profile.floats.keeps_finite else np.inf
             return max(low, -largest), min(high, largest)
         least, most = dtype_range(self.result.dtype)
         if np.isinf(low) or not self.result.is_quantized:

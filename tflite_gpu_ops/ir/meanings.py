@@ -23,6 +23,7 @@ class Bilinear:
     tables: tuple[np.ndarray, ...]  # two neighbours for each row, their weights, and the same for the columns
     fraction_bits: int
     ties_away: bool
+    lerps: bool = False  # a + (b - a) * weight, across and then down
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Arithmetic:
     function: str
     clamp: tuple[float, float] | None = None
     alpha: float = 0.0
+    approximates: bool = False  # it has the edges of XNNPACK's function
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,10 @@ class Cast:
 
 @dataclass(frozen=True, eq=False)
 class ArgExtreme:
-    """The index of the first largest or smallest value along an axis. With `resize`, the input passes through that."""
+    """The index of the first largest or smallest value along an axis, where NaN loses to everything.
+
+    With `resize`, the input passes through that.
+    """
 
     axis: int
     is_largest: bool

@@ -167,6 +167,7 @@ class Pool:
     window: Window
     average: bool
     epilogue: Epilogue
+    drops_nan: bool = False  # an average that is NaN becomes -inf
 
 
 @dataclass(frozen=True, eq=False)

@@ -21,7 +21,7 @@ def arithmetic_recipe(op: Arithmetic, problem: Problem, batch: int, target: Targ
 
 
 def cast_recipe(op: Cast, problem: Problem, batch: int, target: Target) -> KernelSpec | None:
-    """Floats that become integers are left out, because GPUs saturate where a CPU wraps."""
+    """Floats that become integers are left out, because what NaN becomes depends on the profile."""
     cuts = problem.inputs[0].dtype.kind == "f" and problem.output.dtype.kind != "f"
     return None if cuts else _recipe(Arithmetic("cast"), problem, 1)
 
@@ -35,6 +35,7 @@ def _recipe(op: Arithmetic, problem: Problem, operands: int, table: Input | None
     constants = {
         "function": op.function,
         "alpha": float(op.alpha),
+        "approximates": op.approximates,
         "bounds": op.clamp or (-math.inf, math.inf),
         "x_axes": broadcast_axes(problem.inputs[0], shape),
         "other_axes": broadcast_axes(problem.inputs[operands - 1], shape),

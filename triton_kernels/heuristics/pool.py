@@ -38,7 +38,9 @@ def pool_recipe(op: Pool, problem: Problem, batch: int, target: Target) -> Kerne
 
 
 def _pass(op: Pool, slot: ConcatSlice | None, x: Argument = Input(0), y: Argument = Call.OUTPUT) -> LaunchSpec:
-    constants = asdict(op.window) | slot_constants(slot) | {"average": op.average, "block": _BLOCK}
+    constants = (
+        asdict(op.window) | slot_constants(slot) | {"average": op.average, "drops_nan": op.drops_nan, "block": _BLOCK}
+    )
     size = math.prod(op.window.output_shape)
     return epilogue_launch(
         "pool", constants, pack_epilogue(op.epilogue), lambda n: ceil_div(n * size, _BLOCK), x=x, y=y

@@ -29,5 +29,6 @@ def resize_pass(source: str, op: Bilinear, problem: Problem, lanes: int, more: d
     constants = {"height": height, "width": width, "channels": channels, "pixels": images * out_height * out_width}
     constants |= {"out_height": out_height, "out_width": out_width, "is_float": x.dtype.kind == "f", "block": block}
     constants |= {"fraction_bits": op.fraction_bits, "half": 2**op.fraction_bits // 2, "ties_away": op.ties_away}
+    constants |= {"lerps": op.lerps}
     arguments = Input(0), Call.OUTPUT, tables.T, Call.SAMPLES
     return LaunchSpec(source, arguments, constants | more, lambda samples: ceil_div(samples * lanes, block))

@@ -17,7 +17,7 @@ def kernel(x: tl.tensor, other: tl.tensor, y: tl.tensor, table: tl.tensor, sampl
         value = _of_one(a, table, C)
     else:
         value = _of_two(a, widened(tl.load(other + strided(index, C.other_axes), stored, 0)), table, C)
-    tl.store(y + slotted(index, C), clamp_float(value, C.bounds), stored)
+    tl.store(y + slotted(index, C), clamp_float(value, C.bounds, keeps_sign=True), stored)
 
 
 @triton.jit
@@ -27,13 +27,14 @@ def _of_one(a: tl.tensor, table: tl.tensor, C: tl.constexpr) -> tl.tensor:
     elif C.function == "abs":
         a = tl.abs(a)
     elif C.function == "neg":
-        a = a * -1
+        a = 0.0 - a if C.approximates else a * -1
     elif C.function == "square":
         a = a * a
     elif C.function == "sqrt":
         a = tl.sqrt_rn(a)
     elif C.function == "rsqrt":
-        a = tl.div_rn(tl.full(a.shape, 1, tl.float32), tl.sqrt_rn(a))
+        one = tl.where(a == 0, 0.0, 1.0) if C.approximates else tl.full(a.shape, 1, tl.float32)  # 0 / 0 is NaN
+        a = tl.div_rn(one, tl.sqrt_rn(a))
     elif C.function == "leaky_relu":
         a = tl.where(a > 0, a, a * C.alpha)
     else:

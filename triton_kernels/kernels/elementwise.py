@@ -14,5 +14,5 @@ def kernel(x: tl.tensor, other: tl.tensor, y: tl.tensor, words: tl.tensor, sampl
     constants = load_epilogue(words, index // C.channel_stride % C.row_length, C)
     wait_for_input(C)
     value = widened(tl.load(x + C.x_offset + strided(index, C.x_axes), stored, 0))
-    value = finish(value, constants, words, other + strided(index, C.other_axes), stored, C)
+    value = finish(value, constants, words, other + strided(index, C.other_axes), stored, C, keeps_sign=True)
     tl.store(y + slotted(index, C), value, stored)

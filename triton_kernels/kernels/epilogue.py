@@ -37,7 +37,13 @@ def load_padding(words: tl.tensor, x: tl.tensor, C: tl.constexpr) -> tl.tensor:
 
 @triton.jit
 def finish(
-    value: tl.tensor, constants: tl.tuple, words: tl.tensor, other: tl.tensor, mask: tl.tensor, C: tl.constexpr
+    value: tl.tensor,
+    constants: tl.tuple,
+    words: tl.tensor,
+    other: tl.tensor,
+    mask: tl.tensor,
+    C: tl.constexpr,
+    keeps_sign: tl.constexpr = False,
 ) -> tl.tensor:
     """From int32 or float32 accumulators to what is stored. `other` points to the residuals."""
     if words is not None:
@@ -45,9 +51,9 @@ def finish(
             value = with_bias(value, constants[0][C.ROW_BIAS].to(value.dtype, bitcast=True))
         value = _scale(value, constants[0], C)
     if C.is_float:
-        value = clamp_float(value, C.bounds)
+        value = clamp_float(value, C.bounds, keeps_sign)
         if C.addition != C.ADDITION_NONE:
-            value = clamp_float(value + tl.load(other, mask, 0), C.sum_bounds)
+            value = clamp_float(value + tl.load(other, mask, 0), C.sum_bounds, keeps_sign)
         value = _curve(value, C)
     elif words is not None:
         value = clamp(value, constants[1])
@@ -77,8 +83,11 @@ def clamp(value: tl.tensor, bounds: tl.tuple) -> tl.tensor:
 
 
 @triton.jit
-def clamp_float(value: tl.tensor, bounds: tl.constexpr) -> tl.tensor:
-    if bounds[0] > -INFINITY:
+def clamp_float(value: tl.tensor, bounds: tl.constexpr, keeps_sign: tl.constexpr = False) -> tl.tensor:
+    """NaN passes. So does -0 with `keeps_sign`, which costs an instruction that sums have no use for."""
+    if keeps_sign and bounds[0] == 0:
+        value = tl.where(value < 0, 0.0, value)
+    elif bounds[0] > -INFINITY:
         value = tl.maximum(value, bounds[0], tl.PropagateNan.ALL)
     if bounds[1] < INFINITY:
         value = tl.minimum(value, bounds[1], tl.PropagateNan.ALL)

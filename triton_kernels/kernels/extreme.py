@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 
 from .common import as_index, program, wait_for_input, widened
-from .epilogue import INFINITY
+from .epilogue import INT32_MIN
 
 
 @triton.jit(do_not_specialize=["samples"])
@@ -26,8 +26,10 @@ def kernel(x: tl.tensor, y: tl.tensor, samples: int, C: tl.constexpr) -> None:
 
 @triton.jit
 def rank(value: tl.tensor, C: tl.constexpr) -> tl.tensor:
-    """The wanted value ranks highest. As in torch, a NaN is always wanted."""
+    """The wanted value ranks highest. Floats rank by their bits, so that NaN can be below -inf."""
     if value.dtype.is_floating():
-        return tl.where(value == value, value if C.is_largest else -value, INFINITY)
+        size = value.to(tl.int32, bitcast=True) & 0x7FFFFFFF
+        is_low = value < 0 if C.is_largest else value > 0
+        return tl.where(value == value, tl.where(is_low, -size, size), INT32_MIN)
     else:
         return value if C.is_largest else ~value

@@ -37,6 +37,8 @@ def kernel(x: tl.tensor, other: tl.tensor, y: tl.tensor, words: tl.tensor, sampl
         count = (bottom - top) * (right - left)
         if C.is_float:
             total = tl.div_rn(total, count.to(tl.float32))
+            if C.drops_nan:
+                total = tl.where(total == total, total, lowest)
         else:
             magnitude = (tl.abs(total) + count // 2) // count
             total = tl.where(total < 0, -magnitude, magnitude)

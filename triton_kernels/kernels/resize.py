@@ -54,8 +54,12 @@ def _blended(x: tl.tensor, corners: tl.tuple, weights: tl.tuple, C: tl.constexpr
     for corner in tl.static_range(4):
         value = tl.load(x + corners[corner])
         value = widened(value) if C.fraction_bits or C.is_float else centred(value, 0)
-        terms += (value * weights[corner % 2],)
-    if C.fraction_bits:
+        terms += (value if C.lerps else value * weights[corner % 2],)
+    if C.lerps:
+        top = terms[0] + (terms[2] - terms[0]) * weights[3]
+        bottom = terms[1] + (terms[3] - terms[1]) * weights[3]
+        total = top + (bottom - top) * weights[1]
+    elif C.fraction_bits:
         total = (terms[0] + terms[1]) * weights[2] + (terms[2] + terms[3]) * weights[3]
         if C.ties_away:
             total += total >> 31

@@ -151,6 +151,8 @@ def _pool(op: Pool, problem: Problem, device: torch.device) -> Accumulate:
 
     def accumulate(x: torch.Tensor) -> torch.Tensor:
         result = pooled(x) / counts if op.average else pooled(x)
+        if op.drops_nan:
+            result = result.masked_fill(result.isnan(), -torch.inf)
         return result.float() if x.is_floating_point() else (result + 0.5 * result.sign()).int()
 
     return accumulate

@@ -1,12 +1,14 @@
 """Functions of two values, which broadcast."""
 
 import functools
+import itertools
 from collections.abc import Callable
 
 import numpy as np
 import torch
 
 from ...ir.epilogue import Epilogue
+from ...ir.graph import Value
 from ...ir.meanings import Arithmetic
 from ...ir.operations import Elementwise
 from ...ir.rounding import double_rounding, scaling, split
@@ -23,7 +25,9 @@ _NUMBERS = *FLOAT, *QUANTIZED, *INDICES
 
 
 def _shape(b: Builder) -> tuple[int, ...]:
-    return broadcast_shape(b.input(0).shape, b.input(1).shape)
+    shape = broadcast_shape(b.input(0).shape, b.input(1).shape)
+    b.profile.needs(Feature.FLOATS_IN_MORE_THAN_SIX_AXES, b.result.type == "float32" and len(shape) > 6)
+    return shape
 
 
 def _affines(b: Builder) -> tuple[Affine, Affine, Affine]:
@@ -31,8 +35,8 @@ def _affines(b: Builder) -> tuple[Affine, Affine, Affine]:
 
 
 def _pairwise(b: Builder, function: Callable, clamp: tuple[float, float] | None = None) -> None:
-    """On float32 and int32, and for an extremum, the operator's name and `clamp` say all that `function` does."""
-    is_plain = b.result.type in ("float32", "int32") or b.operator.name in ("MAXIMUM", "MINIMUM")
+    """On float32 and int32, the operator's name and `clamp` say all that `function` does."""
+    is_plain = b.result.type in ("float32", "int32")
     meaning = Arithmetic(b.operator.name.lower(), clamp) if is_plain else None
     b.define(b.formula(function, b.inputs[:2], _shape(b), meaning=meaning))
 
@@ -144,7 +148,13 @@ def floored(b: Builder) -> None:
     if is_division:
         _pairwise(b, lambda x, y: (x.double() / y.double()).floor().to(torch.float32 if is_float else torch.int64))
     else:
-        _pairwise(b, torch.remainder if is_float else _safely(torch.remainder))
+        _pairwise(b, _floored_remainder if is_float else _safely(torch.remainder))
+
+
+def _floored_remainder(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+    """In float64, because torch's float32 `fmod` gives NaN where the quotient overflows."""
+    rest = torch.fmod(x.double(), y.double()).float()
+    return torch.where((rest != 0) & ((y < 0) != (rest < 0)), rest + y, rest)
 
 
 @lowers("POW", "", same((*FLOAT, "int32"), 2))
@@ -182,7 +192,35 @@ def prelu(b: Builder) -> None:
 @lowers("ADD_N", "", same((*FLOAT, "int32")))
 def add_n(b: Builder) -> None:
     require(len({x.operand.shape for x in b.inputs}) == 1, "the inputs must have one shape")
-    b.define(b.formula(lambda *terms: functools.reduce(torch.add, terms), b.inputs, b.input(0).shape))
+    is_clamped = b.result.type == "float32" and b.profile.floats.sums_finite
+    largest = float(np.finfo(np.float32).max)
+
+    def add(total: torch.Tensor, term: torch.Tensor) -> torch.Tensor:
+        return (total + term).clamp(-largest, largest) if is_clamped else total + term
+
+    b.define(b.formula(lambda *terms: functools.reduce(add, terms), b.inputs, b.input(0).shape))
+
+
+@lowers("MAXIMUM", "", same(_NUMBERS, 2))
+@lowers("MINIMUM", "", same(_NUMBERS, 2))
+def extremum(b: Builder) -> None:
+    """It compares stored values, whatever their scales. The second operand wins a tie, or if either is NaN."""
+    beats = torch.gt if b.operator.name == "MAXIMUM" else torch.lt
+    operands = b.inputs[:2]
+    if b.profile.floats.swaps_broadcast and _is_swapped(*operands):
+        operands.reverse()
+    meaning = Arithmetic(b.operator.name.lower())
+    b.define(b.formula(lambda x, y: torch.where(beats(x, y), x, y), operands, _shape(b), meaning=meaning))
+
+
+def _is_swapped(x: Value, y: Value) -> bool:
+    """XNNPACK makes a lone constant the bound of a clamp. Its other kernels repeat only their second operand."""
+    if y.constant is not None and y.operand.size == 1:
+        return True
+    if x.constant is not None and x.operand.size == 1:
+        return False
+    sizes = itertools.zip_longest(reversed(x.shape), reversed(y.shape), fillvalue=1)
+    return next((first == 1 for first, second in sizes if first * second != 1), True)
 
 
 def _comparison(name: str, function: Callable, more_types: Types = ()) -> None:
@@ -209,8 +247,6 @@ _comparison("LESS", torch.lt)
 _comparison("LESS_EQUAL", torch.le)
 _comparison("GREATER", torch.gt)
 _comparison("GREATER_EQUAL", torch.ge)
-_plain("MAXIMUM", lambda x, y: torch.where(x > y, x, y), _NUMBERS)  # on the stored values, whatever their scales
-_plain("MINIMUM", lambda x, y: torch.where(x < y, x, y), _NUMBERS)
 _plain("LOGICAL_AND", torch.logical_and, ("bool",))
 _plain("LOGICAL_OR", torch.logical_or, ("bool",))
 _plain("ATAN2", torch.atan2, (*FLOAT, "float64"))

@@ -54,16 +54,28 @@ def dequantize(b: Builder) -> None:
 
 @lowers("CAST", "", [(x, y) for x in (*ANY, "int4") for y in ANY])
 def cast(b: Builder) -> None:
-    """Floats are cut towards zero. They pass through int64, so that every device wraps them alike."""
+    """Floats are cut towards zero. They saturate at the ends of an integer's range."""
     x, dtype = b.input(0), b.result.dtype
     if x.dtype == dtype:
         return b.define(x)
+    casts_nan_to_zero = b.profile.floats.casts_nan_to_zero
 
     def converted(x: torch.Tensor) -> torch.Tensor:
         x = x.real if x.is_complex() else x
-        return x.long() if x.is_floating_point() and dtype.kind in "iu" else x
+        if not (x.is_floating_point() and dtype.kind in "iu"):
+            return x
+        return _saturated(x.float() if x.dtype == torch.float16 else x, dtype, casts_nan_to_zero)
 
     b.define(b.formula(converted, [x], x.shape, meaning=Cast()))
+
+
+def _saturated(x: torch.Tensor, dtype: np.dtype, casts_nan_to_zero: bool) -> torch.Tensor:
+    """Only floats that fit are converted, because devices differ on the others."""
+    low, high = np.iinfo(dtype).min, min(np.iinfo(dtype).max, 2**63 - 1)
+    is_high = x >= float(high) if casts_nan_to_zero else ~(x < float(high))
+    is_low = x <= float(low)
+    whole = x.masked_fill(is_high | is_low | x.isnan(), 0).long()
+    return whole.masked_fill(is_high, high).masked_fill(is_low, low)
 
 
 @lowers("RFFT2D", "", [("float32", "complex64")])

@@ -1,12 +1,14 @@
 """Convolutions and matrix products, as windows over an image."""
 
+import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from ...ir.graph import Value
-from ...ir.operations import Shape, Window
+from ...ir.operations import Concat, Shape, Window
 from ...quantization.profiles import Feature
 from ..builder import CURVED_ACTIVATIONS, Builder, literal
 from ..checks import broadcast_shape, require
@@ -129,11 +131,37 @@ def transposed_convolution(
     places = [-(-(crop + n) // s) for crop, n, s in zip(crops, size, stride, strict=True)]
     sizes = *x.shape, *places, phases.shape[0], *taps
     window = replace(Window(*sizes), pad_top=taps[0] - 1, pad_left=taps[1] - 1)
-    y = convolved(
-        b, x, b.tensor(position), replace(filters, weights=phases), window, window.output_shape, window.images
-    )
+    filters = replace(filters, weights=phases)
+    if phases.dtype.kind == "f" and any(after for _, after in pads):
+        y = _phase_by_phase(b, position, filters, window, kernel, stride)
+    else:
+        y = convolved(b, x, b.tensor(position), filters, window, window.output_shape, window.images)
     ranges = (range(crop, crop + n) for crop, n in zip(crops, size, strict=True))
     return sliced(b, spread_channels(b, y, *stride), [range(window.images), *ranges, range(out_channels)])
+
+
+def _phase_by_phase(
+    b: Builder, position: int, filters: Filters, window: Window, kernel: Sequence[int], stride: Shape
+) -> Value:
+    """Phases with fewer taps leave out the zeros that fill them up, since zero times an infinity is NaN."""
+    (_, height, width, depth), channels = filters.weights.shape, window.out_channels // math.prod(stride)
+    b.limits.check("loop_turns", math.prod(stride), "the number of phases of the stride")
+    parts = []
+    for number, phase in enumerate(itertools.product(*map(range, stride))):
+        x = b.input(position)
+        rows, columns = (len(range(first, k, s)) for first, k, s in zip(phase, kernel, stride, strict=True))
+        if rows * columns == 0:  # a gap, which holds only the bias
+            x, rows, columns = literal(np.zeros(x.shape, x.dtype)), 1, 1
+        own = range(number * channels, (number + 1) * channels)
+        weights = sliced(
+            b, filters.weights, [own, range(height - rows, height), range(width - columns, width), range(depth)]
+        )
+        sizes = {"kernel_height": rows, "kernel_width": columns, "pad_top": rows - 1, "pad_left": columns - 1}
+        part = replace(window, out_channels=channels, **sizes)
+        parts.append(
+            convolved(b, x, b.tensor(position), replace(filters, weights=weights), part, part.output_shape, part.images)
+        )
+    return b.add(Concat(3), parts, window.output_shape)
 
 
 def _transposed(b: Builder, x: Value, swaps: bool) -> Value:

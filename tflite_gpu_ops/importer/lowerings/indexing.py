@@ -8,7 +8,7 @@ import torch
 from ...ir.graph import Value
 from ...ir.meanings import AnyOutside, ArgExtreme, Gather
 from ...ir.operations import Shape, strides_of
-from ...quantization.profiles import Feature
+from ...quantization.profiles import Feature, Scan
 from ..builder import Builder, literal
 from ..checks import broadcast_shape, checked_axis, quantization, require
 from ..table import ANY, BYTES, FLOAT, INDICES, QUANTIZED, lowers, same
@@ -109,10 +109,24 @@ def select(b: Builder) -> None:
 @lowers("ARG_MIN", "", [(kind, index) for kind in (*FLOAT, *QUANTIZED, "int32", "bool") for index in INDICES])
 def arg_extreme(b: Builder) -> None:
     """The first of equals wins."""
-    x, (axis,), find = b.input(0), b.integers(1), torch.argmax if b.operator.name == "ARG_MAX" else torch.argmin
+    x, (axis,) = b.input(0), b.integers(1)
     axis = checked_axis(axis, len(x.shape))
-    shape, meaning = x.shape[:axis] + x.shape[axis + 1 :], ArgExtreme(axis, find is torch.argmax)
-    b.define(b.formula(lambda x: find(x.byte() if x.dtype == torch.bool else x, axis), [x], shape, meaning=meaning))
+    is_largest = b.operator.name == "ARG_MAX"
+    first_nan_wins = x.dtype.kind == "f" and b.profile.floats.arg_scan == Scan.FROM_FIRST
+
+    def find(x: torch.Tensor) -> torch.Tensor:
+        if not x.is_floating_point():
+            return (torch.argmax if is_largest else torch.argmin)(x.byte() if x.dtype == torch.bool else x, axis)
+        found = _ranks(x if is_largest else -x).argmax(axis)
+        return found.masked_fill(x.select(axis, 0).isnan(), 0) if first_nan_wins else found
+
+    meaning = None if first_nan_wins else ArgExtreme(axis, is_largest)
+    b.define(b.formula(find, [x], x.shape[:axis] + x.shape[axis + 1 :], meaning=meaning))
+
+
+def _ranks(x: torch.Tensor) -> torch.Tensor:
+    """Values in the order of `x`, but with NaN below -inf."""
+    return x.double().nan_to_num(nan=-torch.inf) if x.is_floating_point() else x
 
 
 @lowers("TOPK_V2", "", same((*FLOAT, *QUANTIZED, *INDICES)))
@@ -120,7 +134,7 @@ def top_k(b: Builder) -> None:
     x, (count,) = b.input(0), b.integers(1)
     require(0 <= count <= x.shape[-1], f"{count} values cannot be taken from {list(x.shape)}")
     shape, index_type = (*x.shape[:-1], count), b.subgraph.tensors[b.operator.outputs[1]].dtype
-    order = b.formula(lambda x: x.sort(stable=True, descending=True)[1][..., :count], [x], shape, np.int64)
+    order = b.formula(lambda x: _ranks(x).sort(stable=True, descending=True)[1][..., :count], [x], shape, np.int64)
     values = b.formula(lambda x, order: x.gather(-1, order), [x, order], shape)
     b.define(values, b.formula(lambda order: order, [order], shape, index_type))
 

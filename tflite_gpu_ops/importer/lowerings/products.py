@@ -8,7 +8,7 @@ import torch
 from ...ir.epilogue import Epilogue
 from ...ir.graph import Value
 from ...ir.operations import Convolution, DynamicConvolution, Shape, View, Window, strides_of
-from ...quantization.profiles import DynamicLayer, DynamicQuantMode
+from ...quantization.profiles import DynamicLayer, DynamicQuantMode, Feature
 from ..builder import ACTIVATIONS, Builder, literal
 from ..checks import affine, quantization, require
 from ..file import Tensor
@@ -36,9 +36,13 @@ def convolved(b: Builder, x: Value, source: Tensor, filters: Filters, window: Wi
         return _dynamic_range(b, x, filters, window, shape, runs)
     bias, zero_points = _bias(b, filters, x, window.out_channels), (0, 0)
     epilogue = Epilogue(b.result.dtype, clamp=b.clamp())
-    if b.result.type == "int32":  # the bare sums
+    if x.dtype.kind == "f" and b.operator.name == "BATCH_MATMUL":  # with no activation, nothing keeps it finite
+        epilogue = Epilogue(b.result.dtype)
+    elif x.dtype.kind == "f":
+        b.profile.needs(Feature.FLOAT_WEIGHTS_AT_RUN_TIME, filters.weights.constant is None or bias.constant is None)
+    elif b.result.type == "int32":  # the bare sums
         zero_points = affine(source).zero_point, weight_quantization(b, filters)[1]
-    elif x.dtype.kind != "f":
+    else:
         inner, result = affine(source, allow_zero_scale=True), affine(b.result)
         scales, weight_zero_point = weight_quantization(b, filters)
         scales = np.resize(scales, window.out_channels) if scales.size > 1 else scales

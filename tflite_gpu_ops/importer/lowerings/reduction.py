@@ -1,6 +1,7 @@
 """Pooling, and reductions over axes."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable
 
@@ -9,9 +10,11 @@ import torch
 
 from ...ir.epilogue import Epilogue, dtype_range
 from ...ir.graph import Value
+from ...ir.meanings import Arithmetic
 from ...ir.operations import Elementwise, Pool, Reduce, Shape, Window
 from ...ir.rounding import Unrounded, rounded_division, scaling
 from ...quantization import fixed_point as fixed
+from ...quantization.profiles import Feature, Scan
 from ..builder import Builder, literal
 from ..checks import affine, checked_axis
 from ..table import FLOAT, INDICES, QUANTIZED, Types, lowers, same
@@ -19,6 +22,7 @@ from .window import image_channels, sliding_window
 
 _POOLED = same((*FLOAT, *QUANTIZED))
 _NUMBERS = *FLOAT, *QUANTIZED, *INDICES
+_LOWEST = float(np.finfo(np.float32).min)
 
 
 @lowers("MAX_POOL_2D", "Pool2DOptions", _POOLED)
@@ -31,12 +35,18 @@ def max_pool_2d(b: Builder) -> None:
 def average_pool_2d(b: Builder) -> None:
     """Pooling works on the raw integers, whatever the two tensors' scales say."""
     x, window = b.input(0), _pool_window(b)
-    operation: Pool | Reduce = Pool(window, True, Epilogue(x.dtype, clamp=b.clamp()))
+    drops_nan = b.profile.floats.averages_nan_to_low and window.taps > 1
     covers_image = (window.kernel_height, window.kernel_width) == x.shape[1:3] and window.output_shape[1:3] == (1, 1)
     if covers_image and (x.dtype.kind == "f" or window.taps * 256**x.dtype.itemsize < 2**29):
         rounding = _float_mean(window.taps) if x.dtype.kind == "f" else rounded_division(window.taps)
-        operation = Reduce(x.shape, (1, 2), Epilogue(x.dtype, rounding=rounding, clamp=b.clamp()))
-    b.emit(operation, [x], window.output_shape)
+        y = b.add(
+            Reduce(x.shape, (1, 2), Epilogue(x.dtype, rounding=rounding, clamp=b.clamp())), [x], window.output_shape
+        )
+        if drops_nan:
+            low = literal(np.array(b.clamp()[0], x.dtype))
+            y = b.formula(lambda y, low: torch.where(y > low, y, low), [y, low], y.shape, meaning=Arithmetic("maximum"))
+        return b.define(y)
+    b.emit(Pool(window, True, Epilogue(x.dtype, clamp=b.clamp()), drops_nan), [x], window.output_shape)
 
 
 @lowers("L2_POOL_2D", "Pool2DOptions", same(FLOAT))
@@ -126,16 +136,38 @@ def _filled(b: Builder, value: float, shape: Shape) -> Value:
     return b.broadcast(literal(np.array(value, b.result.dtype)), shape)
 
 
-def _extreme(name: str, function: Callable, types: Types, side: int) -> None:
-    def identity(dtype: np.dtype) -> float:
-        limits = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype) if dtype.kind in "iu" else None
-        return (limits.min, limits.max)[side] if limits else side
+def _float_extreme(b: Builder, sign: int) -> None:
+    axes, sizes = _reduced(b)[0], b.input(0).shape
+    inner_axes = itertools.takewhile(lambda axis: axis in axes or sizes[axis] == 1, reversed(range(len(sizes))))
+    scan = b.profile.floats.extreme_scan(len(axes) == len(sizes), math.prod(sizes[axis] for axis in inner_axes))
+    _reduce(b, lambda rows, axis: sign * _largest(sign * rows, scan), sign * _LOWEST)
 
-    lowers(name, "ReducerOptions", same(types))(lambda b: _reduce(b, function, identity(b.result.dtype)))
+
+def _largest(rows: torch.Tensor, scan: Scan) -> torch.Tensor:
+    is_nan = rows.isnan()
+    is_passed = is_nan.flip(1).cumsum(1).flip(1) > 0 if scan == Scan.RESTARTING else is_nan
+    largest = rows.masked_fill(is_passed, -torch.inf).amax(1)
+    if scan == Scan.SKIPPING:
+        return largest
+    if scan == Scan.FROM_FINITE:
+        return largest.clamp(min=_LOWEST)
+    return largest.masked_fill(is_nan[:, 0 if scan == Scan.FROM_FIRST else -1], torch.nan)
+
+
+def _extreme(name: str, function: Callable, types: Types, side: int) -> None:
+    @lowers(name, "ReducerOptions", same(types))
+    def lower(b: Builder) -> None:
+        dtype = b.result.dtype
+        if dtype.kind == "f":
+            return _float_extreme(b, -1 if side else 1)
+        _reduce(b, function, side if dtype.kind == "b" else dtype_range(dtype)[side])
 
 
 def _pool_window(b: Builder) -> Window:
-    return sliding_window(b, (b.options["FilterHeight"], b.options["FilterWidth"]), image_channels(b))
+    kernel = b.options["FilterHeight"], b.options["FilterWidth"]
+    only_skips = kernel == (1, 1) and max(b.options["StrideH"], b.options["StrideW"]) > 1
+    b.profile.needs(Feature.FLOAT_POOL_OF_ONE_CELL_WITH_A_STRIDE, only_skips and b.result.type == "float32")
+    return sliding_window(b, kernel, image_channels(b))
 
 
 def _float_mean(count: int) -> Unrounded:

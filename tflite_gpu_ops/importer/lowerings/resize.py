@@ -16,7 +16,7 @@ from ..table import FLOAT, QUANTIZED, lowers, same
 from .window import image_channels
 
 _TYPES = same((*FLOAT, *QUANTIZED))
-_FRACTION_BITS = {BilinearRounding.FLOAT: 0, BilinearRounding.BITS_10: 20, BilinearRounding.BITS_11: 22}
+_FRACTION_BITS = {BilinearRounding.BITS_10: 20, BilinearRounding.BITS_11: 22}
 
 
 @lowers("RESIZE_NEAREST_NEIGHBOR", "ResizeNearestNeighborOptions", _TYPES)
@@ -38,11 +38,18 @@ def resize_bilinear(b: Builder) -> None:
     blend, is_float = b.profile.blend(x.dtype), x.dtype.kind == "f"
     sizes = zip(x.shape[1:3], shape[1:3], strict=True)
     tables = tuple(part for size, out in sizes for part in _axis(b, blend, size, out))
-    meaning = Bilinear(tables, _FRACTION_BITS[blend], ties_away=blend == BilinearRounding.BITS_10)
+    meaning = Bilinear(
+        tables, _FRACTION_BITS.get(blend, 0), blend == BilinearRounding.BITS_10, blend == BilinearRounding.LERP
+    )
 
     def blended(
         x: torch.Tensor, rows: torch.Tensor, downs: torch.Tensor, columns: torch.Tensor, acrosses: torch.Tensor
     ) -> torch.Tensor:
+        if blend == BilinearRounding.LERP:
+            left, right = (x.index_select(2, at) for at in columns)
+            wide = left + (right - left) * acrosses[1][:, None]
+            top, bottom = (wide.index_select(1, at) for at in rows)
+            return top + (bottom - top) * downs[1][:, None, None]
         lines = [x.index_select(1, at) * weights[:, None, None] for at, weights in zip(rows, downs, strict=True)]
         if blend != BilinearRounding.FLOAT:  # floats are added in LiteRT's order
             lines = [lines[0] + lines[1]]
@@ -64,10 +71,10 @@ def _axis(b: Builder, blend: BilinearRounding, size: int, out: int) -> tuple[np.
         at = np.arange(out) * whole_step + (whole_step // 2 - 512) * is_centred
         lower, upper, one = at.clip(0) >> 10, at + 1023 >> 10, 1024
         weights = (at - 1024 * lower).astype(np.int32 if b.result.dtype.itemsize == 1 else np.int64)
-    elif blend == BilinearRounding.BITS_11:
+    elif blend in (BilinearRounding.BITS_11, BilinearRounding.LERP):
         at = (index * step + (step / 2 - 0.5)).clip(0, size - 1) if is_centred else index * step
-        lower, upper, one = np.floor(at), np.floor(at) + 1, 2048
-        weights = np.rint(2048 * (at - lower)).astype(np.int32)
+        lower, upper, one = np.floor(at), np.floor(at) + 1, 1 if blend == BilinearRounding.LERP else 2048
+        weights = at - lower if blend == BilinearRounding.LERP else np.rint(one * (at - lower)).astype(np.int32)
     else:
         at = (index + 0.5) * step - 0.5 if is_centred else index * step
         lower, upper, one = np.floor(at).clip(0), np.ceil(at), 1

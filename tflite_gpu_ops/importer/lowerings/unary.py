@@ -1,7 +1,8 @@
 """Functions of one value: activations and plain mathematics. A quantized one is a table."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 import torch
@@ -22,6 +23,15 @@ from .lookup import looked_up
 Table = Callable[[Builder, Affine, Affine], np.ndarray]
 _FLOAT32 = np.dtype(np.float32)
 _SIGNED = "int8", "int16"
+# XNNPACK's functions, where their edges are not libm's. Adding zero turns -0 into +0.
+_APPROXIMATIONS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
+    "ELU": lambda x: functional.elu(x) + 0.0,
+    "EXP": lambda x: torch.where(x < 88.376266, x.exp(), torch.where(x.isnan(), 0.0, math.inf)),
+    "NEG": lambda x: 0.0 - x,
+    "ROUND": torch.round,
+    "RSQRT": lambda x: torch.where(x == 0, math.nan, x.rsqrt()),
+    "SIN": lambda x: x.sin() + 0.0,
+}
 
 
 def _unary(
@@ -36,6 +46,9 @@ def _unary(
             b.define(looked_up(b, x, table(b, affine(b.tensor(0)), affine(b.result))))
         elif isinstance(plain, Epilogue):
             b.emit(Elementwise(plain), [x], x.shape)
+        elif name in _APPROXIMATIONS and b.profile.floats.approximates:
+            meaning = Arithmetic(name.lower(), approximates=True)
+            b.define(b.formula(_APPROXIMATIONS[name], [x], x.shape, meaning=meaning))
         else:
             meaning = Arithmetic(name.lower(), alpha=settings["Alpha"])
             b.define(b.formula((lambda x: plain(x, settings)) if options else plain, [x], x.shape, meaning=meaning))
@@ -60,6 +73,13 @@ def _gelu(b: Builder, x: Affine, y: Affine) -> np.ndarray:
             lambda v: 0.5 * v * (1 + libm.tanhf(math.sqrt(2 / math.pi) * (v + 0.044715 * v * v * v))), x, y
         )
     return tables.sampled(lambda v: 0.5 * v * libm.erfcf(v * -math.sqrt(0.5)), x, y)
+
+
+def _float_gelu(x: torch.Tensor, options: Mapping[str, Any]) -> torch.Tensor:
+    """torch's own overflows on the largest floats."""
+    if options["Approximate"]:
+        return 0.5 * x * (1 + torch.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+    return 0.5 * x * torch.erfc(x * -math.sqrt(0.5))
 
 
 def _log(b: Builder, x: Affine, y: Affine) -> np.ndarray:
@@ -105,7 +125,7 @@ _unary(
 )
 _unary(
     "GELU",
-    lambda x, options: functional.gelu(x, approximate="tanh" if options["Approximate"] else "none"),
+    _float_gelu,
     (*FLOAT, *QUANTIZED),
     _gelu,
     "GeluOptions",
@@ -116,11 +136,11 @@ _unary("LOG", torch.log, (*FLOAT, *_SIGNED), _log)
 _unary("SQRT", torch.sqrt, (*FLOAT, *_SIGNED), _square_root)
 _unary("RSQRT", torch.rsqrt, (*FLOAT, *_SIGNED), _inverse_square_root)
 _unary("NEG", torch.neg, (*FLOAT, *_SIGNED, *INDICES))  # of the stored values
-_unary("SIGN", torch.sign, (*FLOAT, "float64", "int32"))
+_unary("SIGN", lambda x: torch.where(x.isnan(), x, x.sign()), (*FLOAT, "float64", "int32"))
 _unary("SQUARE", torch.square, (*FLOAT, "int32"))
 _unary("LOGICAL_NOT", torch.logical_not, ("bool",))
 _unary("SIN", torch.sin)
 _unary("COS", torch.cos)
 _unary("FLOOR", torch.floor)
 _unary("CEIL", torch.ceil)
-_unary("ROUND", torch.round)
+_unary("ROUND", lambda x: torch.where(x == 0, x, x.round() + 0.0))  # only -0 gives -0

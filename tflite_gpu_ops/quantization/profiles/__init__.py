@@ -1,5 +1,6 @@
 """Whose bits the integer operators give. A profile turns scales into the primitives that kernels know."""
 
+from .floats import Scan
 from .micro import Micro
 from .reference import (
     REFERENCE,
@@ -25,4 +26,5 @@ __all__ = [
     "DynamicScaling",
     "Feature",
     "Profile",
+    "Scan",
 ]

@@ -7,7 +7,17 @@ import numpy as np
 from ...ir.rounding import Rounding
 from .. import libm, tables
 from ..affine import Affine, away
-from .reference import DeclinedError, DynamicLayer, DynamicQuantMode, DynamicScaling, Feature, Profile, decline_unless
+from .floats import FloatRules, Scan
+from .reference import (
+    UNUSUAL_FLOATS,
+    DeclinedError,
+    DynamicLayer,
+    DynamicQuantMode,
+    DynamicScaling,
+    Feature,
+    Profile,
+    decline_unless,
+)
 
 _MISSING = {
     *("ATAN2", "BITWISE_XOR", "COMPLEX_ABS", "DENSIFY", "GELU", "IMAG", "LSTM", "ONE_HOT", "POW", "RANGE", "RANK"),
@@ -44,7 +54,10 @@ _REFUSALS = {
 
 class Micro(Profile):
     has_table_lstm = True
-    lacks = frozenset(Feature) - {Feature.GAPS_IN_A_SAME_TRANSPOSED_CONVOLUTION}
+    floats = FloatRules(
+        sums_finite=False, casts_nan_to_zero=True, arg_scan=Scan.FROM_FIRST, whole_scan=Scan.FROM_FINITE
+    )
+    lacks = frozenset(Feature) - UNUSUAL_FLOATS - {Feature.GAPS_IN_A_SAME_TRANSPOSED_CONVOLUTION}
 
     def takes(self, operator: str, types: Sequence[str]) -> bool:
         if "uint8" in types:

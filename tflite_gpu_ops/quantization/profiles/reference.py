@@ -21,6 +21,7 @@ from ...ir.sums import StagedSum, Sum, simplify
 from .. import fixed_point as fixed
 from .. import libm, softmax, tables
 from ..affine import Affine, away
+from .floats import FloatRules
 
 Rescale = Callable[[np.ndarray], np.ndarray]
 
@@ -65,9 +66,10 @@ class DynamicLayer:
 
 
 class BilinearRounding(Enum):
-    """How RESIZE_BILINEAR weighs integers."""
+    """How RESIZE_BILINEAR weighs its four neighbours."""
 
     FLOAT = auto()
+    LERP = auto()  # a + (b - a) * weight, across and then down
     BITS_10 = auto()
     BITS_11 = auto()
 
@@ -79,6 +81,9 @@ class Feature(Enum):
     CONVERSION_BY_CHANNEL = auto()
     CURVED_ACTIVATION = auto()
     DETECTION_OF_SEVERAL_CLASSES = auto()
+    FLOAT_POOL_OF_ONE_CELL_WITH_A_STRIDE = auto()
+    FLOATS_IN_MORE_THAN_SIX_AXES = auto()
+    FLOAT_WEIGHTS_AT_RUN_TIME = auto()
     GAPS_IN_A_SAME_TRANSPOSED_CONVOLUTION = auto()
     LSTM_VARIANTS = auto()
     NEW_AXES_OR_ELLIPSIS = auto()
@@ -86,8 +91,19 @@ class Feature(Enum):
     UNSTATED_DEPTH_MULTIPLIER = auto()
 
 
+# XNNPACK leaves these to the builtin kernels. The other runtimes take them.
+UNUSUAL_FLOATS = frozenset(
+    {
+        Feature.FLOAT_POOL_OF_ONE_CELL_WITH_A_STRIDE,
+        Feature.FLOATS_IN_MORE_THAN_SIX_AXES,
+        Feature.FLOAT_WEIGHTS_AT_RUN_TIME,
+    }
+)
+
+
 class Profile:
     lacks: frozenset[Feature] = frozenset()
+    floats = FloatRules()
     has_table_lstm = False  # its integer LSTM takes the curves of the int16 LOGISTIC and TANH operators
 
     @property

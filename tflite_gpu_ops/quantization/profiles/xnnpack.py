@@ -1,6 +1,7 @@
 """LiteRT 2.4.1's default on x86-64: XNNPACK, and the builtin kernels for what it leaves to them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,8 +11,10 @@ from ...ir.sums import LinearSum, Sum
 from .. import fixed_point as fixed
 from .. import softmax, tables
 from ..affine import Affine
+from .floats import FloatRules, Scan
 from .reference import (
     CURVES,
+    UNUSUAL_FLOATS,
     BilinearRounding,
     DynamicLayer,
     DynamicQuantMode,
@@ -27,11 +30,18 @@ _OPERATORS = {
     *("ADD", "BATCH_MATMUL", "CONV_2D", "DEPTHWISE_CONV_2D", "ELU", "FULLY_CONNECTED", "LEAKY_RELU", "LOGISTIC"),
     *("MAX_POOL_2D", "MEAN", "MUL", "QUANTIZE", "RESIZE_BILINEAR", "SUB", "SUM", "TANH", "TRANSPOSE_CONV"),
 }
+# Those that it runs in float32 alone, and otherwise than the builtin kernels.
+_FLOAT_OPERATORS = {
+    *("AVERAGE_POOL_2D", "DIV", "EXP", "MAXIMUM", "MINIMUM", "NEG", "REDUCE_MAX", "REDUCE_MIN", "ROUND", "RSQRT"),
+    *("SIN", "custom operator 'Convolution2DTransposeBias'"),
+}
 _single = np.float32
 
 
 class Builtin(Profile):
     """It declines what depends on the processor, the number of threads or a value's position."""
+
+    floats = FloatRules(axes_scan=Scan.RESTARTING, whole_scan=Scan.RESTARTING)
 
     def takes(self, operator: str, types: Sequence[str]) -> bool:
         return operator not in ("LOG_SOFTMAX", "REDUCE_PROD") or types[0] not in ("int8", "uint8", "int16")
@@ -78,8 +88,16 @@ class Builtin(Profile):
 
 
 class Xnnpack(Profile):
-    lacks = frozenset(
+    lacks = UNUSUAL_FLOATS | frozenset(
         {Feature.CURVED_ACTIVATION, Feature.GAPS_IN_A_SAME_TRANSPOSED_CONVOLUTION, Feature.UNSTATED_DEPTH_MULTIPLIER}
+    )
+    floats = replace(
+        Builtin.floats,
+        keeps_finite=False,
+        swaps_broadcast=True,
+        approximates=True,
+        averages_nan_to_low=True,
+        vector_length=8,
     )
 
     @property
@@ -87,6 +105,8 @@ class Xnnpack(Profile):
         return Builtin()
 
     def takes(self, operator: str, types: Sequence[str]) -> bool:
+        if operator in _FLOAT_OPERATORS:
+            return types[0] == "float32"
         if operator == "QUANTIZE":
             return types[1] != "int16" and types[0] in ("float32", types[1])
         if operator == "DEPTHWISE_CONV_2D" and types[0] != types[1]:
@@ -153,7 +173,7 @@ class Xnnpack(Profile):
         return y.stored(np.where(x.steps >= 0, positive, negative))
 
     def blend(self, dtype: np.dtype) -> BilinearRounding:
-        return BilinearRounding.FLOAT if dtype.kind == "f" else BilinearRounding.BITS_11
+        return BilinearRounding.LERP if dtype.kind == "f" else BilinearRounding.BITS_11
 
     def activation_bound(self, real: float, y: Affine) -> int:
         return int(np.clip(np.rint(_single(real) / _single(y.scale) + _single(y.zero_point)), *dtype_range(y.dtype)))
