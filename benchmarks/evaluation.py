@@ -18,6 +18,7 @@ import tflite_gpu_ops as tgo
 from tflite_gpu_ops.cli.parser import make_parser
 from tflite_gpu_ops.tools.data.classes import Classes
 from tflite_gpu_ops.tools.data.datasets import open_data
+from tflite_gpu_ops.tools.data.preprocessing import Preprocessing
 
 
 def make_data(folder: Path, photograph: Path, count: int) -> Path:
@@ -37,7 +38,7 @@ def evaluated(arguments: list[str]) -> tuple[float, float]:
 
 
 def decoding_rate(model: tgo.Model, options: argparse.Namespace) -> float:
-    data, size = open_data(options, model.inputs, Classes(2, None, 0)), options.batch_size
+    data, size = open_data(options.data, model, Classes(2, None, 0), Preprocessing()), options.batch_size
     batches = [range(len(data.targets))[start : start + size] for start in range(0, len(data.targets), size)]
     start = time.perf_counter()
     loader = torch.utils.data.DataLoader(data, None, sampler=batches, num_workers=options.workers)

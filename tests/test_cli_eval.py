@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 import subprocess
 import sys
 import tracemalloc
@@ -88,7 +89,7 @@ def test_labels_as_people_have_them(totals, text):
     ("has_background", "names", "text", "more"),
     [
         (False, ("0", "1", "2"), None, ()),
-        (False, ("1", "2", "3"), None, ()),
+        (False, ("1", "2", "3"), None, ("--class-offset", -1)),
         (False, ("a", "b", "c"), None, ()),
         (False, ("a", "b", "c"), "red\ngreen\nblue", ("--class-offset", 0)),
         (False, ("7", "5", "3"), "7\n5\n3", ()),
@@ -110,6 +111,11 @@ def test_folders_find_their_classes(totals, has_background, names, text, more):
     [
         (False, ("red", "lime", "blue"), "red\ngreen\nblue", "no label matches the folder 'lime'"),
         (False, ("red", "blue"), "red\nblue\nblue", "'blue' matches the labels of classes 1 and 2"),
+        (False, ("1", "2", "3"), None, "if 1 is its first class, pass --class-offset -1"),
+        (False, ("0", "1", "two"), None, "'two' does not look like a class"),
+        (False, ("a", "b", "tmp"), None, "'tmp' does not look like a class"),
+        (False, ("n00000001", "n0000002", "n00000003"), "red\ngreen\nblue", "'n0000002' does not look like a class"),
+        (False, ("0", "1", "2"), "1\n2\n3", "'1' is a label and '0' is none"),
         (False, ("0", "9"), None, "classes 0 to 9, but the model 0 to 2"),
         (True, ("a", "b", "c"), None, "3 folders and 4 classes"),
         (True, tuple(COLOURS), "red\ngreen\nblue", "background class, pass --class-offset 1"),
@@ -119,6 +125,118 @@ def test_folders_find_their_classes(totals, has_background, names, text, more):
 def test_an_ambiguous_mapping_says_why(command, has_background, names, text, cause):
     arguments = colour_model(has_background), folders(names), *(labels(text) if text else ())
     assert cause in command("eval", *arguments, status=2).err
+
+
+@pytest.mark.parametrize("offset", [None, 0, 1])
+@pytest.mark.parametrize(
+    ("names", "text"),
+    [
+        (("n00000001", "n00000003"), "background\nred\ngreen\nblue"),
+        (("red", "grene", "blue"), "background\nred\ngreen\nblue"),
+        (("a", "c"), None),
+    ],
+)
+def test_no_offset_numbers_an_incomplete_set_of_folders(command, names, text, offset):
+    options = *(labels(text) if text else ()), *(() if offset is None else ("--class-offset", offset))
+    assert "folder" in command("eval", colour_model(True), folders(names), *options, status=2).err
+
+
+def test_a_stray_folder_shifts_no_class(command, totals):
+    arguments = colour_model(True), folders(("n00000001", "n00000002", "n00000003")), *labels("dummy\nr\ng\nb")
+    Path("data/extra").mkdir()
+    assert totals(*arguments) == (6, 5)
+    Image.new("RGB", (4, 4)).save("data/extra/x.png")
+    assert "'extra' does not look like a class" in command("eval", *arguments, status=2).err
+
+
+def test_an_empty_folder_does_not_stand_for_a_class(command):
+    Path(folders(("a", "b", "c")), "spare").mkdir()
+    assert "'spare' has no images" in command("eval", colour_model(True), "data", status=2).err
+
+
+@pytest.mark.parametrize(("has_background", "colours", "offset"), [(True, (1, 1, 1), 1), (False, (0, 1, 1), -1)])
+def test_numbers_that_are_one_off_give_no_accuracy(command, totals, has_background, colours, offset):
+    np.savez("data.npz", x=PIXELS[list(colours)], y=np.array(colours) + (not has_background))
+    arguments = colour_model(has_background), "data.npz", *labels("background\n" * has_background + "r\ng\nb")
+    assert f"pass --class-offset {offset}, or 0" in command("eval", *arguments, *QUICK, status=2).err
+    assert (totals(*arguments, "--class-offset", offset), totals(*arguments, "--class-offset", 0)) == ((3, 3), (3, 0))
+
+
+def test_linked_folders_are_followed_once(totals):
+    folders()
+    Path("data/green").rename("green"), Path("data/green").symlink_to("../green")
+    Path("more").mkdir(), Path("data/red/more").symlink_to("../../more")
+    Image.new("RGB", (4, 4), COLOURS["red"]).save("more/x.png")
+    Path("data/red/again").symlink_to("more"), Path("data/blue/up").symlink_to(".."), Path("more/loop").symlink_to(".")
+    assert totals(colour_model(), "data", *labels()) == (7, 6)
+
+
+@pytest.mark.parametrize("link", ["data/violet", "data/red/more"])
+def test_a_broken_link_may_be_a_folder(command, link):
+    folders()
+    Path(link).symlink_to("unmounted")
+    assert f"{link} is a link to something" in command("eval", colour_model(), "data", *labels(), status=2).err
+
+
+def test_a_folder_that_cannot_be_read_stops_it(command, monkeypatch):
+    def scandir(path, real=os.scandir):  # root reads a folder whatever its mode
+        if str(path).endswith("green"):
+            raise PermissionError(13, "Permission denied")
+        return real(path)
+
+    arguments = colour_model(), folders(), *labels()
+    monkeypatch.setattr(os, "scandir", scandir)
+    assert "cannot read the folder data/green: Permission denied" in command("eval", *arguments, status=2).err
+
+
+def with_features(last, width):
+    """The first output is `width` features, which favour the wrong class."""
+    g = Generator(0, "float32")
+    x = g.tensor((1, 4, 4, 3), "float32")
+    means = g.operator("MEAN", [x, g.integers(1, 2)], g.like(x))
+    weights = g.constant(-np.eye(width, 3, dtype="f"))
+    features = g.operator("FULLY_CONNECTED", [means, weights, -1], g.tensor((1, width), "float32", name="features"))
+    options = {"beta": 1.0} if last == "SOFTMAX" else {}
+    scores = g.operator(last, [means], g.tensor((1, 3), "float32", name="head"), **options)
+    Path("model.tflite").write_bytes(g.done([x], features, scores))
+    return "model.tflite"
+
+
+@pytest.mark.parametrize(
+    ("last", "width", "text", "more"),
+    [
+        ("SOFTMAX", 8, None, ()),
+        ("SOFTMAX", 3, "red\ngreen\nblue", ()),
+        ("ABS", 8, "red\ngreen\nblue", ()),
+        ("ABS", 8, "0 red\n1 green\n2 blue", ()),
+        ("ABS", 3, None, ("--scores", "head")),
+        ("ABS", 3, None, ("--scores", 1)),
+    ],
+)
+def test_features_are_not_taken_for_scores(totals, last, width, text, more):
+    assert totals(with_features(last, width), folders("012"), *(labels(text) if text else ()), *more) == (6, 5)
+
+
+def test_outputs_that_may_both_be_scores(command):
+    printed = command("eval", with_features("ABS", 8), folders("012"), status=2).err
+    assert "'features' [1, 8] or 'head' [1, 3]; name it with --scores" in printed
+
+
+def test_nan_scores_are_no_class(command):
+    x = PIXELS.astype("f")
+    x[[0, 3], 0, 0] = np.nan
+    np.savez("data.npz", x=x, y=TARGETS)
+    found = json.loads(command("eval", colour_model(dtype="float32"), "data.npz", "--output", "out.csv", *QUICK).out)
+    assert (found["correct"]["reference"], found["nan"]) == ({"top1": 2, "top5": 2}, {"reference": 2})
+    assert [(row["reference_class"], row["error"]) for row in rows()[:2]] == [("", "a score is NaN"), ("1", "")]
+    np.savez("data.npz", x=x * np.nan, y=TARGETS)
+    assert "all 4 samples are NaN" in command("eval", "model.tflite", "data.npz", *QUICK, status=2).err
+    np.save("x.npy", x[0])
+    assert command("run", "model.tflite", "x.npy", *labels()).out == "x.npy: no class: a score is NaN\n"
+
+
+def test_a_model_of_free_size_takes_pictures_of_several_sizes(totals):
+    assert totals(colour_model(size=-1), folders(), *labels()) == (6, 5)
 
 
 def test_labels_come_from_the_appended_zip(totals):
@@ -187,7 +305,7 @@ TARGETS = np.array([0, 1, 2, 0])
         ({"x": PIXELS, "y": TARGETS}, ()),
         ({"labels": TARGETS[:, None].astype("f"), "images": PIXELS[:, None]}, ()),
         ({"arr_0": PIXELS, "arr_1": np.eye(3)[TARGETS]}, ()),
-        ({"x": PIXELS / 255, "y": TARGETS + 1}, ("--quantize",)),
+        ({"x": PIXELS / 255, "y": TARGETS + 1}, ("--quantize", "--class-offset", -1)),
         ({"x": PIXELS, "y": np.array(["a", "b", "c", "a"])}, ()),
         ({"x_train": PIXELS[:1], "x_test": PIXELS, "y_test": TARGETS}, ("--arrays", "x_test", "y_test")),
     ],

@@ -4,10 +4,14 @@ import json
 import shlex
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
+import torch
 
+import tflite_gpu_ops as tgo
 from tflite_gpu_ops.cli.parser import make_parser
+from tflite_gpu_ops.quantization.profiles import PROFILES
 
 from .support import networks
 from .support.cases import CASES
@@ -27,6 +31,18 @@ def test_the_facts_of_a_file(command):
     ]
     assert facts["inputs"][0]["scales"] == [pytest.approx(0.05)]
     assert (facts["unsupported"], facts["refusal"], facts["plan"][2]["operators"]) == ([], None, ["CONV_2D", "ADD"])
+
+
+def test_a_signature_is_listed_in_the_order_of_its_call(command):
+    g = Generator(0, "float32")
+    a, b = (g.tensor((1,), "float32") for _ in range(2))
+    difference, total = (g.operator(name, [a, b], g.like(a)) for name in ("SUB", "ADD"))
+    g.signature("step", {"a": a, "b": b}, {"difference": difference, "total": total})
+    model = saved(g.done([b, a], total, difference))
+    assert [int(y) for y in tgo.load(model).signatures["step"](torch.tensor([1.0]), torch.tensor([5.0]))] == [6, 4]
+    assert "signature step: b, a -> total, difference\n" in command("inspect", model).out
+    listed = json.loads(command("inspect", model, "--json").out)["signatures"]["step"]
+    assert (list(listed["inputs"]), list(listed["outputs"])) == (["b", "a"], ["total", "difference"])
 
 
 def test_mobilenet_has_its_published_size(command, data):
@@ -74,6 +90,32 @@ def test_bench_goes_on_without_a_peer(command):
     model = saved(with_shapes(CASES["SVDF", "float32", "svdf"](Generator(0, "float32"), "SVDF")))
     printed = command("bench", model, "--batch-size", 2, "--seconds", 0.01)
     assert (table_row(printed.out, "2")[-2:], "torch is left out" in printed.err) == (["-", "-"], True)
+
+
+def test_the_version(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        make_parser().parse_args(["--version"])
+    assert capsys.readouterr().out == f"tflite-gpu-ops {tgo.__version__}\n"
+
+
+@pytest.mark.parametrize(
+    ("words", "name", "values"),
+    [
+        (f"eval m.tflite --arithmetic micro {' '.join(PROFILES)} photos", "arithmetic", ["micro", *PROFILES]),
+        ("eval --arrays x y m.tflite data.npz", "arrays", ["x", "y"]),
+        ("eval m.tflite --mean -1 .5 0 --json photos", "mean", [-1, 0.5, 0]),
+        ("bench --batch-size 1 16 m.tflite", "batch_size", [1, 16]),
+        ("convert --shape 1 2 --shape 3 m.tflite --output m.pt2", "shape", [[1, 2], [3]]),
+        (
+            "verify m.tflite --samples 2 a.png --std 2 b.png -- -c.png",
+            "inputs",
+            [*map(Path, ("a.png", "b.png", "-c.png"))],
+        ),
+    ],
+)
+def test_a_list_of_values_does_not_swallow_files(words, name, values):
+    options = make_parser().parse_args(words.split())
+    assert (options.model.name, getattr(options, name)) == ("m.tflite", values)
 
 
 HELP = """

@@ -13,7 +13,6 @@ from .support.litert import LiteRT
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 MODEL, SEVEN, LABELS = (EXAMPLES / "digits" / name for name in ("model.tflite", "seven.png", "labels.txt"))
-NAMES = LABELS.read_text().split()
 
 
 @pytest.fixture
@@ -52,20 +51,6 @@ def test_images_as_people_save_them(run, name):
     }[name]
     image.save(name, **options)
     assert f"{name}: seven (" in run(MODEL, name, "--labels", LABELS)
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "\ufeff" + "\r\n\r\n".join(NAMES),
-        "\n".join(f"{index}  {name}" for index, name in enumerate(NAMES)),
-        "Digits\nID;Name\n" + "\n".join(f"{index};{NAMES[index]}" for index in range(9, -1, -1)) + "\n;\n",
-        '0,"zero"\n7,"seven"',
-    ],
-)
-def test_labels_as_people_save_them(run, text):
-    Path("labels.txt").write_bytes(text.encode())
-    assert run(MODEL, SEVEN, "--labels", "labels.txt", "--top", 1) == run(MODEL, SEVEN, "--labels", LABELS, "--top", 1)
 
 
 @pytest.mark.parametrize(
@@ -126,3 +111,17 @@ def test_a_mistake_gives_one_line_and_loses_nothing(run, arguments, message):
     Path("kept.npz").write_text("earlier results")
     assert message in run("--output", "kept.npz", *arguments, status=2)
     assert Path("kept.npz").read_text() == "earlier results"
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "MODEL --top 1 SEVEN --mean 0 --std 255 SEVEN",
+        "--std 255 MODEL --mean 0 SEVEN --top 1 SEVEN",
+        "MODEL SEVEN --pixel-range 0 1 --top 1 -- SEVEN",
+        "MODEL --mean=0 --st 2.55e2 SEVEN SEVEN --top 1",
+    ],
+)
+def test_options_may_stand_anywhere(run, words):
+    arguments = ({"MODEL": MODEL, "SEVEN": SEVEN}.get(word, word) for word in words.split())
+    assert run("--labels", LABELS, *arguments) == run(MODEL, SEVEN, SEVEN, "--labels", LABELS, "--top", 1)

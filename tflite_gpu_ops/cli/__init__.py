@@ -1,5 +1,6 @@
 """The command line. Parsing imports no torch, so that --help and usage errors are instant."""
 
+import io
 import os
 import sys
 import warnings
@@ -13,6 +14,8 @@ from .printing import printable
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = make_parser().parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # its encoding may lack a label's letters
+        sys.stdout.reconfigure(errors="backslashreplace")
     status = None
     try:
         with warnings.catch_warnings():

@@ -4,13 +4,14 @@ import argparse
 import json
 import warnings
 from collections import Counter
+from pathlib import Path
 from typing import Any
 
 from ..errors import ModelError
-from ..runtime.model import runner_of
+from ..runtime.model import Model, runner_of
 from ..selectors import GpuInfo, Vendor
-from ..tools.models import open_model
 from ..tools.summary import delegate_choices, summarize
+from .options import open_model
 from .printing import print_table, printable
 
 
@@ -21,7 +22,7 @@ def main(options: argparse.Namespace) -> None:
     except ModelError as error:
         model, refusal, plan = None, str(error), []
     try:
-        facts = summarize(options.model.read_bytes(), model) | {"refusal": refusal, "plan": plan}
+        facts = summarize(_content(options.model, model), model) | {"refusal": refusal, "plan": plan}
     except (ModelError, OSError):
         raise ModelError(refusal) from None
     if options.gpu:
@@ -32,6 +33,14 @@ def main(options: argparse.Namespace) -> None:
     else:
         _print_file(facts)
         _print_choices(facts, options, runner_of(model).placement.where if model else "")
+
+
+def _content(path: Path, model: Model | None) -> bytes:
+    if model:
+        return runner_of(model).loaded.content
+    with path.open("rb") as file:
+        start = file.read(8)
+        return start + file.read() if start[4:] == b"TFL3" else start
 
 
 def _gpu(options: argparse.Namespace) -> GpuInfo:
@@ -79,7 +88,8 @@ def _print_choices(facts: dict[str, Any], options: argparse.Namespace, where: st
     )
     print_table([">#", "operators", "kernel", "why"], rows)
     if delegate := facts.get("delegate"):
-        print(f"\nWhat TFLite's GPU delegate would choose on {options.gpu} (vendor {delegate['vendor']}), in float32:")
+        gpu = f"{printable(options.gpu)} (vendor {delegate['vendor']})"
+        print(f"\nWhat TFLite's GPU delegate would choose on {gpu}, in float32:")
         layers = (("+".join(x["operators"]), x["shape"], x["kernel"] or "-", x["tuning"]) for x in delegate["layers"])
         print_table(["operators", "result", "kernel", "tuning"], layers)
 

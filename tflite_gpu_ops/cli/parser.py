@@ -1,20 +1,25 @@
 """The commands and their options."""
 
 import argparse
+import math
 from pathlib import Path
 from typing import Any
+
+from .. import __version__
+from .intermixed import CommandParser, Parser
 
 PROGRAM = "tflite-gpu-ops"
 _INTERPOLATIONS = "nearest", "bilinear", "bicubic", "box", "lanczos"
 
 
 def make_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+    parser = Parser(
         prog=PROGRAM,
         description="Run .tflite models with LiteRT's exact integers.",
         epilog=f"example: {PROGRAM} run model.tflite cat.jpg --labels labels.txt",
     )
-    commands = parser.add_subparsers(dest="command", required=True)
+    parser.add_argument("--version", action="version", version=f"{PROGRAM} {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, parser_class=CommandParser)
     for name, summary, example, add_options in (
         ("run", "run a model on images or arrays", "cat.jpg --labels labels.txt", _run),
         ("eval", "measure accuracy and throughput", "photos --arithmetic reference xnnpack --output out.csv", _eval),
@@ -39,7 +44,7 @@ def make_parser() -> argparse.ArgumentParser:
 
 def _run(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("inputs", type=Path, nargs="*", help="images, .npy or .npz files (default: one input of zeros)")
-    _add_label_options(parser, "prints the top classes")
+    _add_label_options(parser)
     parser.add_argument("--top", type=_positive, default=3, metavar="K", help="classes to print (default: 3)")
     parser.add_argument("--output", type=Path, metavar="FILE.npz", help="save every output, by name")
     _add_input_options(parser)
@@ -48,7 +53,7 @@ def _run(parser: argparse.ArgumentParser) -> None:
 
 def _eval(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", type=Path, help="a folder with a folder of images for each class, or an .npz file")
-    _add_label_options(parser, "by default, those inside the model")
+    _add_label_options(parser)
     parser.add_argument("--arrays", nargs="+", metavar="NAME", help="of an .npz: one for each input, then the classes")
     parser.add_argument("--output", type=Path, metavar="FILE.csv", help="save each sample's predictions")
     parser.add_argument("--workers", type=_whole, metavar="N", help="processes that read (default: by the cores)")
@@ -66,7 +71,7 @@ def _verify(parser: argparse.ArgumentParser) -> None:
         help="litert, tflite-micro, a profile or a DUMP.npz (default: the profile's runtime)",
     )
     parser.add_argument("--samples", type=_positive, default=4, metavar="N", help="random inputs to try (default: 4)")
-    parser.add_argument("--tolerance", type=float, default=1e-4, help="for floats, as a share of their range (1e-4)")
+    parser.add_argument("--tolerance", type=_finite, default=1e-4, help="for floats, as a share of their range (1e-4)")
     parser.add_argument("--plot", type=Path, metavar="FILE.png", help="draw the error by layer")
     _add_input_options(parser)
     _add_model_options(parser, arithmetic={"default": None}, batch_size={"default": 4, "help": "samples a call (4)"})
@@ -80,7 +85,7 @@ def _inspect(parser: argparse.ArgumentParser) -> None:
 
 
 def _bench(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--seconds", type=float, default=0.5, help="spent on each figure (default: 0.5)")
+    parser.add_argument("--seconds", type=_finite, default=0.5, help="spent on each figure (default: 0.5)")
     parser.add_argument("--compile", action="store_true", help="put the torch network through torch.compile")
     sizes = {"nargs": "+", "default": None, "help": "to time (default: 1 16, and 256 on a GPU)"}
     _add_model_options(parser, batch_size=sizes)
@@ -93,8 +98,11 @@ def _convert(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _add_label_options(parser: argparse.ArgumentParser, use: str) -> None:
-    parser.add_argument("--labels", type=Path, metavar="FILE", help=f"one class name on each line; {use}")
+def _add_label_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--labels", type=Path, metavar="FILE", help="class names (default: those inside the model)")
+    parser.add_argument(
+        "--scores", metavar="OUTPUT", help="the output that has the classes' scores, by name or position"
+    )
     parser.add_argument(
         "--class-offset", type=int, metavar="N", help="the model's number for your class 0: 1 if it adds a background"
     )
@@ -104,16 +112,20 @@ def _add_input_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("inputs")
     group.add_argument("--quantize", action="store_true", help="arrays hold real values: quantize them for the model")
     group.add_argument("--crop", type=_share, metavar="SHARE", help="keep the centre, such as 0.875 (default: stretch)")
+    group.add_argument(
+        "--size", type=_positive, nargs=2, metavar=("HEIGHT", "WIDTH"), help="for a model of free size (default: as is)"
+    )
+    group.add_argument("--background", default="black", metavar="COLOUR", help="behind transparent pixels (black)")
     group.add_argument("--interpolation", type=str.lower, choices=_INTERPOLATIONS, default="bilinear")
     group.add_argument(
         "--pixel-range",
-        type=float,
+        type=_finite,
         nargs=2,
         metavar=("BLACK", "WHITE"),
-        help="the real values of pixels (default: the whole range of an 8-bit input, otherwise 0 1)",
+        help="the real values of pixels (default: by the metadata, else the whole range of an 8-bit input, else 0 1)",
     )
-    group.add_argument("--mean", type=float, nargs="+", help="one, or one for each channel, such as 0.5 or 127.5")
-    group.add_argument("--std", type=float, nargs="+", help="on the same scale as the mean")
+    group.add_argument("--mean", type=_finite, nargs="+", help="one, or one for each channel, such as 0.5 or 127.5")
+    group.add_argument("--std", type=_finite, nargs="+", help="on the same scale as the mean")
 
 
 def _add_model_options(parser: argparse.ArgumentParser, **changes: dict[str, Any]) -> None:
@@ -143,7 +155,17 @@ def _positive(text: str) -> int:
     return int(text)
 
 
+def _finite(text: str) -> float:
+    try:
+        number = float(text)
+    except ValueError:
+        number = math.nan
+    if not math.isfinite(number):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a finite number")
+    return number
+
+
 def _share(text: str) -> float:
-    if not 0 < float(text) <= 1:
+    if not 0 < _finite(text) <= 1:
         raise argparse.ArgumentTypeError(f"{text!r} is not above 0 and at most 1")
     return float(text)

@@ -1,28 +1,6 @@
-"""What commands write: whole files, and tables."""
+"""Prints names and tables."""
 
-import contextlib
-import os
-import tempfile
-from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
-
-
-def check_destination(path: Path | None, sources: Iterable[Path | None]) -> None:
-    """Before the work, so that none is lost."""
-    if path is None:
-        return
-    if path.is_dir() or not path.parent.is_dir():
-        raise ValueError(f"cannot write {path}: {'it is a folder' if path.is_dir() else 'its folder does not exist'}")
-    if any(source and source.resolve() == path.resolve() for source in sources):
-        raise ValueError(f"{path} is also an input; name another file to write")
-
-
-@contextlib.contextmanager
-def whole_file(path: Path) -> Iterator[Path]:
-    """Gives a path to write to, which takes the place of `path` only if the block ends well."""
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as folder:
-        yield Path(folder, path.name)
-        os.replace(Path(folder, path.name), path)
+from collections.abc import Iterable, Sequence
 
 
 def printable(text: object) -> str:

@@ -1,5 +1,6 @@
 """A file with its options: everything about a model that needs no device."""
 
+import functools
 import json
 import warnings
 from collections.abc import Mapping
@@ -10,6 +11,7 @@ from ..backends.placement import Placement
 from ..backends.reference import evaluate
 from ..errors import ModelError
 from ..importer import Importer, check_supported, read_model
+from ..importer.metadata import Metadata, read_metadata
 from ..ir.graph import Graph
 from ..ir.operations import Shape
 from ..limits import Limits
@@ -67,6 +69,10 @@ class LoadedFile:
         self.inputs = self._input_infos(None)
         outputs = zip(main.outputs, output_shapes[0], strict=True)
         self.outputs = tuple(TensorInfo.of(main.tensors[index], shape) for index, shape in outputs)
+
+    @functools.cached_property
+    def metadata(self) -> Metadata | None:
+        return read_metadata(self.content)
 
     def subgraph_index(self, signature: str | None) -> int:
         return 0 if signature is None else self.file.signatures[signature].subgraph

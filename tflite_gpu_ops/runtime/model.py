@@ -14,6 +14,7 @@ import torch
 
 from ..backends.placement import checked_choice, parse_device
 from ..errors import ModelError, ModelNotFoundError
+from ..importer.metadata import Metadata
 from ..limits import Limits
 from ..selectors import GpuInfo, Hints
 from .loaded import LoadedFile, Options
@@ -67,6 +68,11 @@ class Model(torch.nn.Module):
     @property
     def signatures(self) -> dict[str, Callable[..., Result]]:
         return {name: functools.partial(self._call_signature, name) for name in self._loaded.file.signatures}
+
+    @property
+    def metadata(self) -> Metadata | None:
+        """The file's TFLITE_METADATA, if it has any."""
+        return self._loaded.metadata
 
     @property
     def device(self) -> torch.device:

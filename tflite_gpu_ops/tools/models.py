@@ -1,31 +1,13 @@
-"""The model that a command's options name."""
-
-import argparse
-import math
-from typing import Any
+"""What the tools need of any model: its outputs as a tuple, and inputs to try."""
 
 import torch
 
-from ..runtime.model import Model, Result
+from ..runtime.model import Result
 from ..runtime.tensor_info import TensorInfo
-
-
-def open_model(options: argparse.Namespace, **changes: Any) -> Model:
-    chosen = {
-        name: getattr(options, name) for name in ("device", "backend", "arithmetic", "precision", "opencl_device")
-    }
-    return Model(options.model, **chosen | changes)
 
 
 def as_tuple(result: Result) -> tuple[torch.Tensor, ...]:
     return result if isinstance(result, tuple) else (result,)
-
-
-def class_count(model: Model, user: str) -> int:
-    info = model.outputs[0]
-    if math.prod(info.shape) != max(info.shape, default=1):
-        raise ValueError(f"{user} needs a classifier, but output {info.name!r} has the shape {list(info.shape)}")
-    return math.prod(info.shape)
 
 
 def random_input(info: TensorInfo, samples: int, generator: torch.Generator) -> torch.Tensor:

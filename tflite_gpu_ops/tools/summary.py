@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from ..backends.reference import evaluate
 from ..backends.vendor_rules import VendorRules
 from ..errors import ModelError
 from ..importer import Subgraph, Tensor, read_model
-from ..importer.file import Operator
+from ..importer.file import Operator, Signature
 from ..importer.table import unsupported_operators
 from ..ir.graph import Node
 from ..ir.operations import Convolution, DynamicConvolution, FcFcAdd, Shape, Softmax
@@ -42,7 +43,7 @@ def summarize(content: bytes, model: Model | None) -> dict[str, Any]:
         "multiply_adds": sum(operator["multiply_adds"] for operator in operators),
         "inputs": [_tensor(main.tensors[index], index, shapes[0][index]) for index in main.inputs],
         "outputs": [_tensor(main.tensors[index], index, shapes[0][index]) for index in main.outputs],
-        "signatures": {name: vars(signature) for name, signature in file.signatures.items()},
+        "signatures": {name: _signature(x, file.subgraphs[x.subgraph]) for name, x in file.signatures.items()},
         "operators": operators,
         "unsupported": unsupported_operators(file),
     }
@@ -72,6 +73,22 @@ def _choice(node: Node, rules: VendorRules) -> dict[str, Any]:
         case FcFcAdd():
             tuning = f"work group {selectors.fc_fc_add_work_group(rules.gpu)}"
     return {"kernel": kernel, "tuning": tuning}
+
+
+def _signature(signature: Signature, subgraph: Subgraph) -> dict[str, Any]:
+    """A call takes and gives tensors in the subgraph's order. The file's list of names may have any other."""
+
+    def in_order(names: dict[str, int], indices: tuple[int, ...]) -> dict[str, int]:
+        waiting = defaultdict(list)  # one tensor may be given twice, under two names
+        for name, index in reversed(names.items()):
+            waiting[index].append(name)
+        return {waiting[index].pop() if waiting[index] else subgraph.tensors[index].name: index for index in indices}
+
+    return {
+        "subgraph": signature.subgraph,
+        "inputs": in_order(signature.inputs, subgraph.inputs),
+        "outputs": in_order(signature.outputs, subgraph.outputs),
+    }
 
 
 def _tensor(tensor: Tensor, index: int, shape: Shape) -> dict[str, Any]:

@@ -1,22 +1,25 @@
-"""Reads .npy and .npz files as a model's inputs, and writes its outputs."""
+"""Reads and writes .npy and .npz files."""
 
+import re
 import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
-import torch
 
-from ...cli.printing import whole_file
 from ...runtime.tensor_info import TensorInfo
+from ..files import whole_file
+
+_LONGEST_NAME = 8192  # a zip allows 65,535 bytes
 
 
 def read_arrays(path: Path) -> dict[str, np.ndarray]:
     try:
         with path.open("rb") as file:
             loaded = np.load(file)
-            return {"arr_0": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
+            arrays = {"arr_0": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
+            return {name: np.asarray(array) for name, array in arrays.items()}  # other members come as bytes
     except (EOFError, ValueError, MemoryError, zipfile.BadZipFile, zlib.error):
         raise ValueError(f"{path} is damaged, or is not a numpy file of plain numbers") from None
 
@@ -35,23 +38,26 @@ def arrange(path: Path, arrays: Mapping[str, np.ndarray], inputs: Sequence[Tenso
     return found
 
 
-def as_input(path: Path, array: np.ndarray, info: TensorInfo, quantizes: bool) -> torch.Tensor:
-    """Only conversions that keep the meaning are made: between floats, and from numpy's default integers."""
-    if not isinstance(array, np.ndarray) or array.dtype.kind not in "biuf" or array.itemsize > 8:
-        raise ValueError(f"{path}: the array for input {info.name!r} does not hold plain numbers")
-    x = torch.from_numpy(array.astype(array.dtype.newbyteorder("="), order="C", copy=False))
-    if x.is_floating_point() and (info.dtype.is_floating_point or (quantizes and info.scale)):
-        return info.quantize(x)
-    if x.dtype == info.dtype or (x.dtype in (torch.int32, torch.int64) and torch.equal(x.to(info.dtype).long(), x)):
-        return x.to(info.dtype)
-    hint = "; --quantize converts real values" if x.is_floating_point() and info.scale else ""
-    needed = str(info.dtype).removeprefix("torch.")
-    raise ValueError(f"{path}: input {info.name!r} needs {needed}, but the array is {array.dtype}{hint}")
-
-
-def write_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
-    """np.savez would take some names for its own keywords."""
-    with whole_file(path) as partial, zipfile.ZipFile(partial, "w") as archive:
-        for name, array in arrays.items():
+def write_arrays(path: Path, arrays: Sequence[tuple[str, np.ndarray]]) -> None:
+    """Writes an .npz file. np.savez would take some names for its own keywords."""
+    members = _member_names([name for name, _ in arrays])
+    with whole_file(path) as file, zipfile.ZipFile(file, "w") as archive:
+        for name, (_, array) in zip(members, arrays, strict=True):
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.save(member, array)
+
+
+def _member_names(names: Sequence[str]) -> list[str]:
+    """Distinct names that unpack inside their folder on any system. One that does so already is kept."""
+    members: dict[str, None] = {}
+    originals = set(names)
+    for position, name in enumerate(names):
+        member = "".join(letter if letter.isprintable() else "_" for letter in name[:_LONGEST_NAME])
+        member = re.sub(r"\\|(?<=^[A-Za-z]):(?!\d+$)", "_", member)  # but "y:0" is TensorFlow's, and no drive
+        member = (
+            "/".join(part if part.strip(". ") else "_" for part in member.split("/")) if name else f"output{position}"
+        )
+        while member in members or (member != name and member in originals):
+            member += f"_{position}"
+        members[member] = None
+    return list(members)

@@ -1,27 +1,29 @@
 """Labelled data for `eval`, read one batch at a time."""
 
-import argparse
+import itertools
+import math
 import os
-import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
+from ...runtime.model import Model
 from ...runtime.tensor_info import TensorInfo
-from .arrays import as_input
 from .classes import Classes
-from .images import ImageReader, names_pixel_values
+from .conversion import array_converters
+from .folders import class_folders
+from .images import ImageReader
+from .preprocessing import Preprocessing
 from .streams import ArrayStream, array_streams
 
-_IMAGES = ".avif", ".bmp", ".gif", ".heic", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"
 _TARGETS = "y", "label", "labels", "target", "targets", "class", "classes"
 
 
 class Loaded(NamedTuple):
-    inputs: list[torch.Tensor]
+    calls: list[list[torch.Tensor]]  # the inputs of each run of samples that have one size
     samples: list[int]  # those that were read
     failures: dict[int, str]
     fault: str = ""  # of all the data; raised in a worker, it would come with a traceback
@@ -31,18 +33,25 @@ class LabelledData(torch.utils.data.Dataset):
     """It is indexed by a range of samples."""
 
     targets: np.ndarray
+    doubt: int  # see `Numbering`
     most_workers: int
 
     def name(self, sample: int) -> str:
         return str(sample)
 
+    def files(self) -> Iterable[Path]:
+        raise NotImplementedError
 
-def open_data(options: argparse.Namespace, inputs: Sequence[TensorInfo], classes: Classes) -> LabelledData:
-    if options.data.is_dir():
-        if len(inputs) != 1:
-            raise ValueError(f"the model has {len(inputs)} inputs, so it needs an .npz file and not a folder")
-        return ImageFolders(options.data, ImageReader(inputs[0], options), classes)
-    return Arrays(options, inputs, classes)
+
+def open_data(
+    path: Path, model: Model, classes: Classes, preprocessing: Preprocessing, arrays: Sequence[str] = ()
+) -> LabelledData:
+    """`arrays` names those of an .npz file to take: one for each input, then the classes."""
+    if not path.is_dir():
+        return Arrays(path, model, classes, preprocessing, arrays)
+    if len(model.inputs) != 1:
+        raise ValueError(f"the model has {len(model.inputs)} inputs, so it needs an .npz file and not a folder")
+    return ImageFolders(path, ImageReader(model, 0, preprocessing), classes)
 
 
 class ImageFolders(LabelledData):
@@ -50,18 +59,20 @@ class ImageFolders(LabelledData):
 
     def __init__(self, root: Path, reader: ImageReader, classes: Classes) -> None:
         self._root, self._reader = root, reader
-        folders = sorted(x.name for x in root.iterdir() if x.is_dir() and not _is_hidden(x.name))
-        files = [sorted(_images(root, folder)) for folder in folders]
-        if not any(files):
+        folders = class_folders(root)
+        filled = {folder: names for folder, names in folders.items() if names}
+        if not filled:
             raise ValueError(f"{root} needs a folder of images for each class, and has none")
-        if loose := sum(map(_is_image, os.listdir(root))):
-            warnings.warn(f"{loose} image(s) in {root} itself have no class, and are left out", stacklevel=1)
         # One array, because each worker would end up with its own copy of a list's strings.
-        self._names = np.array([os.fsencode(name) for names in files for name in names])
-        self.targets = np.repeat(classes.of_folders(folders), list(map(len, files)))
+        self._names = np.array([os.fsencode(name) for names in filled.values() for name in names])
+        numbers, self.doubt = classes.of_folders(list(filled), [folder for folder in folders if folder not in filled])
+        self.targets = np.repeat(numbers, list(map(len, filled.values())))
 
     def name(self, sample: int) -> str:
         return os.fsdecode(self._names[sample])
+
+    def files(self) -> Iterable[Path]:
+        return (self._root / os.fsdecode(name) for name in self._names)
 
     def __getitem__(self, samples: range) -> Loaded:
         images, failures = {}, {}
@@ -70,57 +81,42 @@ class ImageFolders(LabelledData):
                 images[sample] = self._reader.read(self._root / self.name(sample))
             except ValueError as error:
                 failures[sample] = str(error)
-        return Loaded([torch.from_numpy(np.stack([*images.values()]))] if images else [], [*images], failures)
+        runs = itertools.groupby(images.values(), np.shape)
+        return Loaded([[torch.from_numpy(np.stack(list(alike)))] for _, alike in runs], list(images), failures)
 
 
 class Arrays(LabelledData):
     most_workers = 1  # a zip is read from its start, so each would read it all
 
-    def __init__(self, options: argparse.Namespace, inputs: Sequence[TensorInfo], classes: Classes) -> None:
-        self._options, self._inputs, path = options, inputs, options.data
-        streams = array_streams(path)
-        *self._streams, targets = (streams[name] for name in _chosen(options, streams, inputs))
-        self.targets = _class_numbers(targets, classes)
-        self._shapes = [_sample_shape(x, info) for x, info in zip(self._streams, inputs, strict=True)]
+    def __init__(
+        self, path: Path, model: Model, classes: Classes, preprocessing: Preprocessing, names: Sequence[str]
+    ) -> None:
+        self._path, streams = path, array_streams(path)
+        *self._streams, targets = (streams[name] for name in _chosen(path, names, streams, model.inputs))
+        self.targets, self.doubt = _class_numbers(targets, classes)
+        self._shapes = [_sample_shape(x, info) for x, info in zip(self._streams, model.inputs, strict=True)]
         for stream in self._streams:
             if stream.shape[0] != len(self.targets):
                 raise ValueError(f"{stream} has {stream.shape[0]} samples, but {targets} has {len(self.targets)}")
+        dtypes = {position: stream.dtype for position, stream in enumerate(self._streams)}
+        self._converters = list(array_converters(model, dtypes, preprocessing, str(path)).values())
+
+    def files(self) -> Iterable[Path]:
+        return [self._path]
 
     def __getitem__(self, samples: range) -> Loaded:
+        parts = zip(self._streams, self._shapes, self._converters, strict=True)
         try:
-            arrays = [x.rows(samples).reshape(-1, *shape) for x, shape in zip(self._streams, self._shapes, strict=True)]
-            return Loaded(list(map(self._as_input, arrays, self._inputs)), list(samples), {})
+            inputs = [convert(stream.rows(samples).reshape(-1, *shape)) for stream, shape, convert in parts]
         except ValueError as error:
             return Loaded([], [], {}, str(error))
-
-    def _as_input(self, array: np.ndarray, info: TensorInfo) -> torch.Tensor:
-        if array.dtype == np.uint8 and (info.dtype != torch.uint8 or names_pixel_values(self._options)):
-            array = ImageReader(info, self._options).normalized(array)
-        elif names_pixel_values(self._options):
-            raise ValueError(
-                f"{self._options.data}: only uint8 arrays hold pixels to normalize, not {array.dtype} ones"
-            )
-        return as_input(self._options.data, array, info, self._options.quantize)
+        return Loaded([inputs], list(samples), {})
 
 
-def _is_hidden(name: str) -> bool:
-    return name.startswith((".", "__MACOSX", "@eaDir"))
-
-
-def _is_image(name: str) -> bool:
-    return name.lower().endswith(_IMAGES) and not _is_hidden(name)
-
-
-def _images(root: Path, folder: str) -> Iterator[str]:
-    for parent, inner, names in os.walk(root / folder):
-        inner[:] = [name for name in inner if not _is_hidden(name)]
-        prefix = Path(parent).relative_to(root).as_posix()
-        yield from (f"{prefix}/{name}" for name in names if _is_image(name))
-
-
-def _chosen(options: argparse.Namespace, streams: dict[str, ArrayStream], inputs: Sequence[TensorInfo]) -> list[str]:
+def _chosen(
+    path: Path, names: Sequence[Any], streams: dict[str, ArrayStream], inputs: Sequence[TensorInfo]
+) -> list[str]:
     """The names of the inputs' arrays, then that of the classes."""
-    names = options.arrays or []
     if not names and len(streams) == len(inputs) + 1:
         # Without a telling name, the classes are the smallest array, or the last.
         targets = min(reversed(streams), key=lambda x: (x.lower() not in _TARGETS, np.prod(streams[x].shape)))
@@ -130,27 +126,35 @@ def _chosen(options: argparse.Namespace, streams: dict[str, ArrayStream], inputs
         names = [*(others if is_ordered else by_name), targets]
     if len(names) != len(inputs) + 1 or not {*names} <= streams.keys():
         wanted = " ".join(info.keyword for info in inputs)
-        raise ValueError(f"{options.data} holds {', '.join(map(repr, streams))}; pass --arrays for: {wanted} classes")
-    return names
+        raise ValueError(f"{path} holds {', '.join(map(repr, streams))}; pass --arrays for: {wanted} classes")
+    return list(names)
 
 
-def _class_numbers(stream: ArrayStream, classes: Classes) -> np.ndarray:
-    """From numbers, rows with one 1, or names."""
+def _class_numbers(stream: ArrayStream, classes: Classes) -> tuple[np.ndarray, int]:
+    """The classes, from numbers, rows with one 1, or names; and the doubt of their `Numbering`."""
     if not stream.shape or 0 in stream.shape:
         raise ValueError(f"{stream} holds no samples")
     parts = []
     for start in range(0, stream.shape[0], 4096):
         rows = stream.rows(range(start, min(start + 4096, stream.shape[0])))
         rows = rows.reshape(len(rows), -1)
-        if rows.shape[1] > 1 and not (rows.dtype.kind in "biuf" and ((rows != 0).sum(1) == 1).all()):
+        if rows.shape[1] > 1 and not (
+            rows.dtype.kind in "biuf" and ((rows != 0).sum(1) == 1).all() and rows.min() >= 0
+        ):
             raise ValueError(f"{stream} needs one class for each sample, but has the shape {list(stream.shape)}")
         parts.append(rows.argmax(1) if rows.shape[1] > 1 else rows[:, 0])
     values, places = np.unique(np.concatenate(parts), return_inverse=True)
+    width = math.prod(stream.shape[1:])
     if values.dtype.kind in "SU":
-        return np.array(classes.of_folders(values.astype(str).tolist()))[places]
-    if values.dtype.kind not in "biuf" or (values % 1 != 0).any():
+        numbering = classes.of_folders([x.decode() if isinstance(x, bytes) else x for x in values.tolist()])
+    elif values.dtype.kind not in "biuf" or not np.isfinite(values).all() or (values % 1 != 0).any():
         raise ValueError(f"{stream} needs whole class numbers")
-    return values.astype(np.int64)[places] + classes.offset_for(values.astype(np.int64).tolist())
+    elif width > 1:  # the columns are all of the data's classes, even those that no sample has
+        numbering = classes.of_numbers(range(width))
+        places = values[places]
+    else:
+        numbering = classes.of_numbers(values.astype(np.int64).tolist())
+    return np.array(numbering.classes)[places], numbering.doubt
 
 
 def _sample_shape(stream: ArrayStream, info: TensorInfo) -> tuple[int, ...]:

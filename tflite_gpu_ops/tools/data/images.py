@@ -1,79 +1,99 @@
-"""From image files and pixels to a model's input."""
+"""From image files to a model's input."""
 
-import argparse
 from pathlib import Path
 
 import numpy as np
-import torch
-from PIL import Image, ImageOps
+from PIL import Image, ImageColor, ImageOps
 
-from ...runtime.tensor_info import TensorInfo
-
-_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
-
-
-def names_pixel_values(options: argparse.Namespace) -> bool:
-    return bool(options.pixel_range or options.mean or options.std)
+from ...runtime.model import Model
+from .layout import MODES, image_layout
+from .normalization import Normalization
+from .preprocessing import Preprocessing
 
 
 class ImageReader:
-    def __init__(self, info: TensorInfo, options: argparse.Namespace) -> None:
-        self.shape, self.crop, self.interpolation = info.shape, options.crop, options.interpolation.upper()
-        self.height, self.width, self.channels, self.channels_first = _layout(info)
-        self._table = _values(info, self.channels, options)  # [pixel, channel]
+    def __init__(self, model: Model, position: int, preprocessing: Preprocessing) -> None:
+        info = model.inputs[position]
+        layout = image_layout(info)
+        if layout is None:
+            raise ValueError(f"input {info.name!r} has the shape {list(info.shape)}, which is no image; pass an array")
+        self._layout, self._shape, self._preprocessing = layout, info.shape, preprocessing
+        self._normalization = Normalization(model, position, preprocessing)
+        self._background = ImageColor.getcolor(preprocessing.background, "RGBA")
+        axes = layout.height_axis, layout.height_axis + 1
+        # A converter writes 1 for a free size. None stands for that here.
+        self._size = [
+            None if axis in info.dynamic_axes and info.shape[axis] == 1 else info.shape[axis] for axis in axes
+        ]
+        if preprocessing.size:
+            self._size = list(preprocessing.size)
+            if not info.fits(self._sample_shape(*preprocessing.size)):
+                raise ValueError(f"--size is for free axes, and input {info.name!r} has the shape {list(info.shape)}")
 
     def read(self, path: Path | str) -> np.ndarray:
-        """Turned upright, resized, and in the input's shape and dtype."""
+        """The picture turned upright, resized, and in the input's axes and dtype."""
         try:
             with Image.open(path) as image:
                 ImageOps.exif_transpose(image, in_place=True)
-                pixels = np.array(self._resized(image)).reshape(self.height, self.width, self.channels)
+                pixels = np.atleast_3d(np.array(self._resized(self._in_mode(image))))
         except Image.UnidentifiedImageError:
             raise ValueError(f"{path} is not an image, a .npy file or a .npz file") from None
         except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
             raise ValueError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
-        return self.normalized(pixels.transpose(2, 0, 1) if self.channels_first else pixels).reshape(self.shape)
+        if pixels.dtype != np.uint8:
+            grey = pixels.clip(0, 255)  # some interpolations overshoot
+            pixels = np.concatenate([grey, grey, grey, np.full_like(grey, 255)][: self._layout.channels], 2)
+        shape = self._sample_shape(*pixels.shape[:2])
+        return self._normalization(pixels.transpose(2, 0, 1) if self._layout.channels_first else pixels).reshape(shape)
 
-    def normalized(self, pixels: np.ndarray) -> np.ndarray:
-        """Bytes in the input's own order of axes."""
-        table = self._table
-        if table.dtype.itemsize == 1 and (table[0, 0] + np.arange(256).astype(table.dtype) == table.T).all():
-            return pixels.view(table.dtype) + table[0, 0]  # many times as fast as a look-up
-        planes = pixels.reshape(-1, self.channels, self.height * self.width if self.channels_first else 1)
-        return np.stack([table[:, n].take(planes[:, n]) for n in range(self.channels)], 1).reshape(pixels.shape)
+    def _sample_shape(self, height: int, width: int) -> tuple[int, ...]:
+        axis = self._layout.height_axis
+        return *self._shape[:axis], height, width, *self._shape[axis + 2 :]
+
+    def _in_mode(self, image: Image.Image) -> Image.Image:
+        if image.mode.startswith(("I", "F")):  # `convert` would clip these to whole numbers up to 255
+            return Image.fromarray(_deep_pixels(image))
+        mode = MODES[self._layout.channels]
+        if image.has_transparency_data and mode != "RGBA":
+            image = self._on_background(image.convert("RGBA"))
+        return image if image.mode == mode else image.convert(mode)
+
+    def _on_background(self, image: Image.Image) -> Image.Image:
+        flat = Image.alpha_composite(Image.new("RGBA", image.size, self._background), image).convert("RGB")
+        if np.ptp(image.getchannel("A").getextrema()) and not np.ptp(flat.getextrema(), axis=1).any():
+            raise ValueError(
+                f"it is drawn in {self._preprocessing.background} on a transparent ground; "
+                "pass another colour as --background"
+            )
+        return flat
 
     def _resized(self, image: Image.Image) -> Image.Image:
-        if image.mode.startswith("I;16"):  # `convert` would clip these to 255
-            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        crop, (height, width) = self._preprocessing.crop, self._size
+        # A free size keeps the picture's proportions.
+        zoom = height / image.height if height else width / image.width if width else crop or 1
+        height = height or max(round(zoom * image.height), 1)
+        width = width or max(round(zoom * image.width), 1)
         box = None
-        if self.crop:
-            zoom = self.crop * min(image.width / self.width, image.height / self.height)
-            left, top = max(image.width - zoom * self.width, 0) / 2, max(image.height - zoom * self.height, 0) / 2
+        if crop:
+            share = crop * min(image.width / width, image.height / height)
+            left = max(image.width - share * width, 0) / 2
+            top = max(image.height - share * height, 0) / 2
             box = left, top, image.width - left, image.height - top
-        image = image if image.mode == _MODES[self.channels] else image.convert(_MODES[self.channels])
-        return image.resize((self.width, self.height), Image.Resampling[self.interpolation], box)
+        return image.resize((width, height), Image.Resampling[self._preprocessing.interpolation.upper()], box)
 
 
-def _values(info: TensorInfo, channels: int, options: argparse.Namespace) -> np.ndarray:
-    pixels = torch.arange(256, dtype=torch.float64)[:, None].expand(256, channels)
-    if not names_pixel_values(options) and info.dtype in (torch.uint8, torch.int8):
-        return (pixels + torch.iinfo(info.dtype).min).to(info.dtype).numpy()
-    if options.pixel_range and (options.mean or options.std):
-        raise ValueError("pass --pixel-range, or --mean and --std, but not both")
-    mean, std = (torch.tensor(x, dtype=torch.float64) for x in (options.mean or [0], options.std or [1]))
-    if {len(mean), len(std)} - {1, channels} or not (std > 0).all():
-        raise ValueError(f"--mean and --std take one value or {channels}, and --std only positive ones")
-    # TensorFlow's are for pixels up to 255, and torchvision's for pixels up to 1.
-    black, white = options.pixel_range or (0, 255 if max(mean.max(), std.max()) > 1 else 1)
-    return info.quantize((black + pixels * (white - black) / 255 - mean) / std).numpy()
-
-
-def _layout(info: TensorInfo) -> tuple[int, int, int, bool]:
-    match info.shape:
-        case (1, height, width, channels) | (height, width, channels) if channels in _MODES:
-            return height, width, channels, False
-        case (1, channels, height, width) if channels in _MODES:
-            return height, width, channels, True
-        case (1, height, width):
-            return height, width, 1, False
-    raise ValueError(f"input {info.name!r} has the shape {list(info.shape)}, which is no image; pass an array")
+def _deep_pixels(image: Image.Image) -> np.ndarray:
+    """Float pixels up to 255, from a grey picture of 16 or 32 bits. Only a 16-bit format states what white is."""
+    pixels = np.asarray(image).astype(np.float32)
+    low, high = pixels.min(), pixels.max()
+    if image.mode.startswith("I;16") or (image.mode == "I" and image.format in ("PNG", "PPM")):
+        if not 0 < high <= 255:
+            return pixels / 257
+    elif image.mode == "F" and low > -0.02 and high < 1.02:  # with room for a filter's overshoot
+        return pixels * 255
+    elif low >= 0 and high <= 255 and (image.mode == "I" or high > 16):
+        return pixels
+    raise ValueError(
+        f"its pixels run from {low:.4g} to {high:.4g}, which does not say what is black and what is white; "
+        "scale them, or pass an array"
+    )

@@ -1,65 +1,64 @@
-"""Class names, from a file or from the zip that is appended to a model."""
+"""A name for each of a model's classes, from a file or from inside the model."""
 
-import re
-import zipfile
-import zlib
+import contextlib
 from pathlib import Path
 
-_NUMBERED = re.compile(r"(\d+)\s*[\s,;:]\s*(.+)")
+from ...importer.metadata import AppendedTexts
+from ...runtime.model import Model, runner_of
+from .label_formats import parse_names
+
 _BACKGROUNDS = "background", "dummy", "???", "unlabeled"
 _IMAGENET_WITH_BACKGROUND = 1001
-_MAX_EMBEDDED_BYTES = 2**24
+_MAX_BYTES = 2**24
 
 
-def read_labels(path: Path, classes: int, offset: int | None = None) -> list[str]:
-    return _parsed(path.read_bytes(), str(path), classes, offset)
-
-
-def embedded_labels(model: Path, classes: int, offset: int | None) -> list[str] | None:
-    """The first text file that fits. Others may be vocabularies or translations."""
+def read_label_text(path: Path) -> str:
+    with path.open("rb") as file:
+        content = file.read(_MAX_BYTES + 1)
+    if len(content) > _MAX_BYTES:
+        raise ValueError(f"{path} is past the limit of {_MAX_BYTES:,} bytes for labels")
     try:
-        with zipfile.ZipFile(model) as archive:
-            members = (x for x in archive.infolist() if x.filename.lower().endswith((".txt", ".csv")))
-            texts = {x.filename: archive.read(x) for x in members if x.file_size <= _MAX_EMBEDDED_BYTES}
-    except (zipfile.BadZipFile, zlib.error):
-        return None
-    for name, content in texts.items():
-        try:
-            return _parsed(content, name, classes, offset)
-        except ValueError:
-            continue
-    return None
-
-
-def starts_with_background(labels: list[str] | None, classes: int) -> bool:
-    return _is_background(labels[0]) if labels else classes == _IMAGENET_WITH_BACKGROUND
-
-
-def _is_background(name: str) -> bool:
-    return name.strip("_ ").lower() in _BACKGROUNDS
-
-
-def _parsed(content: bytes, source: str, classes: int, offset: int | None) -> list[str]:
-    """One name on each line, or lines such as "3 cat" and "3,cat", which may stand under a title or a header."""
-    try:
-        lines = [line.strip() for line in content.decode("utf-8-sig").splitlines()]
+        return content.decode("utf-8-sig")
     except UnicodeDecodeError:
-        raise ValueError(f"{source}: the labels are not UTF-8 text") from None
-    names = [line for line in lines if line.strip(",;")]
-    if numbered := _numbered(names):
-        first, last = min(numbered), max(numbered)
-        is_unbroken = len(numbered) == last - first + 1
-        if not (is_unbroken and len(numbered) in (classes - (first == 0), classes, classes + 1)):
+        raise ValueError(f"{path}: the labels are not UTF-8 text") from None
+
+
+def embedded_label_texts(model: Model) -> list[list[str]]:
+    """For each output, the texts inside the model that may name its classes, the likeliest first."""
+    metadata = model.metadata
+    if metadata and metadata.labels:
+        # An empty line stands for a class there, as TFLite's own libraries read it.
+        stated = (None if output.holds_classes else output.labels for output in metadata.outputs)
+        return [["\n".join(x or f"class {n}" for n, x in enumerate(names))] if names else [] for names in stated]
+    appended, texts = AppendedTexts(runner_of(model).loaded.content), []
+    names = (name for name in appended.names if name.lower().endswith((".txt", ".csv", ".json", ".yaml")))
+    for name in sorted(names, key=lambda name: "label" not in name.lower()):
+        if "vocab" not in name.lower():
+            with contextlib.suppress(ValueError):  # nothing says that it holds labels
+                texts.append(appended.read(name))
+    return [texts] * len(model.outputs)
+
+
+def fitted_labels(text: str, source: str, classes: int, offset: int | None) -> list[str]:
+    """One name for each class. A class that a numbered file leaves out is called "class N"."""
+    try:
+        names = parse_names(text, classes)
+    except ValueError as error:
+        raise ValueError(f"{source}: {error}") from None
+    if isinstance(names, dict):
+        first, last = min(names, default=0), max(names, default=0)
+        is_unbroken = first <= 1 and len(names) == last - first + 1
+        if names and not (is_unbroken and len(names) in (classes - (first == 0), classes, classes + 1)):
             if last >= classes:
                 raise ValueError(f"{source} names class {last}, but the model's classes are 0 to {classes - 1}")
-            return [numbered.get(n, f"class {n}" if n or not is_unbroken else "background") for n in range(classes)]
-        names = [name for _, name in sorted(numbered.items())]
-    if len(names) == classes + 1 and _is_background(names[0]):
+            return [names.get(n, f"class {n}" if n or not is_unbroken else "background") for n in range(classes)]
+        names = [name for _, name in sorted(names.items())]
+    if len(names) == classes + 1 and is_background(names[0]):
         return names[1:]
     if len(names) == classes - 1 and offset == 0:
         return [*names, f"class {classes - 1}"]
     if len(names) == classes - 1 and (
-        offset == 1 or (classes == _IMAGENET_WITH_BACKGROUND and not _is_background(names[0]))
+        offset == 1 or (classes == _IMAGENET_WITH_BACKGROUND and not is_background(names[0]))
     ):
         return ["background", *names]
     if len(names) == classes:
@@ -70,9 +69,9 @@ def _parsed(content: bytes, source: str, classes: int, offset: int | None) -> li
     )
 
 
-def _numbered(lines: list[str]) -> dict[int, str]:
-    """Empty unless the numbers are indices. Names such as "20 km/h" only look numbered, and do not start at 0 or 1."""
-    matches = [_NUMBERED.fullmatch(line) for line in lines]
-    first = next((position for position, match in enumerate(matches[:3]) if match), len(matches))
-    numbered = {int(match[1]): match[2].strip('"') for match in matches[first:] if match}
-    return numbered if len(numbered) == len(lines) - first > 1 and min(numbered) <= 1 else {}
+def starts_with_background(labels: list[str] | None, classes: int) -> bool:
+    return is_background(labels[0]) if labels else classes == _IMAGENET_WITH_BACKGROUND
+
+
+def is_background(name: str) -> bool:
+    return name.strip("_ ").lower() in _BACKGROUNDS

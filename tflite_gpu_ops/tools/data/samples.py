@@ -1,56 +1,73 @@
 """Turns the files named on the command line into batches."""
 
-import argparse
+import functools
 import itertools
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
 import torch
 
+from ...runtime.model import Model
 from ...runtime.tensor_info import TensorInfo
-from .arrays import arrange, as_input, read_arrays
+from .arrays import arrange, read_arrays
+from .conversion import array_converters
 from .images import ImageReader
+from .preprocessing import Preprocessing
 
 
-@dataclass(frozen=True)
-class Sample:
+class Sample(NamedTuple):
     name: str
     inputs: list[torch.Tensor]
 
 
-def batches(infos: Sequence[TensorInfo], options: argparse.Namespace) -> Iterator[tuple[list[str], list[torch.Tensor]]]:
+def batches(
+    model: Model, paths: Sequence[Path], preprocessing: Preprocessing, batch_size: int
+) -> Iterator[tuple[list[str], list[torch.Tensor]]]:
     """Names, and inputs with one more axis in front. Files are read as they are needed."""
-    for _, alike in itertools.groupby(_samples(infos, options), lambda sample: [x.shape for x in sample.inputs]):
-        while batch := list(itertools.islice(alike, options.batch_size)):
+    samples = _samples(model, paths, preprocessing)
+    for _, alike in itertools.groupby(samples, lambda sample: [x.shape for x in sample.inputs]):
+        while batch := list(itertools.islice(alike, batch_size)):
             columns = zip(*(sample.inputs for sample in batch), strict=True)
             yield [sample.name for sample in batch], [torch.stack(column) for column in columns]
 
 
-def _samples(infos: Sequence[TensorInfo], options: argparse.Namespace) -> Iterator[Sample]:
-    paths: list[Path] = options.inputs
+def _samples(model: Model, paths: Sequence[Path], preprocessing: Preprocessing) -> Iterator[Sample]:
+    infos = model.inputs
+    reader = functools.cache(lambda position: ImageReader(model, position, preprocessing))
     if not paths:
         yield Sample("zeros", [info.quantize(torch.zeros(info.shape)) for info in infos])
-    elif len(infos) == 1 or all(path.suffix.lower() == ".npz" for path in paths):
-        for path in paths:
-            yield from _split(str(path), _read(path, infos, options), infos)
-    elif len(paths) == len(infos):
-        inputs = [_read(path, [info], options)[0] for path, info in zip(paths, infos, strict=True)]
-        yield from _split(" ".join(map(str, paths)), inputs, infos)
-    else:
+        return
+    holds_all = all(path.suffix.lower() == ".npz" for path in paths)
+    if len(infos) != 1 and len(paths) != len(infos) and not holds_all:
         names = ", ".join(repr(info.keyword) for info in infos)
         raise ValueError(f"the model has {len(infos)} inputs ({names}); pass one file for each, or .npz files")
+    for files in [[path] for path in paths] if len(infos) == 1 or holds_all else [list(paths)]:
+        name = " ".join(map(str, files))
+        yield from _split(name, _read(name, files, model, preprocessing, reader))
 
 
-def _read(path: Path, infos: Sequence[TensorInfo], options: argparse.Namespace) -> list[torch.Tensor]:
-    if path.suffix.lower() not in (".npy", ".npz"):
-        return [torch.from_numpy(ImageReader(infos[0], options).read(path))]
-    arrays = arrange(path, read_arrays(path), infos)
-    return [as_input(path, array, info, options.quantize) for array, info in zip(arrays, infos, strict=True)]
+def _read(
+    name: str, files: list[Path], model: Model, preprocessing: Preprocessing, reader: Callable[[int], ImageReader]
+) -> list[torch.Tensor]:
+    """Each input as [samples, *shape], from a file for each input or from one for all."""
+    infos = model.inputs
+    arrays: dict[int, np.ndarray] = {}
+    inputs: dict[int, torch.Tensor] = {}
+    for position, path in enumerate(files):
+        if path.suffix.lower() in (".npy", ".npz"):
+            served = infos if len(files) == 1 else infos[position : position + 1]
+            arrays.update(enumerate(arrange(path, read_arrays(path), served), position))
+        else:
+            inputs[position] = torch.from_numpy(reader(position).read(path))[None]
+    dtypes = {position: array.dtype for position, array in arrays.items()}
+    for position, convert in array_converters(model, dtypes, preprocessing, name).items():
+        inputs[position] = convert(_stacked(name, arrays[position], infos[position]))
+    return [inputs[position] for position in range(len(infos))]
 
 
-def _split(name: str, inputs: Sequence[torch.Tensor], infos: Sequence[TensorInfo]) -> Iterator[Sample]:
-    stacks = [_stacked(name, x, info) for x, info in zip(inputs, infos, strict=True)]
+def _split(name: str, stacks: Sequence[torch.Tensor]) -> Iterator[Sample]:
     counts = {len(stack) for stack in stacks} - {1}
     if len(counts) > 1 or 0 in counts:
         raise ValueError(f"{name}: the arrays hold {' and '.join(map(str, sorted(counts)))} samples")
@@ -58,13 +75,13 @@ def _split(name: str, inputs: Sequence[torch.Tensor], infos: Sequence[TensorInfo
         yield Sample(f"{name}[{index}]" if counts else name, [stack[index % len(stack)] for stack in stacks])
 
 
-def _stacked(name: str, x: torch.Tensor, info: TensorInfo) -> torch.Tensor:
+def _stacked(name: str, x: np.ndarray, info: TensorInfo) -> np.ndarray:
     """[samples, *shape], from one sample or several, each with or without the file's leading 1."""
     forms = [x, x[None]]
-    if info.shape[:1] == (1,) and x.dim():
+    if info.shape[:1] == (1,) and x.ndim:
         forms.insert(1 if len(info.shape) > 1 else 2, x[:, None])
         forms.append(x[None, None])
     for form in forms:
-        if form.dim() and info.fits(form.shape[1:]):
+        if form.ndim and info.fits(form.shape[1:]):
             return form
     raise ValueError(f"{name}: input {info.name!r} needs the shape {list(info.shape)}, but got {list(x.shape)}")

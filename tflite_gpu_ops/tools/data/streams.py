@@ -18,7 +18,7 @@ class ArrayStream:
         self._files: dict[int, IO[bytes]] = {}  # by process, since forked ones would share a position
         file, npy = self._file(), np.lib.format
         read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
-        self.shape, self._is_transposed, self._dtype = read_header(file)
+        self.shape, self._is_transposed, self.dtype = read_header(file)
         self._start = file.tell()
 
     def __str__(self) -> str:
@@ -28,13 +28,13 @@ class ArrayStream:
         return vars(self) | {"_files": {}}
 
     def rows(self, samples: range) -> np.ndarray:
-        if self._is_transposed or self._dtype.hasobject:
+        if self._is_transposed or self.dtype.hasobject:
             raise ValueError(f"{self} must hold plain values in C order; save np.ascontiguousarray of it")
-        file, row_bytes = self._file(), math.prod(self.shape[1:]) * self._dtype.itemsize
+        file, row_bytes = self._file(), math.prod(self.shape[1:]) * self.dtype.itemsize
         try:
             file.seek(self._start + samples.start * row_bytes)
             content = bytearray(file.read(len(samples) * row_bytes))
-            return np.frombuffer(content, self._dtype).reshape(len(samples), *self.shape[1:])
+            return np.frombuffer(content, self.dtype).reshape(len(samples), *self.shape[1:])
         except _DAMAGE:
             raise ValueError(f"{self} is damaged") from None
 

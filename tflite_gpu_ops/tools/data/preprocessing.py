@@ -1,0 +1,39 @@
+"""The user's choices of how files become a model's inputs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, kw_only=True)
+class Preprocessing:
+    """The fields are the command line's options of the same names."""
+
+    quantize: bool = False
+    size: Sequence[int] | None = None
+    crop: float | None = None
+    interpolation: str = "bilinear"
+    background: str = "black"
+    pixel_range: Sequence[float] | None = None
+    mean: Sequence[float] | None = None
+    std: Sequence[float] | None = None
+
+    def __post_init__(self) -> None:
+        if self.pixel_range and (self.mean or self.std):
+            raise ValueError("pass --pixel-range, or --mean and --std, but not both")
+        if self.pixel_range and self.pixel_range[0] == self.pixel_range[1]:
+            raise ValueError("--pixel-range needs different values for black and white")
+        if self.std and min(self.std) <= 0:
+            raise ValueError("--std takes only positive values")
+
+    @property
+    def normalizes(self) -> bool:
+        return bool(self.pixel_range or self.mean or self.std)
+
+    @property
+    def resizes(self) -> bool:
+        return bool(self.size or self.crop or self.interpolation != "bilinear")
+
+    @property
+    def white(self) -> int:
+        """The pixel value that `mean` and `std` take for white: 255 in TensorFlow's, and 1 in torchvision's."""
+        return 255 if max(*(self.mean or [0]), *(self.std or [1])) > 1 else 1
