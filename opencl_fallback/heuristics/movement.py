@@ -23,6 +23,7 @@ def concat_recipe(op: Concat, problem: Problem, batch: int, target: ClTarget) ->
     walks = variant == ConcatVariant.ANY_CHANNELS and out_width <= _MAX_WALKED_BYTES
     macros = {variant.value: True} if walks or variant == ConcatVariant.ALIGNED_CHANNELS else {}
     unit, passes = MAX_UNIT if walks else math.gcd(MAX_UNIT, *widths), []
+    start = 0
     for first in range(0, len(widths), _INPUTS_PER_PASS):
         parts: list[Argument] = []
         for position in range(first, first + _INPUTS_PER_PASS):
@@ -30,9 +31,10 @@ def concat_recipe(op: Concat, problem: Problem, batch: int, target: ClTarget) ->
             parts += (
                 (Input(position), widths[position], operand.nbytes * (not operand.shared)) if operand else (None, 0, 0)
             )
-        start, span = sum(widths[:first]), sum(widths[first : first + _INPUTS_PER_PASS])
+        span = sum(widths[first : first + _INPUTS_PER_PASS])
         arguments = *parts, Call.OUTPUT, PerSample(1), rows, out_width, start, span, unit
         passes.append(ClLaunchSpec(("concat",), macros, arguments, threads(rows if walks else rows * span // unit)))
+        start += span
     name = "concat_any_axis" if variant == ConcatVariant.UNSUPPORTED else f"concat_{variant}"
     return ClKernelSpec(name, "a thread for each pixel" if walks else f"a thread for every {unit} bytes", passes)
 

@@ -1,4 +1,6 @@
+import cProfile
 import itertools
+import pstats
 
 import pytest
 import torch
@@ -58,6 +60,18 @@ def test_special_values_keep_their_bits(run):
 @pytest.mark.parametrize("count", [17, 70])
 def test_many_inputs(count, run):
     check(run, "concat_any_channels", [random(9, 1 + index % 5) for index in range(count)], 1)
+
+
+def test_work_grows_as_the_number_of_inputs():
+    def calls(count):
+        tensors = [torch.full((2, 3), index) for index in range(count)]
+        with cProfile.Profile() as profile:
+            got = cat(tensors, 1)
+        assert torch.equal(got, torch.cat(tensors, 1))
+        return pstats.Stats(profile).total_calls
+
+    calls(2)
+    assert calls(400) < 4.2 * calls(100)
 
 
 def test_mixed_strides(run):

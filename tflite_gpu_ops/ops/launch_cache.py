@@ -32,7 +32,7 @@ class RealKernel:
 
     def __call__(self, *arguments: Any) -> torch.Tensor:
         addresses: list[int] = []
-        key = self, _signature(arguments, addresses), dispatch.choice.get()
+        key = self, _signature(arguments, addresses, {}), dispatch.choice.get()
         if shortcut := _shortcuts.get(key):
             result = torch.empty_strided(shortcut.shape, shortcut.strides, dtype=shortcut.dtype, device=shortcut.device)
             shortcut.relaunch([*addresses, result.data_ptr()])
@@ -54,15 +54,16 @@ class RealKernel:
             _shortcuts[key] = _Shortcut(*layout, run.kernel, Relaunch(launches, [*addresses, result.data_ptr()]))
 
 
-def _signature(arguments: tuple | list, addresses: list[int]) -> tuple:
+def _signature(arguments: tuple | list, addresses: list[int], distinct: dict[int, int]) -> tuple:
     """All that decides a call but the tensors' addresses, which are collected. Which of them coincide is part of it."""
     parts: list[Any] = []
     for x in arguments:
         if type(x) in _PLAIN_TYPES:
             parts.append(x)
         elif type(x) is list:
-            parts.append(tuple(x) if x and type(x[0]) in _PLAIN_TYPES else _signature(x, addresses))
+            parts.append(tuple(x) if x and type(x[0]) in _PLAIN_TYPES else _signature(x, addresses, distinct))
         else:
             addresses.append(address := x.data_ptr())
-            parts.append((x.shape, x.stride(), x.dtype, x.device, address % 16, addresses.index(address)))
+            number = distinct.setdefault(address, len(distinct))
+            parts.append((x.shape, x.stride(), x.dtype, x.device, address % 16, number))
     return tuple(parts)

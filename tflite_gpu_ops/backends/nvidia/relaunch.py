@@ -12,14 +12,15 @@ class Relaunch:
     """`addresses` are those of the caller's tensors. Any other in the launches is scratch. None is kept alive."""
 
     def __init__(self, launches: Sequence[KernelLaunch], addresses: Sequence[int]) -> None:
-        known, self._lock = list(addresses), threading.Lock()
+        self._lock = threading.Lock()
+        indices = {address: index for index, address in enumerate(addresses)}
         self._launches, self._scratch_bytes, self._slots = launches, [], []
         for launch in launches:
             for position, x in launch.release_tensors():
-                if x.data_ptr() not in known:
-                    known.append(x.data_ptr())
+                if x.data_ptr() not in indices:
+                    indices[x.data_ptr()] = len(addresses) + len(self._scratch_bytes)
                     self._scratch_bytes.append(x.nbytes)
-                self._slots.append((launch.values, position, known.index(x.data_ptr())))
+                self._slots.append((launch.values, position, indices[x.data_ptr()]))
 
     def __call__(self, addresses: list[int]) -> None:
         scratch = [

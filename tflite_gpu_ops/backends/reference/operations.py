@@ -208,7 +208,11 @@ def _elementwise(op: Elementwise, problem: Problem, device: torch.device) -> Acc
 
 
 def _concat(op: Concat, problem: Problem, device: torch.device) -> Accumulate:
-    return lambda *inputs: torch.cat([x.expand(max(map(len, inputs)), *x.shape[1:]) for x in inputs], op.axis + 1)
+    def joined(*inputs: torch.Tensor) -> torch.Tensor:
+        samples = max(map(len, inputs))
+        return torch.cat([x.expand(samples, *x.shape[1:]) for x in inputs], op.axis + 1)
+
+    return joined
 
 
 ACCUMULATORS: dict[type, tuple[str, Callable[[Any, Problem, torch.device], Accumulate]]] = {
