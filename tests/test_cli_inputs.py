@@ -150,6 +150,10 @@ def test_an_array_that_would_be_spoilt(command, values, options, cause):
     assert (cause in printed, "--quantize" in printed) == (True, "--quantize" in cause)
 
 
+def test_a_mask_is_not_taken_for_pixels(command):
+    assert "may be a mask" in command("run", echo(), array(PIXELS % 2), status=2).err
+
+
 def test_the_metadata_normalizes_unless_options_do(feeds):
     model = echo(mean=[10, 20, 30], std=[64])
     feeds((PIXELS - np.array([10, 20, 30])) / 64, model, picture())

@@ -21,6 +21,8 @@ def check_destination(path: Path | None, suffixes: Sequence[str], sources: Itera
     target = Path(os.path.realpath(path))
     if path.is_dir():
         raise ValueError(f"cannot write {path}: it is a folder")
+    if target.is_symlink():
+        raise ValueError(f"cannot write {path}: it is a link that leads back to itself")
     if path.suffix and path.suffix.lower() not in suffixes:
         raise ValueError(f"cannot write {path}: this command writes {' or '.join(suffixes)}, not {path.suffix}")
     if path.exists() and not os.access(path, os.W_OK):

@@ -100,7 +100,7 @@ class Classes:
                 advice = f"{empty[0]!r} has no images and is not counted; {advice}"
             elif self.offset is None and len(ordered) == self.count - 1:
                 advice += ", or --class-offset 1 if the model adds a background class"
-            classes = f"{self.count} classes" + (f", of which they are to skip {offset}" if offset else "")
+            classes = f"{self.count} classes" + (f" (with an offset of {offset})" if offset else "")
             raise ValueError(
                 f"there are {len(ordered)} folders and {classes}, so their order does not say which is which; {advice}"
             )

@@ -43,6 +43,8 @@ class ArrayConverter:
         if self._normalization:
             if array.dtype != np.uint8 and not _are_pixels(array):
                 raise ValueError(f"the array's integers run from {array.min()} to {array.max()}, so they are no pixels")
+            if not self._preprocessing.normalizes and array.max(initial=0) == 1:
+                raise ValueError(f"the array has only 0 and 1, so it may be a mask and not pixels; save it as {wanted}")
             return self._normalization(array.astype(np.uint8, copy=False))
         if self._preprocessing.normalizes:
             return self._from_real(self._standardized(array))
