@@ -28,6 +28,7 @@ FORMS = [
     table("{n} {name}", first=1),
     table("{name},{n}", first=1),
     table("{n};{name}", "Digits\nID;Name\n") + "\n;\n",
+    table("{n}: {name}", "labels:\n"),
     table("{name},{n}", "word,value\n"),
     table("{n},/m/0{n}x,{name}", "index,mid,display_name\n"),
     table("4{n},{name},{n}.0", "count,label,class_id\n"),

@@ -53,7 +53,7 @@ def _structure(text: str) -> Any:
             with contextlib.suppress(MemoryError, RecursionError, SyntaxError, TypeError, ValueError):
                 return parse(literal)
     is_list = all(line.startswith("- ") for line in text.splitlines() if line.strip())
-    has_key = re.search(rf"^(?:{'|'.join(_NAME_KEYS)}):\s*+(?:[\[{{#]|- |\d+:)", text, re.MULTILINE)
+    has_key = re.search(rf"^(?:{'|'.join(_NAME_KEYS)}):\s*+(?:[\[{{#]|- |(?<= )\d+:)", text, re.MULTILINE)
     if literal.startswith("{") or re.match(r"""\[\s*(?:["']|\n)""", literal) or is_list or has_key:
         try:
             return yaml.load(text, yaml.BaseLoader)  # which leaves "no" and "007" as text
