@@ -16,6 +16,11 @@ class Affine:
     dtype: np.dtype
 
     @property
+    def inverse_scale(self) -> np.float32:
+        """In float32. NumPy 1 would widen a scalar that meets a Python number, so both sides name their type."""
+        return np.float32(1) / np.float32(self.scale)
+
+    @property
     def steps(self) -> np.ndarray:
         """q - zero_point for every q, in the order of a table."""
         return values_by_byte(self.dtype) - self.zero_point

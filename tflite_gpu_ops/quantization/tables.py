@@ -21,7 +21,7 @@ def sampled(function: RealFunction, x: Affine, y: Affine) -> np.ndarray:
     """Through float32. int16 interpolates between 513 samples."""
     if x.dtype.itemsize == 2:
         return interpolated_table(function, x.scale, x.zero_point, y.scale, y.zero_point, np.float32)
-    return y.stored(away(function(x.real_values) * (1 / np.float32(y.scale))))
+    return y.stored(away(function(x.real_values) * y.inverse_scale))
 
 
 def interpolated_table(

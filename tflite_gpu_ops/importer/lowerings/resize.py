@@ -72,7 +72,7 @@ def _axis(b: Builder, blend: BilinearRounding, size: int, out: int) -> tuple[np.
         lower, upper, one = at.clip(0) >> 10, at + 1023 >> 10, 1024
         weights = (at - 1024 * lower).astype(np.int32 if b.result.dtype.itemsize == 1 else np.int64)
     elif blend in (BilinearRounding.BITS_11, BilinearRounding.LERP):
-        at = (index * step + (step / 2 - 0.5)).clip(0, size - 1) if is_centred else index * step
+        at = (index * step + (step / np.float32(2) - np.float32(0.5))).clip(0, size - 1) if is_centred else index * step
         lower, upper, one = np.floor(at), np.floor(at) + 1, 1 if blend == BilinearRounding.LERP else 2048
         weights = at - lower if blend == BilinearRounding.LERP else np.rint(one * (at - lower)).astype(np.int32)
     else:

@@ -125,7 +125,7 @@ def _in_result_scale(b: Builder) -> list[Value]:
     for position, x in enumerate(inputs):
         if b.result.type == "uint8" and b.result.is_quantized and affine(b.tensor(position)) != affine(b.result):
             source, result = affine(b.tensor(position)), affine(b.result)
-            ratio = np.float32(source.scale) * (1 / np.float32(result.scale))
-            steps = away(values_by_byte(x.dtype).astype(np.float32) * ratio - source.zero_point * ratio)
+            ratio = np.float32(source.scale) * result.inverse_scale
+            steps = away(values_by_byte(x.dtype).astype(np.float32) * ratio - np.float32(source.zero_point) * ratio)
             inputs[position] = looked_up(b, x, result.stored(steps, dtype_range(result.dtype)))
     return inputs

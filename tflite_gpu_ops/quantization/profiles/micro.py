@@ -82,7 +82,7 @@ class Micro(Profile):
     def curve(self, operator: str, x: Affine, y: Affine) -> np.ndarray:
         if operator == "ELU":
             real = x.real_values
-            return y.stored(away(np.where(real < 0, libm.expf(real) - 1, real) * (1 / np.float32(y.scale))))
+            return y.stored(away(np.where(real < 0, libm.expf(real) - 1, real) * y.inverse_scale))
         return tables.fixed_point_curve(operator == "TANH", x) if x.dtype == np.int8 else super().curve(operator, x, y)
 
     def relu(self, operator: str, x: Affine, y: Affine, low: float, high: float) -> np.ndarray:

@@ -138,7 +138,7 @@ class Xnnpack(Profile):
         return _eight_bit_product(_ratio(x, y))
 
     def total(self, operator: str, x: Affine, y: Affine, count: int) -> list[Epilogue]:
-        factor = _ratio(x, y) * (1 / _single(count if operator == "MEAN" else 1))
+        factor = _ratio(x, y) * (_single(1) / _single(count if operator == "MEAN" else 1))
         offset = _single(y.zero_point) - _single(count * x.zero_point) * factor
         scaled = Epilogue(np.dtype(_single), rounding=Unrounded(np.array([factor])))
         return [scaled, Epilogue(y.dtype, np.array([offset]), Float32Product(np.ones(1, _single)))]
@@ -163,7 +163,7 @@ class Xnnpack(Profile):
             if operator == "LOGISTIC"
             else CURVES[operator](real)
         )
-        stored = np.rint(real * (1 / _single(y.scale)) + _single(y.zero_point))
+        stored = np.rint(real * y.inverse_scale + _single(y.zero_point))
         return stored.clip(*dtype_range(y.dtype)).astype(y.dtype)
 
     def leaky_relu(self, x: Affine, y: Affine, alpha: float) -> np.ndarray:

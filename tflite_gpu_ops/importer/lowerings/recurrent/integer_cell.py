@@ -42,7 +42,7 @@ def integer_cell(b: Builder) -> Cell:
         scale = 2.0**-12
         if b.has(position := at.NORMALIZERS + number):
             scale, factors[position] = affine(between[number]).scale, factor(position, 4096, 1)
-            guards[position] = max(1, int(10000 * _single(affine(b.tensor(position)).scale)))
+            guards[position] = max(1, int(_single(10000) * _single(affine(b.tensor(position)).scale)))
         sources = {at.INPUT_WEIGHTS + number: x.scale, at.RECURRENT_WEIGHTS + number: state.scale}
         sources |= {position: 2.0**power for position in [at.PEEPHOLES.get(number)] if position and b.has(position)}
         factors |= {position: factor(position, source, scale) for position, source in sources.items()}
