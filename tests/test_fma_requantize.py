@@ -21,7 +21,7 @@ def test_a_line_gives_the_same_byte_for_every_sum():
         if result := as_fma(rounding, zero_point, bounds, bias, (sums[:1].repeat(4), sums[-1:].repeat(4))):
             line, starts = result
             assert (sums[0] + starts >= 0).all()
-            got = np.floor((sums[:, None] + starts) * np.longdouble(line.scale)) + np.longdouble(line.addend) * 2**149
+            got = np.floor((sums[:, None] + starts) * np.longdouble(line.scale)) + np.longdouble(line.addend) * 2.0**149
             assert np.array_equal(got.clip(*bounds), (rounding(sums[:, None] + bias) + zero_point).clip(*bounds))
             found += 1
     assert found > 40

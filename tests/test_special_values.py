@@ -12,16 +12,20 @@ import pytest
 import torch
 from tflite_writer import ModelWriter
 
+import tflite_gpu_ops as tgo
 from tflite_gpu_ops.quantization.profiles import PROFILES
 
 from .support.backends import launched_kernels, load
 from .support.litert import as_tuple, runtime_for, with_shapes
+from .support.vendors import GPUS
 
 NAN, INF, MAX = np.nan, np.inf, float(np.finfo(np.float32).max)
 EDGES = [NAN, INF, -INF, 0.0, -0.0, 0.3, -0.3, 1.0, -2.0, 4.0]
 HUGE = [MAX, -MAX, 1e20, -1e20, 88.5, -100.0]
 OUT_OF_RANGE = [sign * size for size in (127.5, 255.5, 300, 4e4, 7e4, 2**31, 3e9, 5e9, 2**63) for sign in (1, -1)]
 ACTIVATIONS = "NONE", "RELU", "RELU6"
+MAY_BE_PLAIN_TORCH = "recurrent_layers", "searches"
+OPTIONS = {"two_layers_and_their_sum": {"gpu_info": GPUS["nvidia"]}}  # only some vendors fuse them
 CASES = {}
 
 
@@ -144,6 +148,10 @@ def searches(s):
     for x, axis in (s.input(rows), 1), (s.input(rows.T), 0), (s.sprinkled(5, 1, 40, values=[NAN] * 5), 2):
         for name in "ARG_MAX", "ARG_MIN":
             s.check(name, x, s.integers([axis]), result=("int32",), outputType=2)
+    for width in 4, 5, 9:
+        x = s.input(np.where(s.rng.random((60, width)) < 0.4, NAN, s.rng.standard_normal((60, width))))
+        for name in "ARG_MAX", "ARG_MIN":
+            s.check(name, x, s.integers([1]), result=("int32",), outputType=2)
     if s.arithmetic != "micro":
         outputs = s.operator(
             "TOPK_V2", [s.input(rows), s.integers(2)], [s.tensor([], "float32"), s.tensor([], "int32")]
@@ -156,7 +164,7 @@ def extremes(s):
     rows = np.array(rows_of([NAN, INF, -INF, 1.0, 2.0], 3))
     operands = [(s.input(rows), [1]), (s.input(rows.T), [0]), (s.sprinkled(1, 3, 3, 8, values=[NAN] * 9), [1, 2])]
     operands += [(s.input(row), [0]) for row in ([NAN, 1, 2], [2, NAN, 1], [1, 2, NAN], [-INF, -INF], [INF, INF])]
-    operands.append((s.input([[3, -3, NAN, *[0] * 29], [-INF] * 32]), [1]))
+    operands.append((s.input([[3, -3, NAN, *[0] * 29], [-INF] * 32, [NAN] * 32]), [1]))
     for (x, axes), name in itertools.product(operands, ("REDUCE_MAX", "REDUCE_MIN")):
         s.check(name, x, s.integers(axes))
 
@@ -237,9 +245,10 @@ def products(s):
 
 @case
 def left_to_the_builtin_kernels(s):
-    """XNNPACK takes no pool that only skips cells, no fused TANH, and at most six axes."""
+    """XNNPACK takes no pool that skips cells, no fused TANH, and at most six axes."""
     for name in "MAX_POOL_2D", "AVERAGE_POOL_2D":
         s.check_sum(name, s.input(np.reshape(EDGES * 2, (1, 1, 4, 5))), **window(1, 2))
+        s.check_sum(name, s.input(np.reshape(EDGES * 2, (1, 1, 4, 5))), **window(2, 3))
     if s.arithmetic != "micro":
         x = s.input(EDGES)
         s.check("MUL", x, x, fusedActivationFunction="TANH")
@@ -258,13 +267,38 @@ def fused_steps(s):
         s.check_sum(name, layer(x))
     s.check_sum("ADD", layer(x), x)
     s.check_sum("RELU", s.step("ADD", x, layer(x)))
-    s.check_sum("ADD", layer(x), layer(x))
-    row = s.input([[INF, 1, 2, 3, 4, 5]])
-    s.check_sum("ADD", layer(row), layer(row))
     s.check("RELU", s.step("TRANSPOSE", s.input([EDGES] * 2), s.integers([1, 0])))
     s.check(
         "QUANTIZE", s.step("SOFTMAX", s.input(rows_of([NAN, -INF, 1], 2)), beta=1.0), result=("int8", 1 / 256, -128)
     )
+
+
+@case
+def two_layers_and_their_sum(s):
+    """Where the layers overflow with opposite signs, it matters whether each is kept finite."""
+    for rows in 1, 8:
+        x = s.sprinkled(rows, 6, values=[INF, -INF, NAN, INF][:rows])
+        s.check_sum("ADD", *(s.step("FULLY_CONNECTED", x, s.weights(8, 6), s.weights(8)) for _ in range(2)))
+
+
+@case
+def recurrent_layers(s):
+    def state(*shape):
+        index = s.tensor(shape, "float32")
+        s.subgraph.tensors[index].isVariable = True
+        return index
+
+    x = s.input([[NAN, 1], [INF, 1], [-INF, 1], [INF, INF], [1, 2]])
+    for activation in "NONE", "RELU", "RELU6", "RELU_N1_TO_1":
+        layer = s.weights(4, 2), s.weights(4, 3), s.weights(4), state(5, 12)
+        s.check_sum("SVDF", x, *layer, rank=1, fusedActivationFunction=activation)
+    sequence = s.sprinkled(6, 3, 2, values=[NAN, INF, -INF, INF])
+    for activation, clip in itertools.product(["TANH"] if s.arithmetic == "micro" else ["TANH", "RELU"], (0.0, 0.8)):
+        weights = [s.weights(8, depth) for depth in (2, 8) for _ in range(4)]
+        inputs = [*weights, -1, -1, -1, *(s.weights(8) for _ in range(4)), -1, -1, state(6, 8), state(6, 8), *[-1] * 4]
+        s.check_sum(
+            "UNIDIRECTIONAL_SEQUENCE_LSTM", sequence, *inputs, fusedActivationFunction=activation, cellClip=clip
+        )
 
 
 def mismatch(got, want, signs, noise):
@@ -277,23 +311,44 @@ def mismatch(got, want, signs, noise):
     return is_wrong
 
 
-@pytest.mark.parametrize("name", CASES)
-@pytest.mark.parametrize("arithmetic", ["reference", "xnnpack", "micro"])
-@pytest.mark.parametrize("backend", ["reference", "triton", pytest.param("opencl", marks=pytest.mark.opencl)])
-def test_special_values(backend, arithmetic, name):
+def sweep_of(name, arithmetic):
+    """The sweep, its file, and its inputs as tensors."""
     s = Sweep(arithmetic)
     CASES[name](s)
     s.connect(s.values, s.checks)
-    content = with_shapes(s.content())
-    expected = runtime_for(arithmetic, content).run([x[None] for x in s.values.values()])
-    with launched_kernels() as kernels, warnings.catch_warnings(), np.errstate(all="ignore"):
-        warnings.filterwarnings("error", ".*reference arithmetic")
-        results = as_tuple(load(content, backend, arithmetic=arithmetic)(*map(torch.from_numpy, s.values.values())))
+    return s, with_shapes(s.content()), [torch.from_numpy(x) for x in s.values.values()]
+
+
+def assert_as_the_runtime(s, content, results, adjust=lambda x: x):
+    expected = runtime_for(s.arithmetic, content).run([x[None] for x in s.values.values()])
     failures = []
-    for (label, *rule), result, (want,) in zip(s.checks.values(), results, expected, strict=True):
-        got = result.cpu().numpy().reshape(want.shape)
+    for (label, *rule), result, (want,) in zip(s.checks.values(), as_tuple(results), expected, strict=True):
+        got, want = adjust(result.numpy(force=True).reshape(want.shape)), adjust(want)
         if (is_wrong := mismatch(got, want, *rule)).any():
             failures.append(f"{label} at {np.flatnonzero(is_wrong)[:6]}: {got[is_wrong][:6]}, not {want[is_wrong][:6]}")
     if failures:
         pytest.fail("\n".join(failures))
-    assert name == "searches" or any(kernel.startswith(backend) for kernel in kernels)  # those may be plain torch
+
+
+@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("arithmetic", ["reference", "xnnpack", "micro"])
+@pytest.mark.parametrize("backend", ["reference", "triton", pytest.param("opencl", marks=pytest.mark.opencl)])
+def test_special_values(backend, arithmetic, name):
+    s, content, inputs = sweep_of(name, arithmetic)
+    with launched_kernels() as kernels, warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.filterwarnings("error", ".*reference arithmetic")
+        results = load(content, backend, arithmetic=arithmetic, **OPTIONS.get(name, {}))(*inputs)
+    assert_as_the_runtime(s, content, results)
+    assert name in MAY_BE_PLAIN_TORCH or any(kernel.startswith(backend) for kernel in kernels)
+    if name == "two_layers_and_their_sum":
+        assert ["fc_fc_add" in kernel for kernel in kernels] == [True, True]
+
+
+@pytest.mark.parametrize(
+    "name", ["functions_of_one_value", "searches", "extremes", "whole_rows", "transposed_convolutions"]
+)
+def test_special_values_in_to_torch(name):
+    """The module has infinities where the reference kernels have the largest floats."""
+    s, content, inputs = sweep_of(name, "reference")
+    results = tgo.to_torch(content)(*inputs)
+    assert_as_the_runtime(s, content, results, lambda x: x.clip(-MAX, MAX) if x.dtype.kind == "f" else x)

@@ -36,13 +36,14 @@ def fc_fc_add_recipe(op: FcFcAdd, problem: Problem, batch: int, target: ClTarget
     biases = [Input(position) if position < len(problem.inputs) else None for position in (4, 5)]
     code, rows = epilogue_code(problem, op.epilogue, is_aligned=width % 4 == 0), problem.output.size // width
     macros = {"in_texture": in_texture, "is_quantized": is_quantized, "weight_type": type_name(dtype)}
+    macros["keeps_finite"] = op.keeps_finite
     macros["x_aligned"] = depths[0] % 4 == depths[1] % 4 == 0
     numbers = len(problem.inputs) - 4, width, *depths, *map(float, op.scales), *op.zero_points
     work_group = selectors.fc_fc_add_work_group(target.rules.gpu)
     last = ClLaunchSpec(
         (*code.sources, "fc_fc_add"),
         reading(problem.inputs[0].dtype) | code.macros | macros,
-        (Input(0), Input(1), *packed, *biases, *code.arguments, *numbers, Local(16)),
+        (Input(0), Input(1), *packed, *biases, *code.arguments, *numbers, Local(16 * (1 + op.keeps_finite))),
         lambda samples, granted: samples * rows * ceil_div(slices(width), granted[0]),
         work_group,
     )

@@ -33,16 +33,28 @@ kernel void run(INPUT(x0), INPUT(x1), MATRIX(w0), MATRIX(w1), INPUT(b0), INPUT(b
   const int slices = ceil_div(width, 4), owners = get_local_size(0), owner = get_local_id(0);
   int row = get_group_id(0);
   const int slice = next_digit(&row, ceil_div(slices, owners)) * owners + owner, lanes = width - 4 * slice;
-  float4 sum = 0;
+  float4 sum = 0, second = 0;
   if (lanes > 0) {
-    sum = scale0 * product(AT(x0), PASS_MATRIX(w0), depth0, zero_point0, row, slice, slices) +
-          scale1 * product(AT(x1), PASS_MATRIX(w1), depth1, zero_point1, row, slice, slices);
+    sum = scale0 * product(AT(x0), PASS_MATRIX(w0), depth0, zero_point0, row, slice, slices);
+    second = scale1 * product(AT(x1), PASS_MATRIX(w1), depth1, zero_point1, row, slice, slices);
   }
+#if KEEPS_FINITE  // the layers are summed apart, since each is clamped
+  local float4* second_parts = parts + get_local_size(1) * owners;
+  second_parts[get_local_id(1) * owners + owner] = second;
+#else
+  sum += second;
+#endif
   parts[get_local_id(1) * owners + owner] = sum;
   barrier(CLK_LOCAL_MEM_FENCE);
   if (get_local_id(1) > 0 || lanes <= 0) return;
   for (int part = 1; part < get_local_size(1); part++) sum += parts[part * owners + owner];
   if (biases > 0) sum += gather(X_TYPE, AT(b0), 4 * slice, 1, lanes);
+#if KEEPS_FINITE
+  for (int part = 1; part < get_local_size(1); part++) second += second_parts[part * owners + owner];
+  second += gather(X_TYPE, AT(b1), 4 * slice, 1, lanes);
+  sum = clamp_floats(sum, (float2)(-FLT_MAX, FLT_MAX)) + clamp_floats(second, (float2)(-FLT_MAX, FLT_MAX));
+#else
   if (biases > 1) sum += gather(X_TYPE, AT(b1), 4 * slice, 1, lanes);
+#endif
   finish(sum, 0, row * width + 4 * slice, lanes);
 }

@@ -142,6 +142,7 @@ class FcFcAdd:
     epilogue: Epilogue
     scales: tuple[float, float] = (1.0, 1.0)
     zero_points: tuple[int, int] = (0, 0)
+    keeps_finite: bool = False  # each layer has a bias, and is clamped to the finite floats before the sum
 
 
 @dataclass(frozen=True, eq=False)

@@ -103,10 +103,13 @@ def fc_fc_add(producer: Node, consumer: Node) -> Node | None:
         return None
     if not first.epilogue.residual or consumer.inputs[1] is not producer.output:
         return None
+    if first.epilogue.bounds != second.epilogue.bounds or first.epilogue.bias is None or second.epilogue.bias is None:
+        return None
     arrays = [layer.weights[:, 0, 0] for layer in (first, second)]
-    arrays += [layer.epilogue.bias for layer in (first, second) if layer.epilogue.bias is not None]
+    arrays += [first.epilogue.bias, second.epilogue.bias]
     inputs = consumer.inputs[0], producer.inputs[0], *(Value(array.shape, array.dtype, array) for array in arrays)
-    fused = FcFcAdd(Epilogue(first.epilogue.dtype, clamp=first.epilogue.residual.clamp))
+    epilogue = Epilogue(first.epilogue.dtype, clamp=first.epilogue.residual.clamp)
+    fused = FcFcAdd(epilogue, keeps_finite=bool(np.isfinite(first.epilogue.bounds).all()))
     return replace(consumer, operation=fused, inputs=inputs)
 
 

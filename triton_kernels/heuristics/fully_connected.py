@@ -38,6 +38,7 @@ def fc_fc_add_recipe(op: FcFcAdd, problem: Problem, batch: int, target: Target) 
     # Recurrent cells call this again and again. If both matrices do not fit the cache, one should stay in it.
     overflows_cache = problem.inputs[2].nbytes + problem.inputs[3].nbytes > _CACHE_BYTES
     constants = {"rows": rows, "columns": columns, "depths": depths, "is_quantized": is_quantized}
+    constants |= {"keeps_finite": op.keeps_finite}
     only = epilogue_launch(
         "fc_fc_add",
         asdict(tiling) | constants | {"evictions": ("", "evict_first" * overflows_cache)},

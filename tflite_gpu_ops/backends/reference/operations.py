@@ -117,6 +117,11 @@ def _fc_fc_add(op: FcFcAdd, problem: Problem, device: torch.device) -> Accumulat
             x.reshape(-1, weights.shape[2]).double() @ (weights[0].double() - zero_point).T * scale
             for x, weights, scale, zero_point in zip(inputs[:2], inputs[2:4], op.scales, op.zero_points, strict=True)
         )
+        if op.keeps_finite:
+            largest = torch.finfo(torch.float32).max
+            return (
+                (first + inputs[4]).clamp(-largest, largest) + (second + inputs[5]).clamp(-largest, largest)
+            ).float()
         return sum(inputs[4:], first + second).float()
 
     return accumulate

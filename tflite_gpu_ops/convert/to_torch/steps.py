@@ -78,7 +78,9 @@ def _reduce(w: Writer, op: Reduce, node: Node) -> None:
 
 def _softmax(w: Writer, op: Softmax, node: Node) -> None:
     x = w.rows(node.inputs[0])
-    w.define(node.output, torch.softmax(x if op.beta == 1 else x * op.beta, -1), is_shaped=True)
+    if op.beta != 1:  # the maximum comes off first, or the product could overflow
+        x = (x - x.amax(-1, keepdim=True)) * op.beta
+    w.define(node.output, torch.softmax(x, -1), is_shaped=True)
 
 
 def _concat(w: Writer, op: Concat, node: Node) -> None:

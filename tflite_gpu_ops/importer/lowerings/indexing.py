@@ -112,16 +112,29 @@ def arg_extreme(b: Builder) -> None:
     x, (axis,) = b.input(0), b.integers(1)
     axis = checked_axis(axis, len(x.shape))
     is_largest = b.operator.name == "ARG_MAX"
-    first_nan_wins = x.dtype.kind == "f" and b.profile.floats.arg_scan == Scan.FROM_FIRST
+    scan = b.profile.floats.arg_scan if x.dtype.kind == "f" else None
+    first_nan_wins = scan == Scan.FROM_FIRST
+    loses_lanes = scan == Scan.IN_LANES and math.prod(x.shape[axis + 1 :]) == 1 and 4 <= x.shape[axis] < 16
 
     def find(x: torch.Tensor) -> torch.Tensor:
         if not x.is_floating_point():
             return (torch.argmax if is_largest else torch.argmin)(x.byte() if x.dtype == torch.bool else x, axis)
+        x = _without_lost_lanes(x, axis) if loses_lanes else x
         found = _ranks(x if is_largest else -x).argmax(axis)
         return found.masked_fill(x.select(axis, 0).isnan(), 0) if first_nan_wins else found
 
-    meaning = None if first_nan_wins else ArgExtreme(axis, is_largest)
+    meaning = None if first_nan_wins or loses_lanes else ArgExtreme(axis, is_largest)
     b.define(b.formula(find, [x], x.shape[:axis] + x.shape[axis + 1 :], meaning=meaning))
+
+
+def _without_lost_lanes(x: torch.Tensor, axis: int) -> torch.Tensor:
+    """LiteRT searches in four lanes, which it then compares in pairs. One that holds only NaN hides its partners."""
+    x = x.movedim(axis, -1)
+    end = x.shape[-1] // 4 * 4
+    places = torch.arange(x.shape[-1], device=x.device)
+    hides_all, hides_last = (x[..., lane:end:4].isnan().all(-1, keepdim=True) for lane in (0, 2))
+    is_lost = (places < end) & (hides_all | (hides_last & (places % 4 == 3)))
+    return x.masked_fill(is_lost, torch.nan).movedim(-1, axis)
 
 
 def _ranks(x: torch.Tensor) -> torch.Tensor:

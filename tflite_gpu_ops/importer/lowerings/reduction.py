@@ -147,8 +147,6 @@ def _largest(rows: torch.Tensor, scan: Scan) -> torch.Tensor:
     is_nan = rows.isnan()
     is_passed = is_nan.flip(1).cumsum(1).flip(1) > 0 if scan == Scan.RESTARTING else is_nan
     largest = rows.masked_fill(is_passed, -torch.inf).amax(1)
-    if scan == Scan.SKIPPING:
-        return largest
     if scan == Scan.FROM_FINITE:
         return largest.clamp(min=_LOWEST)
     return largest.masked_fill(is_nan[:, 0 if scan == Scan.FROM_FIRST else -1], torch.nan)
@@ -165,8 +163,8 @@ def _extreme(name: str, function: Callable, types: Types, side: int) -> None:
 
 def _pool_window(b: Builder) -> Window:
     kernel = b.options["FilterHeight"], b.options["FilterWidth"]
-    only_skips = kernel == (1, 1) and max(b.options["StrideH"], b.options["StrideW"]) > 1
-    b.profile.needs(Feature.FLOAT_POOL_OF_ONE_CELL_WITH_A_STRIDE, only_skips and b.result.type == "float32")
+    skips = b.options["StrideH"] > kernel[0] or b.options["StrideW"] > kernel[1]
+    b.profile.needs(Feature.FLOAT_POOL_THAT_SKIPS_CELLS, skips and b.result.type == "float32")
     return sliding_window(b, kernel, image_channels(b))
 
 

@@ -55,7 +55,11 @@ _REFUSALS = {
 class Micro(Profile):
     has_table_lstm = True
     floats = FloatRules(
-        sums_finite=False, casts_nan_to_zero=True, arg_scan=Scan.FROM_FIRST, whole_scan=Scan.FROM_FINITE
+        sums_finite=False,
+        casts_nan_to_zero=True,
+        activates_nan_to_high=True,
+        arg_scan=Scan.FROM_FIRST,
+        whole_scan=Scan.FROM_FINITE,
     )
     lacks = frozenset(Feature) - UNUSUAL_FLOATS - {Feature.GAPS_IN_A_SAME_TRANSPOSED_CONVOLUTION}
 

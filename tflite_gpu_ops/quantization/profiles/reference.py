@@ -81,7 +81,7 @@ class Feature(Enum):
     CONVERSION_BY_CHANNEL = auto()
     CURVED_ACTIVATION = auto()
     DETECTION_OF_SEVERAL_CLASSES = auto()
-    FLOAT_POOL_OF_ONE_CELL_WITH_A_STRIDE = auto()
+    FLOAT_POOL_THAT_SKIPS_CELLS = auto()
     FLOATS_IN_MORE_THAN_SIX_AXES = auto()
     FLOAT_WEIGHTS_AT_RUN_TIME = auto()
     GAPS_IN_A_SAME_TRANSPOSED_CONVOLUTION = auto()
@@ -94,7 +94,7 @@ class Feature(Enum):
 # XNNPACK leaves these to the builtin kernels. The other runtimes take them.
 UNUSUAL_FLOATS = frozenset(
     {
-        Feature.FLOAT_POOL_OF_ONE_CELL_WITH_A_STRIDE,
+        Feature.FLOAT_POOL_THAT_SKIPS_CELLS,
         Feature.FLOATS_IN_MORE_THAN_SIX_AXES,
         Feature.FLOAT_WEIGHTS_AT_RUN_TIME,
     }

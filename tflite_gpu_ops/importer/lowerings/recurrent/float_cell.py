@@ -15,6 +15,7 @@ def float_cell(b: Builder) -> Cell:
     values, gates, options = weights_of(b), gates_of(b), b.options
     activation = fused_activation(b)
     cell_clip, projection_clip = options["CellClip"], options["ProjClip"]
+    product_clip = torch.finfo(torch.float32).max if b.profile.floats.sums_finite else 0
     # With no activation LiteRT never fills the buffer for the activated cell, and the candidate is still in it.
     outputs_candidate = options["FusedActivationFunction"] == ActivationFunctionType.NONE
     positions = [position for position in range(len(b.operator.inputs)) if position in values]
@@ -29,7 +30,7 @@ def float_cell(b: Builder) -> Cell:
             if tensors[position].dim() == 1:
                 return x * real(position)
             if mode is None or position not in scales:
-                return multiplied(x, tensors[position]).float()
+                return _clipped(multiplied(x, tensors[position]).float(), product_clip)
             return multiplied_dynamically(x, tensors[position], scales[position], mode)
 
         def gate(number: int, start: torch.Tensor, output: torch.Tensor, cell: torch.Tensor) -> torch.Tensor:
