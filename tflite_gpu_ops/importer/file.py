@@ -58,6 +58,7 @@ class Operator:
     options: dict[str, Any]  # by the schema's accessor names, such as "StrideH"
     custom_options: bytes = b""
     intermediates: tuple[int, ...] = ()
+    version: int = 1
 
 
 @dataclass(frozen=True, eq=False)

@@ -73,7 +73,7 @@ class _Reader:
     def model(self) -> ModelFile:
         if self.root.Version() != 3:
             raise ModelError(f"the file has schema version {self.root.Version()}; only version 3 is supported")
-        codes = [self.operator_name(code) for code in self.tables(self.root, "OperatorCodes")]
+        codes = [(self.operator_name(code), code.Version()) for code in self.tables(self.root, "OperatorCodes")]
         subgraphs = tuple(self.subgraph(table, codes) for table in self.tables(self.root, "Subgraphs"))
         _require(len(subgraphs) > 0, "it has no subgraph")
         signatures = self.tables(self.root, "SignatureDefs")
@@ -95,7 +95,7 @@ class _Reader:
             return f"custom operator {_text(code.CustomCode())!r}"
         return _OPERATORS.get(number, f"builtin operator {number}")
 
-    def subgraph(self, table: Any, codes: list[str]) -> Subgraph:
+    def subgraph(self, table: Any, codes: list[tuple[str, int]]) -> Subgraph:
         self.operator_count += table.OperatorsLength()
         self.limits.check("operators", self.operator_count, "the number of operators")
         tensors = tuple(self.tensor(tensor) for tensor in self.tables(table, "Tensors"))
@@ -110,9 +110,10 @@ class _Reader:
         _require(bool(((indices >= lowest) & (indices < count)).all()), "it names a tensor that does not exist")
         return tuple(indices.tolist())
 
-    def operator(self, table: Any, codes: list[str], tensor_count: int) -> Operator:
+    def operator(self, table: Any, codes: list[tuple[str, int]], tensor_count: int) -> Operator:
         _require(table.OpcodeIndex() < len(codes), "an operator's code does not exist")
-        name, options = codes[table.OpcodeIndex()], {}
+        name, version = codes[table.OpcodeIndex()]
+        options = {}
         options_type, raw = _OPTIONS.get(table.BuiltinOptionsType(), "NONE"), table.BuiltinOptions()
         if options_type == "NONE":
             options_type, raw = _MORE_OPTIONS.get(table.BuiltinOptions2Type(), "NONE"), table.BuiltinOptions2()
@@ -130,7 +131,7 @@ class _Reader:
             table, "CustomOptions", table.LargeCustomOptionsOffset(), table.LargeCustomOptionsSize()
         )
         self.count_made(custom.size)
-        return Operator(name, inputs, outputs, options_type, options, custom.tobytes(), intermediates)
+        return Operator(name, inputs, outputs, options_type, options, custom.tobytes(), intermediates, version)
 
     def tensor(self, table: Any) -> Tensor:
         name, kind = _text(table.Name()), self.tensor_type(table)

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 
 from .builder import Builder
 from .checks import require
+from .consistency import check_consistent
 from .file import DTYPES, ModelFile, Operator, Subgraph
+from .versions import newest_version
 
 FLOAT = ("float32",)
 BYTES = "int8", "uint8"
@@ -73,12 +75,17 @@ def check_supported(file: ModelFile) -> None:
         if any(name.startswith(start) for name in unsupported)
     )
     require(not unsupported, f"unsupported operators: {', '.join(unsupported)}{advice}")
+    for subgraph in file.subgraphs:
+        check_consistent(subgraph)
 
 
 def _refusal(operator: Operator, subgraph: Subgraph) -> str | None:
     if operator.name not in LOWERINGS:
         return operator.name
-    lowering = LOWERINGS[operator.name]
+    lowering, newest = LOWERINGS[operator.name], newest_version(operator.name)
+    is_served_by_user = operator.name.startswith("custom operator") and lowering.types is None
+    if operator.version > newest and not is_served_by_user:
+        return f"{operator.name} (version {operator.version}; LiteRT's newest is {newest})"
     types = lowering.types_of(operator, subgraph)
     if lowering.types is not None and types not in lowering.types:
         return f"{operator.name} ({', '.join(types[:-1])} -> {types[-1]})"

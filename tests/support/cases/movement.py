@@ -20,6 +20,11 @@ def reshape(g, name):
     return moved(g, name, (2, 3, 4), g.integers(g.pick([6, -1], [24], [1, 2, 12])))
 
 
+@case("RESHAPE", "float32")
+def reshape_by_option(g, name):
+    return moved(g, name, (2, 3, 4), newShape=g.pick([6, -1], [24], [1, 2, 12]))
+
+
 @case("SQUEEZE", MOVED)
 def squeeze(g, name):
     return moved(g, name, (1, 3, 1, 2, 1), squeezeDims=g.pick([], [0], [-1, 2]))

@@ -125,7 +125,7 @@ def divide(b: Builder) -> None:
     _refuse_zero_divisors(b)
     if b.result.type == "int32":
         return _clamped(b, _safely(functools.partial(torch.div, rounding_mode="trunc")))
-    first, second, result = (np.float32(x.scale) for x in _affines(b))
+    first, second, result = (x.scale for x in _affines(b))
     multiplier, exponent = scaling(first / (second * result))
 
     def quotient(x: fixed.Integers, y: fixed.Integers) -> fixed.Integers:

@@ -18,7 +18,7 @@ from .fused_activations import fused_activation
 from .layout import padded, spread_channels
 from .products import Filters, convolved, weight_quantization
 from .slicing import sliced
-from .window import image_channels, leading_padding, sliding_window
+from .window import image_channels, leading_padding, output_size, sliding_window
 
 _SIGNED = [(x, weights, x) for x in ("float32", "int8", "int16") for weights in ("int8", "int4")]
 _TYPES = [*same(("float32", "uint8"), 2), *_SIGNED, ("float32", "uint8", "float32")]
@@ -45,7 +45,10 @@ def depthwise_conv_2d(b: Builder) -> None:
     channels, weights = image_channels(b), b.input(1)
     fits = len(weights.shape) == 4 and weights.shape[0] == 1 and channels > 0 and weights.shape[3] % channels == 0
     require(fits, f"weights {list(weights.shape)} do not fit {channels} input channels")
-    b.profile.needs(Feature.UNSTATED_DEPTH_MULTIPLIER, b.options["DepthMultiplier"] != weights.shape[3] // channels)
+    stated, multiplier = b.options["DepthMultiplier"], weights.shape[3] // channels
+    b.profile.needs(Feature.UNSTATED_DEPTH_MULTIPLIER, stated != multiplier)
+    if b.input(0).dtype.kind == "f" and weights.dtype.kind != "f":  # only here does LiteRT go by the option
+        require(stated in (0, multiplier), f"its depth multiplier is {stated}, and that of its weights {multiplier}")
     window = sliding_window(b, weights.shape[1:3], weights.shape[3], _dilation(b))
     b.define(_filtered(b, window, b.permuted(weights, (3, 1, 2, 0)), 3, window.output_shape))
 
@@ -99,12 +102,21 @@ def batch_matmul(b: Builder) -> None:
 @lowers("TRANSPOSE_CONV", "TransposeConvOptions", [*same(("float32", "uint8"), 2), *_SIGNED[::2]], at=[2, 1])
 def transpose_conv(b: Builder) -> None:
     _, height, width, _ = b.integers(0)
+    _check_transposed_size(b, (height, width))
     filters = Filters(b.input(1), b.tensor(1), 0, b.input(3) if b.has(3) else None)
     b.define(
         transposed_convolution(
             b, 2, filters, (height, width), (b.options["StrideH"], b.options["StrideW"]), b.options["Padding"]
         )
     )
+
+
+def _check_transposed_size(b: Builder, size: Shape) -> None:
+    """The plain convolution with these options must take the result back to the input's size."""
+    image, kernel, strides = b.input(2).shape[1:3], b.input(1).shape[1:3], (b.options["StrideH"], b.options["StrideW"])
+    require(min(strides) > 0, "sizes and strides must be positive")
+    back = tuple(output_size(*axis, b.options["Padding"]) for axis in zip(size, kernel, strides, strict=True))
+    require(back == image, f"with its strides and padding, an image of {list(image)} cannot become {list(size)}")
 
 
 def transposed_convolution(

@@ -36,6 +36,9 @@ def flexible_options(b: Builder) -> dict[str, Any]:
 def convolution_transpose_bias(b: Builder) -> None:
     require(len(b.operator.custom_options) >= 12, "its options are missing")
     mode, across, down = struct.unpack_from("<3i", b.operator.custom_options)
+    require(mode in (1, 2), f"padding {mode} is neither SAME nor VALID")
+    activation = b.operator.custom_options[12:16]
+    require(not any(activation), "it cannot have a fused activation")
     sizes = zip(b.input(0).shape[1:3], b.input(1).shape[1:3], (down, across), strict=True)
     is_same = mode == 1
     size = tuple(stride * (n - 1) + k - max(k - (n - 1) % stride - 1, 0) * is_same for n, k, stride in sizes)

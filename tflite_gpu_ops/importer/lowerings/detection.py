@@ -14,19 +14,28 @@ from .custom import custom_name, flexible_options
 
 Tensor = torch.Tensor
 _KINDS = "float32", "uint8", "int8"
+_REQUIRED_OPTIONS = (
+    *("max_classes_per_detection", "max_detections", "nms_iou_threshold", "nms_score_threshold", "num_classes"),
+    *("h_scale", "w_scale", "x_scale", "y_scale"),
+)
 
 
 @lowers(custom_name("TFLite_Detection_PostProcess"), "", [(x, y, "float32") for x in _KINDS for y in _KINDS])
 def detection_post_process(b: Builder) -> None:
     """Places past the number of detections are zero."""
     options, (encodings, scores, anchors) = flexible_options(b), map(b.input, range(3))
+    for name in _REQUIRED_OPTIONS:
+        require(name in options, f"its options lack {name}")
+    for name in (*_REQUIRED_OPTIONS, "detections_per_class", "use_regular_nms"):
+        require(isinstance(options.get(name, 0), int | float), f"its option {name} is no number")
+    require(0 < options["nms_iou_threshold"] <= 1, "its nms_iou_threshold must be above 0 and at most 1")
     scales, zero_points = zip(*(_quantization(b, position) for position in range(3)), strict=True)
     settings = Detection(
         classes=int(options["num_classes"]),
         detections=int(options["max_detections"]),
         classes_per_detection=int(options["max_classes_per_detection"]),
         detections_per_class=int(options.get("detections_per_class", 100)),
-        is_per_class=bool(options.get("use_regular_nms")),
+        is_per_class=bool(int(options.get("use_regular_nms", 0))),
         score_threshold=float(np.float32(options["nms_score_threshold"])),
         overlap_threshold=float(np.float32(options["nms_iou_threshold"])),
         scales=scales,

@@ -32,6 +32,8 @@ def convolved(b: Builder, x: Value, source: Tensor, filters: Filters, window: Wi
     require(filters.weights.operand.size, "the weights must not be empty")
     if 0 in shape:
         return b.add(View(), [x], shape)
+    if b.operator.name != "BATCH_MATMUL":
+        b.profile.needs(Feature.WEIGHTS_AT_RUN_TIME, filters.weights.constant is None)
     if x.dtype.kind == "f" and filters.weights.dtype.kind != "f":
         return _dynamic_range(b, x, filters, window, shape, runs)
     bias, zero_points = _bias(b, filters, x, window.out_channels), (0, 0)
@@ -39,10 +41,11 @@ def convolved(b: Builder, x: Value, source: Tensor, filters: Filters, window: Wi
     if x.dtype.kind == "f" and b.operator.name == "BATCH_MATMUL":  # with no activation, nothing keeps it finite
         epilogue = Epilogue(b.result.dtype)
     elif x.dtype.kind == "f":
-        b.profile.needs(Feature.FLOAT_WEIGHTS_AT_RUN_TIME, filters.weights.constant is None or bias.constant is None)
+        b.profile.needs(Feature.WEIGHTS_AT_RUN_TIME, bias.constant is None)
     elif b.result.type == "int32":  # the bare sums
         zero_points = affine(source).zero_point, weight_quantization(b, filters)[1]
     else:
+        _check_integer_bias(b, filters)
         inner, result = affine(source, allow_zero_scale=True), affine(b.result)
         scales, weight_zero_point = weight_quantization(b, filters)
         scales = np.resize(scales, window.out_channels) if scales.size > 1 else scales
@@ -75,6 +78,14 @@ def _product(
     array = array.astype(np.int16) if weights.dtype.itemsize == 1 else array
     operation = Convolution(window, array, zero_points[0], replace(epilogue, bias=bias.constant))
     return b.add(operation, [x], shape, epilogue.dtype)
+
+
+def _check_integer_bias(b: Builder, filters: Filters) -> None:
+    """No kernel uses the bias's scale, but XNNPACK takes only a constant that has one."""
+    if filters.bias is not None:
+        parameters = b.tensor(3 if b.operator.name == "TRANSPOSE_CONV" else 2).quantization
+        b.profile.needs(Feature.WEIGHTS_AT_RUN_TIME, filters.bias.constant is None)
+        b.profile.needs(Feature.INTEGERS_WITHOUT_A_SCALE, parameters is None or parameters.zero_points.any())
 
 
 def _bias(b: Builder, filters: Filters, x: Value, channels: int) -> Value:
@@ -155,7 +166,6 @@ def _described(b: Builder, filters: Filters, window: Window) -> DynamicLayer:
         weight_type=filters.stored.type,
         depth=filters.weights.shape[3],
         scales=tuple(parameters.scales.tolist()),
-        has_stored_weights=filters.weights.constant is not None,
     )
 
 

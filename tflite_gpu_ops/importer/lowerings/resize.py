@@ -9,7 +9,7 @@ from ...ir.meanings import Bilinear, Selection
 from ...ir.operations import Shape
 from ...quantization import fixed_point as fixed
 from ...quantization.affine import away
-from ...quantization.profiles import BilinearRounding
+from ...quantization.profiles import BilinearRounding, Feature
 from ..builder import Builder, literal
 from ..checks import require
 from ..table import FLOAT, QUANTIZED, lowers, same
@@ -35,6 +35,8 @@ def resize_nearest_neighbor(b: Builder) -> None:
 @lowers("RESIZE_BILINEAR", "ResizeBilinearOptions", _TYPES)
 def resize_bilinear(b: Builder) -> None:
     x, shape = b.input(0), _shape(b)
+    has_scales = b.tensor(0).is_quantized and b.result.is_quantized
+    b.profile.needs(Feature.INTEGERS_WITHOUT_A_SCALE, x.dtype.kind != "f" and not has_scales)
     blend, is_float = b.profile.blend(x.dtype), x.dtype.kind == "f"
     sizes = zip(x.shape[1:3], shape[1:3], strict=True)
     tables = tuple(part for size, out in sizes for part in _axis(b, blend, size, out))

@@ -44,6 +44,15 @@ def strided_slice(b: Builder) -> None:
     b.profile.needs(Feature.NEW_AXES_OR_ELLIPSIS, masks[2] or masks[3])
     flags = [[mask >> position & 1 for mask in masks] for position in range(len(entries))]
     skipped = len(x.shape) - sum(not (is_ellipsis or is_new) for _, _, is_ellipsis, is_new, _ in flags)
+    require(skipped >= 0, f"it has more indices than {list(x.shape)} has axes")
+    require(
+        (masks[2] | masks[3]) >> len(entries) == 0, f"its ellipsis or a new axis is past its {len(entries)} indices"
+    )
+    require(masks[2].bit_count() <= 1, "it has more than one ellipsis")
+    require(skipped or masks[2] in (0, 1 << len(entries) >> 1), "an ellipsis before an index must span some axis")
+    require(
+        not (b.options["Offset"] and (skipped or masks[2] or masks[3])), "with offset, it needs one index for each axis"
+    )
     ranges: list[range] = []
     shape: list[int] = []
     for (begin, end, step), (from_start, to_end, is_ellipsis, is_new, shrinks) in zip(entries, flags, strict=True):
@@ -56,6 +65,9 @@ def strided_slice(b: Builder) -> None:
         part = whole[None if from_start else begin :: step]
         if not (shrinks or to_end):
             part = whole[None if from_start else begin : end + part.start * b.options["Offset"] : step]
+        if b.options["Offset"] and not shrinks:  # LiteRT sizes the result by the count alone
+            require(len(part) == len(range(0, end, step)), f"{end} values from {begin} do not fit {list(x.shape)}")
+        require(step > 0 or not shrinks, "an axis that it drops must have a positive stride")
         require(part or not shrinks, f"the index {begin} does not fit {list(x.shape)}")
         ranges.append(part[:1] if shrinks else part)
         shape += [] if shrinks else [len(part)]

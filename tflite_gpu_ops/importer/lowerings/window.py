@@ -33,6 +33,10 @@ def leading_padding(size: int, kernel: int, stride: int, padding: int) -> int:
     return _axis(size, kernel, stride, 1, padding)[3]
 
 
+def output_size(size: int, kernel: int, stride: int, padding: int) -> int:
+    return _axis(size, kernel, stride, 1, padding)[0]
+
+
 def _axis(size: int, kernel: int, stride: int, dilation: int, padding: int) -> tuple[int, int, int, int]:
     """Output size, stride, dilation and leading padding. A stride or dilation that is never applied becomes 1."""
     extent = (kernel - 1) * dilation + 1

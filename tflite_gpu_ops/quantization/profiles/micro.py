@@ -9,7 +9,7 @@ from .. import libm, tables
 from ..affine import Affine, away
 from .floats import FloatRules, Scan
 from .reference import (
-    UNUSUAL_FLOATS,
+    UNDELEGATED,
     DeclinedError,
     DynamicLayer,
     DynamicQuantMode,
@@ -61,7 +61,7 @@ class Micro(Profile):
         arg_scan=Scan.FROM_FIRST,
         whole_scan=Scan.FROM_FINITE,
     )
-    lacks = frozenset(Feature) - UNUSUAL_FLOATS - {Feature.GAPS_IN_A_SAME_TRANSPOSED_CONVOLUTION}
+    lacks = frozenset(Feature) - UNDELEGATED - {Feature.GAPS_IN_A_SAME_TRANSPOSED_CONVOLUTION}
 
     def takes(self, operator: str, types: Sequence[str]) -> bool:
         if "uint8" in types:

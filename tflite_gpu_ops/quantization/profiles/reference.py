@@ -62,7 +62,6 @@ class DynamicLayer:
     weight_type: str = "int8"
     depth: int = 0  # the weights' last size
     scales: tuple[float, ...] = ()
-    has_stored_weights: bool = True
 
 
 class BilinearRounding(Enum):
@@ -83,20 +82,22 @@ class Feature(Enum):
     DETECTION_OF_SEVERAL_CLASSES = auto()
     FLOAT_POOL_THAT_SKIPS_CELLS = auto()
     FLOATS_IN_MORE_THAN_SIX_AXES = auto()
-    FLOAT_WEIGHTS_AT_RUN_TIME = auto()
+    INTEGERS_WITHOUT_A_SCALE = auto()
     GAPS_IN_A_SAME_TRANSPOSED_CONVOLUTION = auto()
     LSTM_VARIANTS = auto()
     NEW_AXES_OR_ELLIPSIS = auto()
     SUM_BY_SHIFTS = auto()
     UNSTATED_DEPTH_MULTIPLIER = auto()
+    WEIGHTS_AT_RUN_TIME = auto()
 
 
 # XNNPACK leaves these to the builtin kernels. The other runtimes take them.
-UNUSUAL_FLOATS = frozenset(
+UNDELEGATED = frozenset(
     {
         Feature.FLOAT_POOL_THAT_SKIPS_CELLS,
         Feature.FLOATS_IN_MORE_THAN_SIX_AXES,
-        Feature.FLOAT_WEIGHTS_AT_RUN_TIME,
+        Feature.INTEGERS_WITHOUT_A_SCALE,
+        Feature.WEIGHTS_AT_RUN_TIME,
     }
 )
 
@@ -176,8 +177,9 @@ class Profile:
         return y.stored(fixed.rescaled(x.steps, *scaling(x.scale / y.scale)), bounds)
 
     def leaky_relu(self, x: Affine, y: Affine, alpha: float) -> np.ndarray:
-        positive, negative = (fixed.rescaled(x.steps, *scaling(x.scale * slope / y.scale)) for slope in (1, alpha))
-        return y.stored(np.where(x.steps >= 0, positive, negative))
+        """A negative slope's sign is applied after the rounding."""
+        positive, negative = (fixed.rescaled(x.steps, *scaling(x.scale * slope / y.scale)) for slope in (1, abs(alpha)))
+        return y.stored(np.where(x.steps >= 0, positive, -negative if alpha < 0 else negative))
 
     def blend(self, dtype: np.dtype) -> BilinearRounding:
         return BilinearRounding.BITS_10 if dtype.kind == "i" else BilinearRounding.FLOAT

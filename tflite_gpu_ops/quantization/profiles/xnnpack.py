@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from ...ir.epilogue import Epilogue, dtype_range
-from ...ir.rounding import FixedPoint, Float32Product, Rounding, Unrounded
+from ...ir.rounding import FixedPoint, Float32Product, Rounding, Unrounded, scaling
 from ...ir.sums import LinearSum, Sum
 from .. import fixed_point as fixed
 from .. import softmax, tables
@@ -14,7 +14,7 @@ from ..affine import Affine
 from .floats import FloatRules, Scan
 from .reference import (
     CURVES,
-    UNUSUAL_FLOATS,
+    UNDELEGATED,
     BilinearRounding,
     DynamicLayer,
     DynamicQuantMode,
@@ -83,12 +83,19 @@ class Builtin(Profile):
         decline_unless(operator == "MEAN" and y.dtype == np.int16)
         return super().total(operator, x, y, count)
 
+    def leaky_relu(self, x: Affine, y: Affine, alpha: float) -> np.ndarray:
+        """In int16, a negative slope's sign takes part in the rounding."""
+        if x.dtype != np.int16:
+            return super().leaky_relu(x, y, alpha)
+        positive, negative = (fixed.rescaled(x.steps, *scaling(x.scale * slope / y.scale)) for slope in (1, alpha))
+        return y.stored(np.where(x.steps >= 0, positive, negative))
+
     def softmax_table(self, x: Affine, beta: float) -> np.ndarray:
         return softmax.float_exponentials(_single(x.scale) * _single(beta))
 
 
 class Xnnpack(Profile):
-    lacks = UNUSUAL_FLOATS | frozenset(
+    lacks = UNDELEGATED | frozenset(
         {Feature.CURVED_ACTIVATION, Feature.GAPS_IN_A_SAME_TRANSPOSED_CONVOLUTION, Feature.UNSTATED_DEPTH_MULTIPLIER}
     )
     floats = replace(
@@ -127,7 +134,6 @@ class Xnnpack(Profile):
     def dynamic_range(self, layer: DynamicLayer) -> tuple[DynamicQuantMode, DynamicScaling]:
         decline_unless(layer.weight_type == "int8" or (layer.weight_type == "int4" and layer.depth % 2 == 0))
         decline_unless(min(layer.scales) >= np.finfo(_single).tiny)
-        decline_unless(layer.has_stored_weights or layer.operator == "BATCH_MATMUL")
         return DynamicQuantMode.XNNPACK, DynamicScaling.FUSED
 
     def quantize(self, scales: np.ndarray) -> Rounding:
