@@ -207,7 +207,9 @@ def resizes(s):
     for size, options in ([4, 4], {}), ([8, 8], {"halfPixelCenters": True}), ([7, 10], {"alignCorners": True}):
         s.check_sum("RESIZE_BILINEAR", x, s.integers(size), **options)
     s.check("RESIZE_NEAREST_NEIGHBOR", x, s.integers([7, 5]))
-    s.check("ARG_MAX", s.step("RESIZE_BILINEAR", x, s.integers([8, 8])), s.integers(3), result=("int32",), outputType=2)
+    for scores in x, s.sprinkled(1, 4, 4, 5, values=[NAN] * 8):
+        resized = s.step("RESIZE_BILINEAR", scores, s.integers([8, 8]))
+        s.check("ARG_MAX", resized, s.integers(3), result=("int32",), outputType=2)
 
 
 @case

@@ -55,6 +55,7 @@ class ArgExtreme:
 
     axis: int
     is_largest: bool
+    loses_lanes: bool = False  # of LiteRT's four, one that holds only NaN hides its partners
     resize: Bilinear | None = None
 
 

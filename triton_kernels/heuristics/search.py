@@ -18,8 +18,9 @@ def arg_extreme_recipe(op: ArgExtreme, problem: Problem, batch: int, target: Tar
     x, outputs, name = problem.inputs[0], problem.output.size, "arg_max" if op.is_largest else "arg_min"
     if x.dtype.kind == "b":
         return None
+    search = {"is_largest": op.is_largest, "loses_lanes": op.loses_lanes}
     if op.resize:
-        fused = resize_pass("resize.best_channel", op.resize, problem, outputs, {"is_largest": op.is_largest})
+        fused = resize_pass("resize.best_channel", op.resize, problem, outputs, search)
         return (
             KernelSpec(f"resize_{name}", "blends and compares each pixel's channels in turn", [fused])
             if fused
@@ -28,9 +29,10 @@ def arg_extreme_recipe(op: ArgExtreme, problem: Problem, batch: int, target: Tar
     width, inner = x.shape[op.axis], math.prod(x.shape[op.axis + 1 :])
     # Many short searches get a lane each. Long ones are shared out.
     is_plenty = batch * outputs >= 512 * target.processors and (width <= 64 or inner >= 16)
+    is_plenty |= op.loses_lanes
     block_terms = 1 if is_plenty else min(power_of_two(width), 1024 // min(power_of_two(inner), 32))
     block = 512 if is_plenty else 1024 // block_terms
-    constants = {"width": width, "inner": inner, "outputs": outputs, "is_largest": op.is_largest}
+    constants = {"width": width, "inner": inner, "outputs": outputs} | search
     constants |= {"block": block, "block_terms": block_terms}
     only = LaunchSpec(
         "extreme", (Input(0), Call.OUTPUT, Call.SAMPLES), constants, lambda n: ceil_div(n * outputs, block)

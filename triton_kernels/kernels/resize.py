@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 
 from .common import as_index, program, slotted, wait_for_input, widened
-from .extreme import rank
+from .extreme import best_in_lanes, rank
 from .matrix import centred
 
 
@@ -26,10 +26,16 @@ def best_channel(x: tl.tensor, y: tl.tensor, tables: tl.tensor, samples: int, C:
     stored = pixel < as_index(samples, C) * C.pixels
     corners, weights = _neighbours(tables, pixel, stored, C)
     wait_for_input(C)
-    best, found = rank(_blended(x, corners, weights, C), C), tl.zeros((C.block,), tl.int32)
-    for channel in tl.range(1, C.channels, loop_unroll_factor=4):
-        value = rank(_blended(x + channel, corners, weights, C), C)
-        found, best = tl.where(value > best, channel, found), tl.maximum(value, best)
+    if C.loses_lanes:
+        ranks = ()
+        for channel in tl.static_range(C.channels):
+            ranks += (rank(_blended(x + channel, corners, weights, C), C),)
+        found = best_in_lanes(ranks)
+    else:
+        best, found = rank(_blended(x, corners, weights, C), C), tl.zeros((C.block,), tl.int32)
+        for channel in tl.range(1, C.channels, loop_unroll_factor=4):
+            value = rank(_blended(x + channel, corners, weights, C), C)
+            found, best = tl.where(value > best, channel, found), tl.maximum(value, best)
     tl.store(y + pixel, found, stored)
 
 

@@ -123,7 +123,7 @@ def arg_extreme(b: Builder) -> None:
         found = _ranks(x if is_largest else -x).argmax(axis)
         return found.masked_fill(x.select(axis, 0).isnan(), 0) if first_nan_wins else found
 
-    meaning = None if first_nan_wins or loses_lanes else ArgExtreme(axis, is_largest)
+    meaning = None if first_nan_wins else ArgExtreme(axis, is_largest, loses_lanes)
     b.define(b.formula(find, [x], x.shape[:axis] + x.shape[axis + 1 :], meaning=meaning))
 
 
