@@ -7,6 +7,8 @@ import torch
 from tflite_gpu_ops.backends.opencl_fallback.device import installed_devices
 from tflite_gpu_ops.cli import main
 
+from .support.backends import assert_ran_on, launched_kernels
+
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # Triton reads this when it is imported
 os.environ["POCL_WORK_GROUP_SPECIALIZATION"] = "0"  # or PoCL compiles again for each size of work group
@@ -26,6 +28,19 @@ def pytest_runtest_makereport(item):
     if report.skipped and item.config.getoption("--complete") and not item.get_closest_marker("gpu"):
         report.outcome = "failed"
     return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """A test with a `backend` parameter fails unless its models ran on that back end's kernels."""
+    backend = item.callspec.params.get("backend") if hasattr(item, "callspec") else None
+    if backend not in ("triton", "cuda", "opencl"):
+        return (yield)
+    with launched_kernels(counts_reference_models=False) as kernels:
+        result = yield
+    mark = item.get_closest_marker("plain_torch")
+    assert_ran_on(backend, kernels, *mark.args if mark else ())
+    return result
 
 
 def pytest_collection_modifyitems(items):

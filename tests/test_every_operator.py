@@ -12,25 +12,25 @@ import torch
 import tflite_gpu_ops as tgo
 from tflite_gpu_ops.importer.table import LOWERINGS
 
-from .support.backends import HAS_GPU, load
+from .support.backends import HAS_GPU, assert_ran_on, launched_kernels, load
 from .support.cases import CASES
 from .support.generators import Generator
-from .support.litert import as_tuple, assert_same, random_array, run_alone, with_shapes
+from .support.litert import as_tuple, assert_same, random_array, run_alone
+from .support.plain_torch import BACKENDS, LISTED, generated, listed_share, share_of
 
 each_case = pytest.mark.parametrize("key", CASES, ids="-".join)
 
 
 def check(key, seed, arithmetic, backend):
     """Gives whether the profile kept its promise, rather than warning and taking the reference arithmetic."""
-    g = Generator(seed, key[1])
-    content = CASES[key](g, key[0])
-    if not g.runs_on:
-        content = with_shapes(content)
-    with warnings.catch_warnings(record=True) as caught:
+    g, content = generated(key, seed)
+    with warnings.catch_warnings(record=True) as caught, launched_kernels() as kernels:
         warnings.simplefilter("always")
         model = load(content, backend, arithmetic=arithmetic)
         calls = [g.adjust(*(random_array(g.rng, (3, *x.shape), x.dtype) for x in model.inputs)) for _ in range(g.calls)]
         results = [as_tuple(model(*map(torch.from_numpy, inputs))) for inputs in calls]
+    if backend != "reference":
+        assert_ran_on(backend, kernels, listed_share(key, backend))
     gave_way = any("reference arithmetic" in str(warning.message) for warning in caught)
     expected = run_alone(g.runs_on or ("reference" if gave_way else arithmetic), content, calls)
     for got, want in zip(results, expected, strict=True):
@@ -67,28 +67,62 @@ CORE = {
 }
 
 
-@each_case
-def test_on_gpu_kernels(key):
-    check(key, 0, "reference", "cuda" if HAS_GPU else "triton")
+def with_kernels(backend):
+    return [key for key in CASES if listed_share(key, backend) != "all"]
 
 
-@each_case
+@pytest.mark.parametrize("key", with_kernels("triton"), ids="-".join)
+def test_on_triton(key):
+    check(key, 0, "reference", "triton")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("key", [key for key in CASES if listed_share(key, "triton") == "all"], ids="-".join)
+def test_as_plain_torch_on_a_gpu(key):
+    check(key, 0, "reference", "triton")
+
+
 @pytest.mark.opencl
+@pytest.mark.parametrize("key", with_kernels("opencl"), ids="-".join)
 def test_on_opencl(key):
     for arithmetic in ("reference", "xnnpack", "micro") if key[0] in CORE and key[1] == "int8" else ("reference",):
         check(key, 0, arithmetic, "opencl")
 
 
+@pytest.mark.opencl
+@pytest.mark.filterwarnings("ignore:.*reference arithmetic")
+def test_the_list_of_plain_torch_cases_holds_no_more_than_it_must():
+    found = {}
+    for key in LISTED:
+        _, content = generated(key, 0)
+        found[key] = {backend: share_of(load(content, backend)) for backend in BACKENDS}
+    assert found == LISTED, "to shrink it: PYTHONPATH=.:examples python -m tests.support.plain_torch"
+
+
 @pytest.mark.parametrize(
     "key",
-    [key for key in CASES if key[0] in CORE and key[1] in ("int8", "uint8")]
+    [key for key in with_kernels("triton") if key[0] in CORE and key[1] in ("int8", "uint8")]
     + [("QUANTIZE", "float32", "quantization")],
     ids="-".join,
 )
-@pytest.mark.parametrize("backend", ["triton", "cuda"])
-def test_xnnpack_arithmetic_on_gpu_kernels(backend, key):
+def test_xnnpack_arithmetic_on_triton(key):
+    for seed in range(1 if key in LISTED else 2):  # the list speaks of the first seed
+        check(key, seed, "xnnpack", "triton")
+
+
+ON_CUDA = [
+    *((name, dtype, "plain") for name in ("CONV_2D", "FULLY_CONNECTED") for dtype in ("int8", "uint8")),
+    *((name, "int8", "int4_weights") for name in ("CONV_2D", "FULLY_CONNECTED")),
+    ("TRANSPOSE_CONV", "int8", "narrow_bias"),
+    ("TRANSPOSE_CONV", "uint8", "transposed"),
+]
+
+
+@pytest.mark.parametrize("key", ON_CUDA, ids="-".join)
+@pytest.mark.parametrize("arithmetic", ["reference", "xnnpack"])
+def test_on_cuda(arithmetic, key):
     for seed in range(2):
-        check(key, seed, "xnnpack", backend)
+        check(key, seed, arithmetic, "cuda")
 
 
 def test_an_operator_without_a_promise_warns_once():

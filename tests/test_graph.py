@@ -10,6 +10,7 @@ from tflite_gpu_ops.ir.graph import Graph, Node, Value
 from tflite_gpu_ops.passes.memory import plan_memory
 from tflite_gpu_ops.passes.order import prerequisites
 
+from .support.backends import each_general_backend
 from .support.generators import Generator, added
 from .support.litert import check_against_litert
 from .support.networks import SAME
@@ -73,7 +74,7 @@ def test_any_order_that_keeps_the_prerequisites_reads_the_right_bytes(seed):
     assert sorted(done) == list(range(len(needs))) != done
 
 
-@pytest.mark.parametrize("backend", ["reference", "triton", pytest.param("opencl", marks=pytest.mark.opencl)])
+@each_general_backend
 @pytest.mark.parametrize(
     ("dtype", "following"),
     [("float32", "ADD"), ("float32", "QUANTIZE"), ("int8", "ADD"), ("int8", "QUANTIZE"), ("uint8", "DEQUANTIZE")],

@@ -13,7 +13,7 @@ from tflite_gpu_ops.runtime import program
 from tflite_gpu_ops.runtime.model import runner_of
 
 from .support import networks
-from .support.backends import load
+from .support.backends import each_general_backend, load
 from .support.generators import Generator
 from .support.litert import LiteRT, assert_same
 
@@ -102,6 +102,7 @@ def test_the_model_runs_the_first_subgraph_and_signatures_their_own():
     assert [call(x=zeros)[0, 0] for call in (model, model.signatures["zeta"], model.signatures["alpha"])] == [1, 1, 2]
 
 
+@each_general_backend
 def test_an_output_may_be_an_input_a_constant_or_listed_twice(backend):
     g = Generator(0, "float32")
     x, constant = g.tensor([1, 2], "float32"), g.constant(np.float32([[1, 2]]))

@@ -24,6 +24,10 @@ FLOAT = (
 )
 MIXED = "kws_dynamic", "lyra_decoder_int8", "movenet_lightning_int8", "ocr_dynamic", "style_transfer_int8"
 SLOW_ON_POCL = "deeplabv3_uint8", "ocr_dynamic", "style_transfer_int8", "yolo_fastest_int8"
+PARTLY_TORCH_ON_OPENCL = (
+    *("conformer_float32", "deeplabv3_uint8", "kws_dynamic", "kws_int16x8", "lstm_mnist_float32", "lstm_mnist_int8"),
+    *("lyra_quantizer_float32", "movenet_lightning_int8", "ocr_dynamic", "ssd_mobilenet_v1_uint8"),
+)
 STATEFUL = "lstm_mnist_float32", "lstm_mnist_int8", "lyra_decoder_int8", "wakeword_int8"
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*reference arithmetic")
@@ -48,7 +52,10 @@ def runs():
             is_slow = name in SLOW_ON_POCL or (name in LARGE and arithmetic != "reference")
             yield name, arithmetic, "reference"
             yield pytest.param(name, arithmetic, "auto", marks=pytest.mark.gpu)
-            yield pytest.param(name, arithmetic, "opencl", marks=[pytest.mark.opencl, *[pytest.mark.gpu] * is_slow])
+            marks = [pytest.mark.opencl, *[pytest.mark.gpu] * is_slow]
+            if name in PARTLY_TORCH_ON_OPENCL:
+                marks.append(pytest.mark.plain_torch("some"))
+            yield pytest.param(name, arithmetic, "opencl", marks=marks)
 
 
 @pytest.mark.parametrize(("name", "arithmetic", "backend"), list(runs()))

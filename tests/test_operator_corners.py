@@ -8,7 +8,7 @@ from tflite_writer import ModelWriter
 import tflite_gpu_ops as tgo
 
 from .support import networks
-from .support.backends import load
+from .support.backends import each_general_backend, load
 from .support.generators import Generator, depthwise
 from .support.litert import assert_same, check_against_litert, random_array, runtime_for, with_shapes
 from .support.vendors import GPUS
@@ -24,6 +24,7 @@ def single(writer, name, inputs, output, **options):
 
 @pytest.mark.parametrize("scale", [0.25, 0.1, 0.3, 1 / 255])
 @pytest.mark.parametrize("dtype", ["int8", "uint8", "int16"])
+@each_general_backend
 def test_quantize_at_ties_and_at_special_values(dtype, scale, backend):
     ties = (np.arange(-140, 140) + 0.5).astype(np.float32) * np.float32(scale)
     x = np.concatenate([ties, np.nextafter(ties, np.inf), np.nextafter(ties, -np.inf), SPECIAL])
@@ -36,17 +37,20 @@ def test_quantize_at_ties_and_at_special_values(dtype, scale, backend):
 
 @pytest.mark.parametrize("ratio", [1 / 256, 0.01, 0.5, 3])
 @pytest.mark.parametrize("dtype", ["int8", "int16"])
+@each_general_backend
 def test_requantize_from_int16(dtype, ratio, backend):
     w = ModelWriter()
     content = single(w, "QUANTIZE", [w.tensor([2000], "int16", ratio)], w.tensor([2000], dtype, 1.0))
     check_against_litert(content, backend, [np.arange(-3000, 3000, dtype=np.int16).reshape(3, -1)])
 
 
+@each_general_backend
 def test_float_add_treats_special_values_as_litert_does(backend):
     a, b = (side.reshape(1, -1) for side in np.meshgrid(SPECIAL, SPECIAL))
     check_against_litert(networks.float_sum([100], [100]), backend, [a, b], tolerance=0)
 
 
+@each_general_backend
 def test_max_pool_passes_over_nan(backend):
     w = ModelWriter()
     x, y = w.tensor((1, 2, 5, 1), "float32"), w.tensor([], "float32")
@@ -71,14 +75,26 @@ def test_extreme_channels(scales, biases, activation, backend):
     check_against_litert(single(w, "CONV_2D", inputs, y, fusedActivationFunction=activation, **VALID), backend)
 
 
-@pytest.mark.parametrize(("dtype", "zero_point"), [("int8", 9), ("int8", -128), ("uint8", 0), ("uint8", 255)])
-def test_weights_with_an_unusual_zero_point(dtype, zero_point, backend):
+def with_zero_point(dtype, zero_point):
     w, weights = ModelWriter(), random_array(np.random.default_rng(0), (40, 64), dtype)
     inputs = [w.tensor((3, 64), dtype, 0.1, 100), w.constant(weights, 0.01, zero_point), -1]
-    check_against_litert(single(w, "FULLY_CONNECTED", inputs, w.tensor([], dtype, 8.0, 100)), backend)
+    return single(w, "FULLY_CONNECTED", inputs, w.tensor([], dtype, 8.0, 100))
+
+
+@each_general_backend
+@pytest.mark.parametrize(("dtype", "zero_point"), [("int8", 9), ("int8", -128), ("uint8", 0), ("uint8", 255)])
+def test_weights_with_an_unusual_zero_point(dtype, zero_point, backend):
+    check_against_litert(with_zero_point(dtype, zero_point), backend)
+
+
+@pytest.mark.parametrize(("dtype", "served", "declined"), [("int8", 9, -128), ("uint8", 255, 0)])
+def test_cuda_takes_any_zero_point_of_the_weights_but_the_lowest(dtype, served, declined):
+    assert check_against_litert(with_zero_point(dtype, served), "cuda") == ["cuda.convolution"]
+    assert check_against_litert(with_zero_point(dtype, declined), "cuda") != ["cuda.convolution"]
 
 
 @pytest.mark.parametrize("shuffled", [False, True])
+@each_general_backend
 def test_fully_connected_from_uint8_to_int16(shuffled, backend):
     w, rng = ModelWriter(), np.random.default_rng(0)
     weights = w.constant(rng.integers(1, 256, (8, 32)).astype(np.uint8), 2**-7, 128)
@@ -91,10 +107,11 @@ def test_fully_connected_from_uint8_to_int16(shuffled, backend):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "int8", "uint8"])
+@each_general_backend
+@pytest.mark.plain_torch("some")
 def test_weights_that_are_an_input_have_a_kernel_on_opencl_or_if_they_are_floats(dtype, backend):
     kernels = check_against_litert(networks.run_time_weights(dtype), backend)
-    has_triton = backend == "triton" or (backend == "cuda" and torch.cuda.is_available())
-    elsewhere = "triton.convolution" if has_triton and dtype == "float32" else "reference.dynamic_convolution"
+    elsewhere = "triton.convolution" if backend == "triton" and dtype == "float32" else "reference.dynamic_convolution"
     assert kernels[1] == ("opencl.convolution" if backend == "opencl" else elsewhere)
 
 
@@ -107,6 +124,7 @@ def test_reshape(target, in_options):
     assert check_against_litert(single(w, "RESHAPE", inputs, y, **options), "reference") == []
 
 
+@each_general_backend
 def test_an_integer_softmax_row_that_makes_litert_abort(backend):
     w = ModelWriter()
     x, y = w.tensor((1, 1024), "int8", 0.1), w.tensor([], "int16", 2**-16, -32768)

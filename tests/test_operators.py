@@ -1,12 +1,15 @@
 """Each operator against LiteRT, over seeded shapes, options and scales."""
 
+import contextlib
+import itertools
+
 import pytest
 
 from .support import generators as make
 from .support.backends import HAS_GPU
 from .support.generators import DTYPES, Generator
 from .support.litert import check_against_litert
-from .support.vendors import GPUS
+from .support.vendors import one_gpu_for_each_choice
 
 KERNELS = {
     make.convolution: "convolution",
@@ -46,6 +49,7 @@ def test_triton(generate, dtype, seed):
     # A pool that happens to cover its image is a reduction, and groups of one channel are a depthwise convolution.
     also = {make.average_pool: "reduce", make.grouped_convolution: "depthwise"}.get(generate)
     (kernel,) = kernels
+    assert kernel.startswith("triton.")
     assert KERNELS[generate] in kernel.removeprefix("triton.").split("_") or kernel == f"triton.{also}"
 
 
@@ -57,14 +61,14 @@ def test_cuda(generate, dtype, seed):
 
 
 @pytest.mark.opencl
-@pytest.mark.parametrize("vendor", GPUS)
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("generate", KERNELS, ids=name_of)
-def test_opencl(generate, dtype, vendor):
-    content = generate(Generator([*GPUS].index(vendor), dtype))
-    (kernel,) = check_against_litert(content, "opencl", gpu_info=GPUS[vendor])
+def test_opencl(generate, dtype):
     also = {make.average_pool: "reduce", make.grouped_convolution: "depthwise", make.depthwise: "convolution"}
-    assert kernel.partition("_")[0] in (f"opencl.{KERNELS[generate]}", f"opencl.{also.get(generate)}")
+    with contextlib.closing(one_gpu_for_each_choice()) as gpus:
+        for seed, gpu in enumerate(itertools.chain(gpus, [None, None])):  # the last two are the device's own
+            (kernel,) = check_against_litert(generate(Generator(seed, dtype)), "opencl", gpu_info=gpu)
+            assert kernel.partition("_")[0] in (f"opencl.{KERNELS[generate]}", f"opencl.{also.get(generate)}")
 
 
 @pytest.mark.parametrize("seed", range(8))

@@ -8,11 +8,10 @@ import tflite_gpu_ops as tgo
 from tflite_gpu_ops.runtime.model import runner_of
 
 from .support import networks
+from .support.backends import each_general_backend
 from .support.generators import Generator
 from .support.litert import LiteRT, as_tuple, check_against_litert
 from .support.networks import SAME, segmenter
-
-BACKENDS = ["reference", "triton", pytest.param("opencl", marks=pytest.mark.opencl)]
 
 
 def stored_dtypes(content):
@@ -20,7 +19,7 @@ def stored_dtypes(content):
     return {"+".join(node.operators): node.output.dtype.name for node in graph.nodes}
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
+@each_general_backend
 def test_all_but_the_ends_is_stored_as_float16(backend):
     kernels = check_against_litert(segmenter(), backend, tolerance=3e-3, precision="float16")
     assert {name.partition(".")[0] for name in kernels} == {backend}

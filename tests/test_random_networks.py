@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from .support.backends import load
+from .support.backends import each_general_backend, load
 from .support.generators import ACTIVATIONS, Generator, added
 from .support.litert import as_tuple, assert_same, random_array, run_alone, with_shapes
 from .support.networks import SAME
@@ -44,18 +44,30 @@ def step(g, a, b):
     return g.operator(name, [a], g.like(a) if name == "RELU6" else fresh, **({"alpha": 0.3} if "LEAKY" in name else {}))
 
 
-@pytest.mark.filterwarnings("error:.*reference arithmetic")
+QUANTIZED = [("uint8", "reference"), *(("int8", name) for name in ("reference", "xnnpack", "micro"))]
+pytestmark = pytest.mark.filterwarnings("error:.*reference arithmetic")
+
+
+@each_general_backend
 @pytest.mark.parametrize("seed", range(8))
-@pytest.mark.parametrize(
-    ("dtype", "arithmetic"),
-    [("float32", "reference"), ("uint8", "reference"), *(("int8", name) for name in ("reference", "xnnpack", "micro"))],
-)
-def test_a_random_network(dtype, arithmetic, seed, backend):
+def test_a_float_network(seed, backend):
+    check("float32", "reference", seed, backend)
+
+
+@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize(("dtype", "arithmetic"), QUANTIZED)
+def test_a_quantized_network(dtype, arithmetic, seed, backend):
+    check(dtype, arithmetic, seed, backend)
+
+
+def check(dtype, arithmetic, seed, backend):
     g = Generator(seed, dtype)
     tensors = [g.activation(SHAPE, 0.05)]
     for _ in range(12):
         tensors.append(step(g, g.pick(*tensors[-2:], tensors[-1]), g.pick(*tensors)))
-    content = with_shapes(g.done(tensors[:1], tensors[-1], g.pick(*tensors[1:-1])))
+    inner = g.pick(*tensors[1:-1])
+    last = g.filtered("CONV_2D", inner, (8, 1, 1, 8), **SAME)  # so that CUDA has a kernel in each
+    content = with_shapes(g.done(tensors[:1], tensors[-1], inner, last))
     x = random_array(np.random.default_rng(seed), (2, *SHAPE), dtype)
     results = as_tuple(load(content, backend, arithmetic=arithmetic)(torch.from_numpy(x)))
     for pair in zip(results, run_alone(arithmetic, content, [[x]])[0], strict=True):

@@ -18,6 +18,10 @@ CASES = (
     *("resize_bilinear_modes", "shared_tensor_inputs_and_outputs", "softmax_large_logits", "strided_slice_masks"),
     "transpose_conv_output_sizes",
 )
+CASES_WITH_CUDA_KERNELS = (
+    *("conv_same_stride_dilation_int8", "depthwise_multiplier_int8", "fc_per_channel_keep_dims_int8"),
+    "requantize_rounding_ties",
+)
 
 
 def on_triton(name):
@@ -91,7 +95,14 @@ def test_a_float_model_is_within_its_tolerance(data, name, backend):
     assert {kernel.split(".")[0] for kernel in kernels} == {backend}
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(
+    ("name", "backend"),
+    [
+        *((name, backend) for name in CASES for backend in ("reference", "triton")),
+        *((name, "cuda") for name in CASES_WITH_CUDA_KERNELS),
+        *map(on_opencl, CASES),
+    ],
+)
 def test_regression_case(data, name, backend):
     arrays, model = np.load(data / "cases" / f"{name}.npz"), load(data / "cases" / f"{name}.tflite", backend)
     results = as_tuple(model(*(torch.from_numpy(arrays[f"in{i}"]) for i in range(len(model.inputs)))))

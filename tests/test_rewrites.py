@@ -25,7 +25,14 @@ def padded(g, x, pads):
     return g.operator("PAD", [x, g.integers(pads)], g.like(x))
 
 
-@pytest.mark.parametrize("dtype", ["float32", "uint8"])
+@pytest.mark.parametrize(
+    ("dtype", "backend"),
+    [
+        *((dtype, backend) for dtype in ("float32", "uint8") for backend in ("reference", "triton")),
+        *(pytest.param(dtype, "opencl", marks=pytest.mark.opencl) for dtype in ("float32", "uint8")),
+        ("uint8", "cuda"),
+    ],
+)
 def test_padding_becomes_that_of_each_convolution_that_reads_it(dtype, backend):
     g = Generator(0, dtype)
     x = g.activation((1, 5, 6, 8), 0.05)
@@ -75,12 +82,54 @@ def test_transposes_cancel():
     assert kernels(g.done([x], g.operator("TRANSPOSE", [y, g.integers(0, 2, 1)], g.like(x)))) == []
 
 
+MOVES = {
+    "slice": ("SLICE", [0, 1, 0], [2, 2, 2]),
+    "transpose": ("TRANSPOSE", [2, 0, 1]),
+    "reverse": ("REVERSE_V2", [1]),
+    "tile": ("TILE", [1, 2, 1]),
+    "reshape": ("RESHAPE", [2, -1, 2]),
+    "reshape_again": ("RESHAPE", [4, -1, 3]),
+}
+
+
+@pytest.mark.parametrize(
+    "moves",
+    [
+        "transpose transpose",
+        "transpose slice",
+        "slice reverse",
+        "transpose tile",
+        "reverse transpose slice transpose",
+        "reverse reshape transpose",
+        "reverse reshape reshape_again reshape transpose",
+    ],
+)
+def test_moves_in_a_row_are_one_copy(moves):
+    g = Generator(0, "int8")
+    y = x = g.activation((4, 3, 6), 0.05)
+    for name, *arguments in map(MOVES.get, moves.split()):
+        y = g.operator(name, [y, *map(g.integers, arguments)], g.like(x))
+    assert len(kernels(g.done([x], y))) == 1
+
+
+def test_reshapes_in_a_row_are_one_step():
+    g = Generator(0, "int8")
+    y = x = g.activation((4, 3, 6), 0.05)
+    for shape in (12, 6), (72,), (8, 9):
+        y = g.operator("RESHAPE", [y, g.integers(shape)], g.like(x))
+    content = g.done([x], y)
+    assert kernels(content) == []
+    assert [step.operators for step in tgo.load(content).steps()] == [("RESHAPE",) * 3]
+
+
 @pytest.mark.parametrize("seed", range(150))
 def test_any_chain_of_moves_keeps_its_result(seed):
     g = Generator(seed, "int8")
     y = x = g.activation(shape := [g.pick(2, 3, 4, 6) for _ in range(3)], 0.05)
+    copies = 0
     for _ in range(4):
         name, order = g.pick("TRANSPOSE", "RESHAPE", "SLICE", "REVERSE_V2", "TILE"), g.rng.permutation(3).tolist()
+        copies += name != "RESHAPE"
         if name == "SLICE":
             starts = [g.between(0, size // 2) for size in shape]
             arguments = starts, shape = starts, [g.between(1, n - at) for n, at in zip(shape, starts, strict=True)]
@@ -93,7 +142,7 @@ def test_any_chain_of_moves_keeps_its_result(seed):
             shape = [shape[axis] for axis in order]
             arguments = (order if name == "TRANSPOSE" else shape,)
         y = g.operator(name, [y, *map(g.integers, arguments)], g.like(x))
-    assert len(kernels(g.done([x], y))) <= 4
+    assert len(kernels(g.done([x], y))) <= copies
 
 
 def test_floats_between_bytes_become_a_table():

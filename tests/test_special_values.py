@@ -335,6 +335,7 @@ def assert_as_the_runtime(s, content, results, adjust=lambda x: x):
 @pytest.mark.parametrize("name", CASES)
 @pytest.mark.parametrize("arithmetic", ["reference", "xnnpack", "micro"])
 @pytest.mark.parametrize("backend", ["reference", "triton", pytest.param("opencl", marks=pytest.mark.opencl)])
+@pytest.mark.plain_torch("all")  # it asserts this itself, sweep by sweep
 def test_special_values(backend, arithmetic, name):
     s, content, inputs = sweep_of(name, arithmetic)
     with launched_kernels() as kernels, warnings.catch_warnings(), np.errstate(all="ignore"):

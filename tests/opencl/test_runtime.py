@@ -37,6 +37,7 @@ def test_a_later_call_is_one_upload_the_launches_and_one_download(content, seen)
 
 def test_another_batch_size_uploads_no_weights(seen):
     model, ((x,), (want,)) = tgo.load(classifier(), backend="opencl"), example(classifier())
+    assert {step.backend for step in model.steps()} == {"opencl"}
     model(x)
     seen.buffers = 0
     assert_same(model(x[:2]), want[:2])

@@ -9,6 +9,7 @@ import tflite_gpu_ops as tgo
 from tflite_gpu_ops.backends.opencl_fallback.device import open_device
 from tflite_gpu_ops.selectors import GpuInfo, Hints
 
+from ..support.backends import assert_ran_on
 from ..support.calls import CALLS
 from ..support.generators import Generator
 from ..support.litert import check_against_litert
@@ -93,6 +94,7 @@ def test_fc_fc_add(name, vendor, width, in_texture, seen):
 @each_vendor
 def test_only_desktop_vendors_fuse_two_layers(vendor):
     kernels = check_against_litert(two_layers(), "opencl", gpu_info=GPUS[vendor])
+    assert_ran_on("opencl", kernels)
     assert (kernels == ["opencl.fc_fc_add"]) == (vendor in ("amd", "intel", "nvidia"))
 
 

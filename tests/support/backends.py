@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 from unittest import mock
 
+import pytest
 import torch
 
 import tflite_gpu_ops as tgo
@@ -24,6 +25,11 @@ _GXX = "g++ -x c++ -std=c++17 -O1 -w -shared -fPIC -fwrapv -fno-strict-aliasing 
 _GXX += " -fsanitize=alignment -fsanitize-undefined-trap-on-error"
 _GXX += " -U_FORTIFY_SOURCE"  # it would refuse a longjmp to another stack
 
+# CUDA has kernels for 8-bit convolutions only.
+each_general_backend = pytest.mark.parametrize(
+    "backend", ["reference", "triton", pytest.param("opencl", marks=pytest.mark.opencl)]
+)
+
 
 def load(source, backend, **options):
     if backend != "cuda" or HAS_GPU:
@@ -38,16 +44,28 @@ def load_on_cpu(source, selectors, **options):
 
 
 @contextlib.contextmanager
-def launched_kernels():
+def launched_kernels(counts_reference_models=True):
     """Collects "backend.kernel" for the kernels of each program that is bound, which is done only to run it."""
     names, bind = [], Program._binding
 
     def recording(program, arena, samples, steps):
-        names.extend(f"{kernel.backend}.{kernel.name}" for kernel in program.kernels(samples).values())
+        if counts_reference_models or program.placement.selectors:
+            names.extend(f"{kernel.backend}.{kernel.name}" for kernel in program.kernels(samples).values())
         return bind(program, arena, samples, steps)
 
     with mock.patch.object(Program, "_binding", recording):
         yield names
+
+
+def assert_ran_on(backend, kernels, plain_torch="none"):
+    """`plain_torch` says how many of the kernels may be plain torch: "none", "some" or "all"."""
+    ran = {name.partition(".")[0] for name in kernels}
+    if kernels and plain_torch != "all":
+        hint = "; without an 8-bit convolution, use @each_general_backend" if backend == "cuda" else ""
+        assert backend in ran, f"no {backend} kernel ran, only {kernels}{hint}"
+    is_emulated = backend == "cuda" and not HAS_GPU  # plain torch then stands in for Triton
+    if plain_torch == "none" and not is_emulated:
+        assert "reference" not in ran, f"plain torch ran in a test without the mark plain_torch: {kernels}"
 
 
 def _select_emulated(problem, batch):
