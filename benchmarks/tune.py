@@ -20,8 +20,8 @@ from tflite_gpu_ops.backends.compiled import CompiledKernel
 from tflite_gpu_ops.backends.cuda import block, tuning
 from tflite_gpu_ops.backends.cuda.layer import Layer
 from tflite_gpu_ops.backends.nvidia.graph import KernelGraph
-from tflite_gpu_ops.backends.placement import target_of
 from tflite_gpu_ops.backends.spec import Call, Input, KernelSpec, Target
+from tflite_gpu_ops.backends.trials import target_of
 from tflite_gpu_ops.ir.operations import Problem
 from tflite_gpu_ops.runtime.model import runner_of
 from tflite_gpu_ops.runtime.program import typical_batch

@@ -5,13 +5,26 @@ from tflite_gpu_ops.backends.spec import fits_32_bits
 from tflite_gpu_ops.backends.vendor_rules import VendorRules
 from tflite_gpu_ops.ir.operations import Problem
 
-from .device import Device
+from . import forking
+from .device import Device, open_device
 from .heuristics import recipe_for
-from .spec import ClTarget
+from .rounding_mode import needs_ieee_floats
+from .spec import ClLaunchSpec, ClTarget, threads
 
 
 def select(device: Device, rules: VendorRules, problem: Problem, batch: int) -> Kernel | None:
     from .kernel import OpenClKernel  # which imports pyopencl
 
     spec = fits_32_bits(problem) and recipe_for(problem, batch, ClTarget(device.capacity, rules))
-    return OpenClKernel(device, spec) if spec else None
+    if not spec or forking.is_inherited():
+        return None
+    if not device.capacity.has_ieee_floats and any(map(needs_ieee_floats, spec.passes)):
+        return None
+    return OpenClKernel(device, spec)
+
+
+def try_out(label: str) -> None:
+    """This raises unless the device opens, and its driver builds what all kernels start with."""
+    from .compiler import program_of
+
+    program_of(open_device(label), ClLaunchSpec(("exact", "trial"), {}, (), threads(1)))

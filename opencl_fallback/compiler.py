@@ -31,7 +31,7 @@ def source_of(description: ClLaunchSpec) -> str:
 
 
 def program_of(device: Device, description: ClLaunchSpec) -> cl.Program:
-    key = device, source_of(description)
+    key = device, f"#define EMULATES_ROUNDING {int(not device.capacity.has_ieee_floats)}\n{source_of(description)}"
     with _building, warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):  # some log every success
         try:
             if key not in _programs:

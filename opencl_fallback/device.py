@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 from tflite_gpu_ops.errors import BackendError
 from tflite_gpu_ops.selectors import GpuInfo
 
+from . import forking
+
 if TYPE_CHECKING:
     import pyopencl as cl
 
@@ -18,6 +20,7 @@ INSTALL_DRIVER = (
     "install your GPU vendor's OpenCL driver (on Debian and Ubuntu: intel-opencl-icd, mesa-opencl-icd or "
     "nvidia-opencl-icd), or one that runs on the CPU: pip install 'pyopencl[pocl]'"
 )
+_INF_NAN, _ROUND_TO_NEAREST = 2, 4  # bits of cl_device_fp_config
 _opening = threading.Lock()
 
 
@@ -33,6 +36,7 @@ class Capacity:
     image_size: tuple[int, int]  # zeros where there are no images
     has_subgroups: bool  # whose size a kernel can fix at 16
     has_dp4a: bool  # NVIDIA's product of four pairs of bytes
+    has_ieee_floats: bool = True  # which round to nearest, and have infinities and NaN
 
 
 class Device:
@@ -45,6 +49,7 @@ class Device:
         self.gpu, self.capacity = GpuInfo.from_opencl(handle), _capacity(handle)
         self.context = cl.Context([handle])
         self.queue = cl.CommandQueue(self.context)
+        forking.abandon(self)  # a forked child must not wait for the queue when it exits
 
 
 @functools.cache
@@ -52,7 +57,11 @@ def installed_devices() -> dict[str, "cl.Device"]:
     """By label, which is "platform:device" in numbers, as PYOPENCL_CTX has it."""
     if not find_spec("pyopencl"):
         return {}
-    import pyopencl as cl
+    try:
+        import pyopencl as cl
+    except ImportError:  # as when the system has no OpenCL loader
+        return {}
+    forking.note_start()
 
     def listed(query: Any) -> list:
         try:
@@ -121,6 +130,8 @@ def default_is_gpu() -> bool:
 
 
 def open_device(label: str | None) -> Device:
+    if forking.is_inherited():
+        raise BackendError("OpenCL does not survive a fork")
     with _opening:
         return _opened(default_label() if label is None else label_of(label))
 
@@ -157,4 +168,5 @@ def _capacity(handle: "cl.Device") -> Capacity:
         image_size=(handle.image2d_max_width, handle.image2d_max_height) if handle.image_support else (0, 0),
         has_subgroups={"cl_intel_subgroups", "cl_intel_required_subgroup_size"} <= {*extensions},
         has_dp4a=is_nvidia and (handle.compute_capability_major_nv, handle.compute_capability_minor_nv) >= (6, 1),
+        has_ieee_floats=all(handle.single_fp_config & bit for bit in (_INF_NAN, _ROUND_TO_NEAREST)),
     )

@@ -15,7 +15,7 @@ from tflite_gpu_ops.backends.spec import Target
 from .support.problems import model_problems
 
 ROOT = Path(__file__).parents[1]
-HELPERS = "common", "epilogue", "matrix"
+HELPERS = "common", "epilogue", "matrix", "trial"
 
 
 def kernels_in_the_sources():
@@ -37,7 +37,7 @@ def test_triton(vendor, architecture):
 
 @pytest.mark.parametrize("architecture", ["80", "90"])
 def test_cuda(architecture):
-    pytest.importorskip("cupy")
+    pytest.importorskip("cuda.bindings")
     select, compiled = functools.partial(cuda.select, Target("nvidia", architecture, 100)), set()
     for kernel in filter(None, (select(*sample) for sample in model_problems(select))):
         kernel.compile()

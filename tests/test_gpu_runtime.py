@@ -12,7 +12,9 @@ import pytest
 import torch
 
 import tflite_gpu_ops as tgo
+from tflite_gpu_ops.backends import placement, trials
 from tflite_gpu_ops.backends.nvidia import driver
+from tflite_gpu_ops.runtime import stream_order
 from tflite_gpu_ops.runtime.model import runner_of
 
 from .support import networks
@@ -58,7 +60,7 @@ def test_a_repeated_call_is_one_graph_launch():
         mock.patch.object(torch.Tensor, "copy_") as copy,
     ):
         model(x)
-    assert [call.args[0] for call in calls.call_args_list if "Launch" in call.args[0]] == ["cuGraphLaunch"]
+    assert [name for call in calls.call_args_list if "Launch" in (name := call.args[0].__name__)] == ["cuGraphLaunch"]
     copy.assert_not_called()
 
 
@@ -116,23 +118,42 @@ def test_threads_share_a_model_while_batch_sizes_change(network):
         list(pool.map(work, range(6)))
 
 
-def test_another_thread_may_synchronize_the_device_while_plans_are_recorded():
-    content, stop = networks.classifier(), threading.Event()
-    (x,) = LiteRT(content).random_inputs(np.random.default_rng(0), 20)
-    model, (want,) = tgo.load(content), LiteRT(content).run([x])
+def test_another_thread_may_synchronize_and_draw_while_plans_are_recorded(network):
+    content, inputs, want = network
+    model, stop = tgo.load(content), threading.Event()
 
-    def synchronize():
+    def disturb():
         while not stop.is_set():
+            torch.randn(8, device="cuda")
             torch.cuda.synchronize()
 
     with ThreadPoolExecutor(1) as pool:
-        other = pool.submit(synchronize)
+        other = pool.submit(disturb)
         try:
-            for count in np.repeat(range(20, 0, -1), 3):
-                assert_same(model(torch.from_numpy(x[:count])), want[:count])
+            for count in np.repeat(range(20, 3, -2), 3):
+                assert_same(model(*part(inputs, 0, count)), want[:count])
         finally:
             stop.set()
         other.result()
+    assert_same(model(*part(inputs, 0, 20)), want[:20])
+
+
+def test_captured_plans_outlive_each_other(monkeypatch):
+    monkeypatch.setattr(stream_order, "is_alone", lambda: True)  # whatever threads pytest has
+    content = networks.run_time_weights()
+    inputs = LiteRT(content).random_inputs(np.random.default_rng(0), 12)
+    (want,), inputs = LiteRT(content).run(inputs), [torch.from_numpy(x).cuda() for x in inputs]
+    models = [tgo.load(content), tgo.load(content)]
+    for model in models:
+        for count in np.repeat([8, 12, 6], 3):  # the second outgrows the arena, which drops the first graph
+            assert_same(model(*part(inputs, 0, count)), want[:count])
+    kept, other = (runner_of(model).engine._timeline._capturer for model in models)
+    assert kept._stream != other._stream
+    assert len({graph.pool() for graph in kept._graphs}) == 1
+    del models[1], model, other
+    gc.collect()
+    torch.cuda.empty_cache()
+    assert_same(models[0](*inputs), want)
 
 
 @pytest.mark.parametrize("backend", ["auto", "triton"])
@@ -189,14 +210,16 @@ def test_memory_is_returned_when_a_model_leaves_the_gpu():
     assert torch.cuda.memory_allocated() == before
 
 
-def test_auto_warns_once_and_takes_triton_when_cupy_is_missing():
-    from tflite_gpu_ops.backends import placement
-
-    placement.warn_once.cache_clear()
-    with mock.patch.object(placement, "find_spec", lambda name: name != "cupy"):
-        with pytest.warns(UserWarning, match="pip install cupy-cuda") as caught:
-            models = [tgo.load(networks.classifier()) for _ in range(2)]
-        with pytest.raises(tgo.BackendError, match="pip install cupy-cuda"):
-            tgo.load(networks.classifier(), backend="cuda")
-    assert len(caught) == 1
-    assert {step.backend for step in models[1].steps()} == {"triton"}
+def test_without_cuda_bindings_auto_warns_once_and_triton_launches_its_own_kernels(request):
+    for remembered in placement.warn_once, trials.gpu_obstacle:
+        remembered.cache_clear()
+        request.addfinalizer(remembered.cache_clear)
+    content = networks.halving(8)
+    (x,) = LiteRT(content).random_inputs(np.random.default_rng(0), 2)
+    with mock.patch.object(driver, "is_usable", return_value=False):
+        with pytest.warns(UserWarning, match="Running with triton .* needs cuda-bindings") as caught:
+            models = [tgo.load(content) for _ in range(2)]
+        assert len(caught) == 1
+        assert {step.backend for step in models[1].steps()} == {"triton"}
+        for _ in range(3):
+            assert_same(models[1](torch.from_numpy(x)), LiteRT(content).run([x])[0])

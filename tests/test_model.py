@@ -27,7 +27,7 @@ def classified():
 
 def test_importing_the_package_loads_nothing_heavy():
     code = (
-        "import sys, tflite_gpu_ops; print({'torch', 'triton', 'cupy', 'pyopencl', 'ai_edge_litert'} & {*sys.modules})"
+        "import sys, tflite_gpu_ops; print({'torch', 'triton', 'cuda', 'pyopencl', 'ai_edge_litert'} & {*sys.modules})"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 

@@ -37,6 +37,7 @@ class Specialization:
             "is_nvidia": target.vendor == "nvidia",
             "is_interpreted": target.vendor == "interpreter",
             "overlaps_launches": target.overlaps_launches,
+            "has_matrix_cores": target.has_matrix_cores,
             "has_wide_indices": target.has_wide_indices,
         }
         # Contracting a product and a sum into one instruction would change the bits of a rounding.
@@ -66,7 +67,8 @@ class Specialization:
             leaves |= {(index, inner): kind for inner, kind in enumerate(kinds) if isinstance(kinds, tuple)}
         aligned = {path: [["tt.divisibility", 16]] for path, kind in leaves.items() if kind.startswith("*")}
         architecture = self.target.architecture
-        gpu = ("cuda", int(architecture), 32) if self.target.vendor == "nvidia" else ("hip", architecture, 64)
+        lanes = 64 if architecture.startswith("gfx9") else 32
+        gpu = ("cuda", int(architecture), 32) if self.target.vendor == "nvidia" else ("hip", architecture, lanes)
         source = triton.compiler.ASTSource(kernel, signature, fixed, aligned)
         return triton.compile(source, GPUTarget(*gpu), self.options)
 
@@ -103,7 +105,7 @@ class CubinFunction(NvidiaFunction):
 
 
 class JitFunction:
-    """For AMD GPUs and for Triton's interpreter. It compiles when it is first launched."""
+    """For AMD GPUs, Triton's interpreter, and installs without cuda-bindings. It compiles when it is first launched."""
 
     def __init__(self, problem: Problem, description: LaunchSpec, target: Target) -> None:
         self.specialization = Specialization(problem, description, target)

@@ -48,8 +48,8 @@ static inline float4 clamp_floats(float4 a, float2 bounds) {
 
 #if IS_FLOAT
 static inline float4 finished(const Epilogue* e, Value4 sum, int channel, float4 residual) {
-  float4 a = convert_float4(sum);
-  if (SCALING == SCALING_UNROUNDED) a *= as_float4(row(e, ROW_MULTIPLIER, channel));
+  float4 a = floats_of(sum);
+  if (SCALING == SCALING_UNROUNDED) a = product_of(a, as_float4(row(e, ROW_MULTIPLIER, channel)));
   a = clamp_floats(a, e->bounds.xy);
   if (ADDITION) a = clamp_floats(a + residual, e->bounds.zw);
 #if CURVE == CURVE_TANH
@@ -70,16 +70,17 @@ static inline int4 scaled(const Epilogue* e, Value4 a, int channel) {
 #if SCALING == SCALING_FIXED_POINT
   const int4 steps = fixed_point(e, a, channel);
 #elif SCALING == SCALING_FLOAT32
-  const float4 product = convert_float4(a) * as_float4(row(e, ROW_MULTIPLIER, channel));
-  const int4 steps = convert_int4_rte(fmax(fmin(product, (float4)(0x1p30f)), (float4)(-0x1p30f)));
+  const float4 product = product_of(floats_of(a), as_float4(row(e, ROW_MULTIPLIER, channel)));
+  const int4 steps = rounded_to_even(fmax(fmin(product, (float4)(0x1p30f)), (float4)(-0x1p30f)));
 #elif SCALING == SCALING_FLOAT64
   const long4 scale = wide_row(e, channel);
   const int4 steps = (int4)(float64_product(a.x, scale.x), float64_product(a.y, scale.y),
                             float64_product(a.z, scale.z), float64_product(a.w, scale.w));
 #elif SCALING == SCALING_QUOTIENT
   const float4 scale = as_float4(row(e, ROW_MULTIPLIER, channel));
-  const int4 steps = (int4)(round_away(divide(a.x, scale.x)), round_away(divide(a.y, scale.y)),
-                            round_away(divide(a.z, scale.z)), round_away(divide(a.w, scale.w)));
+  const float4 x = floats_of(a);
+  const int4 steps = (int4)(round_away(divide(x.x, scale.x)), round_away(divide(x.y, scale.y)),
+                            round_away(divide(x.z, scale.z)), round_away(divide(x.w, scale.w)));
 #else
   const int4 steps = a;
 #endif

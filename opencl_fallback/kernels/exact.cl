@@ -1,7 +1,49 @@
-// Roundings that OpenCL does not promise: its division may be 2.5 ulp off, and float64 is optional.
+// Roundings that OpenCL does not promise: its division may be 2.5 ulp off, float64 is optional, and the embedded
+// profile may round toward zero.
 
 // Drops low bits, with ties to even. The lowest bit of `a` must be set if anything below it was.
 static inline ulong shift_to_even(ulong a, int bits) { return (a + (1UL << (bits - 1)) - 1 + (a >> bits & 1)) >> bits; }
+
+#if EMULATES_ROUNDING
+// The float nearest to a * 2**exponent, with ties to even, where that is a normal number.
+static inline float nearest(ulong a, int exponent) {
+  const int extra = max(40 - (int)clz(a), 0);
+  return ldexp((float)(extra ? shift_to_even(a, extra) : a), exponent + extra);
+}
+
+static inline float nearest_float(int a) { return a < 0 ? -nearest(abs(a), 0) : nearest(a, 0); }
+
+static inline float nearest_product(float a, float b) {
+  if (!(isnormal(a) && isnormal(b))) return a * b;
+  const ulong product = (ulong)((as_uint(a) & 0x7FFFFF) | 0x800000) * ((as_uint(b) & 0x7FFFFF) | 0x800000);
+  const float magnitude = nearest(product, (int)(as_uint(a) >> 23 & 255) + (int)(as_uint(b) >> 23 & 255) - 300);
+  return (a < 0) != (b < 0) ? -magnitude : magnitude;
+}
+
+// `a` is within 2**30. Every step is exact, so the rounding mode plays no part.
+static inline int nearest_int(float a) {
+  const int whole = (int)fabs(a);
+  const float rest = fabs(a) - (float)whole;
+  const int magnitude = whole + (rest > 0.5f || (rest == 0.5f && (whole & 1)));
+  return a < 0 ? -magnitude : magnitude;
+}
+
+#define EACH_LANE(Type, f, a) (Type)(f((a).x), f((a).y), f((a).z), f((a).w))
+#if SUMS_FLOATS
+#define floats_of(a) (a)
+#else
+#define floats_of(a) EACH_LANE(float4, nearest_float, a)
+#endif
+static inline int4 rounded_to_even(float4 a) { return EACH_LANE(int4, nearest_int, a); }
+static inline float4 product_of(float4 a, float4 b) {
+  return (float4)(nearest_product(a.x, b.x), nearest_product(a.y, b.y),
+                  nearest_product(a.z, b.z), nearest_product(a.w, b.w));
+}
+#else
+#define floats_of convert_float4
+#define rounded_to_even convert_int4_rte
+#define product_of(a, b) ((a) * (b))
+#endif
 
 // IEEE's a / b, where that is a normal number.
 static inline float divide(float a, float b) {

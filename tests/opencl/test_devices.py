@@ -11,7 +11,7 @@ import torch
 import tflite_gpu_ops as tgo
 from tflite_gpu_ops.backends import placement
 from tflite_gpu_ops.backends.opencl_fallback import device as opencl
-from tflite_gpu_ops.cli import main
+from tflite_gpu_ops.cli import devices, main
 
 from ..support.networks import classifier
 from ..test_cli_run import LABELS, MODEL, SEVEN
@@ -68,6 +68,7 @@ def test_a_wrong_choice_says_why(board, options, error, message):
 
 def test_the_command_lists_vendors_and_what_is_missing(board, capsys, monkeypatch):
     monkeypatch.setattr(placement, "default_is_gpu", lambda: False)
+    monkeypatch.setattr(devices, "opencl_obstacle", lambda label: None)
     assert main(["devices"]) == 0
     printed = " ".join(capsys.readouterr().out.split())
     assert "0:0 Cortex-A76, vendor unknown (not a GPU), from Some platform opencl: ready" in printed

@@ -18,7 +18,9 @@ if __name__ == "__main__":
             if target.architecture == "90" and each.source in compiled:
                 continue  # the GPU tests run every form there
             compiled.add(each.source)
-            assembly = Specialization(problem, each, target).compile().asm
+            kernel = Specialization(problem, each, target).compile()
+            assembly = kernel.asm
+            assert kernel.metadata.shared <= target.shared_bytes
             assert assembly["cubin" if target.vendor == "nvidia" else "hsaco"].startswith(b"\x7fELF")
             assert ("griddepcontrol" in assembly.get("ptx", "")) == (target.architecture == "90")
             print(each.source)

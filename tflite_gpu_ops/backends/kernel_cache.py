@@ -1,17 +1,23 @@
-"""Compiled kernels on disk. A warm start needs neither compiler, and does not even import them."""
+"""Compiled kernels on disk. A warm start compiles nothing, and does not even import Triton."""
 
 import contextlib
 import functools
 import hashlib
 import os
-import tempfile
+import sqlite3
 import threading
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
-_FORMAT = "kernels-1"
+import diskcache
+
+_FORMAT = "kernels-2"
+_MAX_BYTES = 2**30  # past this, the oldest entries go
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
-_locks: dict[str, threading.Lock] = {}
+_locks: "weakref.WeakValueDictionary[str, threading.Lock]" = weakref.WeakValueDictionary()
+_guard = threading.Lock()
 
 
 def cache_folder() -> Path:
@@ -23,21 +29,51 @@ def cache_folder() -> Path:
 def cached(description: str, build: Callable[[], bytes]) -> bytes:
     """`description` must hold everything that the result depends on. A damaged entry is built again."""
     key = hashlib.sha256(description.encode()).hexdigest()
-    path = cache_folder() / key
-    with _locks.setdefault(key, threading.Lock()):  # layers of one shape wait for the first of them
-        with contextlib.suppress(OSError):
-            stored = path.read_bytes()
+    with _guard:
+        lock = _locks.setdefault(key, threading.Lock())
+    with lock:  # layers of one shape wait for the first of them
+        with _best_effort():
+            stored = _store().get(key) or b""
             if hashlib.sha256(stored[_CHECKSUM_BYTES:]).digest() == stored[:_CHECKSUM_BYTES]:
                 return stored[_CHECKSUM_BYTES:]
         content = build()
-        with contextlib.suppress(OSError):  # a read-only or full disk only costs time
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
-                file.write(hashlib.sha256(content).digest() + content)
-            os.replace(file.name, path)
+        with _best_effort():
+            _store().set(key, hashlib.sha256(content).digest() + content)
         return content
 
 
 @functools.cache
 def fingerprint(*files: Path) -> str:
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+
+
+class _BytesOnly(diskcache.Disk):
+    """diskcache would unpickle an entry that is marked as a pickle. Here it is a miss."""
+
+    def fetch(self, mode: int, filename: str | None, value: Any, read: bool) -> bytes | None:
+        return value if isinstance(value, bytes) else None
+
+
+def _store() -> diskcache.Cache:
+    with _guard:
+        return _opened(cache_folder())
+
+
+@functools.lru_cache(1)
+def _opened(folder: Path) -> diskcache.Cache:
+    """All entries lie in the database, which SQLite keeps whole across processes and crashes."""
+    return diskcache.Cache(folder, timeout=5, disk=_BytesOnly, size_limit=_MAX_BYTES, disk_min_file_size=_MAX_BYTES)
+
+
+@contextlib.contextmanager
+def _best_effort() -> Iterator[None]:
+    """A read-only, full or busy disk only costs time, and a damaged database starts anew."""
+    try:
+        yield
+    except (OSError, sqlite3.OperationalError, diskcache.Timeout):
+        pass
+    except sqlite3.DatabaseError:
+        _opened.cache_clear()
+        for file in cache_folder().glob(f"{diskcache.core.DBNAME}*"):
+            with contextlib.suppress(OSError):
+                file.unlink()

@@ -4,7 +4,6 @@ import functools
 import os
 import warnings
 from dataclasses import dataclass, replace
-from importlib.util import find_spec
 
 import torch
 
@@ -13,14 +12,16 @@ from ..ir.operations import Problem
 from ..selectors import GpuInfo, Hints
 from . import cuda, opencl_fallback, triton_kernels
 from .kernel import Kernel, Selector
-from .opencl_fallback.device import Device, default_is_gpu, label_of, open_device
+from .opencl_fallback import forking
+from .opencl_fallback.device import Device, default_is_gpu, default_label, label_of, open_device
 from .reference import ReferenceKernel
 from .spec import Target
+from .trials import gpu_obstacle, missing_package, opencl_obstacle, target_of
 from .vendor_rules import VendorRules
 
 BACKENDS = "auto", "reference", "triton", "cuda", "opencl"
 _SELECTS = {"cuda": cuda.select, "triton": triton_kernels.select}
-_OLDEST_NVIDIA = 80
+_CPU = torch.device("cpu")
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Placement:
     device: torch.device
     selectors: dict[str, Selector]
     rules: VendorRules = VendorRules()
-    advice: str = ""  # what to install for faster 8-bit models
+    advice: str = ""  # what runs instead of the fastest back end, and why
     opencl: Device | None = None
 
     @property
@@ -51,7 +52,7 @@ class Placement:
             if kernel := selector(problem, batch):
                 return kernel
         if not self.selectors:
-            return ReferenceKernel(problem, "plain torch")
+            return ReferenceKernel(problem, self.advice or "plain torch")
         return ReferenceKernel(problem, f"no {' or '.join(self.selectors)} kernel fits, so plain torch runs it")
 
 
@@ -63,18 +64,43 @@ def place(
     opencl_device: str | None = None,
     has_wide_indices: bool = False,
 ) -> Placement:
-    if backend == "opencl" or (backend == "auto" and device is None and _only_opencl_has_a_gpu()):
+    if backend == "opencl":
         return _on_opencl(device, gpu_info, hints, opencl_device, has_wide_indices)
-    device = _checked(device or default_device(backend))
-    target = Target("interpreter") if _interprets(backend) else target_of(device)
-    names = _automatic(target) if backend == "auto" else _named(backend, target, device)
-    rules = VendorRules(gpu_info or GpuInfo.from_torch(device), hints or Hints(), are_binding=gpu_info is not None)
-    if target is None:
-        return Placement(device, {}, rules)
+    chosen = _checked(device or default_device(backend))
+    obstacles: dict[str, str] = {}
+    if backend == "auto" and device is None and chosen.type == "cpu":
+        obstacles = _obstacles(_current_gpu()) if torch.cuda.is_available() else {}
+        if default_is_gpu():
+            if forking.is_inherited():
+                return after_fork(_rules(_CPU, gpu_info, hints))
+            if not (obstacle := opencl_obstacle(default_label())):
+                placement = _on_opencl(None, gpu_info, hints, None, has_wide_indices)
+                return replace(placement, advice=_advice("OpenCL", placement.where, obstacles))
+            obstacles["opencl"] = obstacle
+    rules = _rules(chosen, gpu_info, hints)
+    if _interprets(backend):
+        target, names = Target("interpreter"), ["triton"]
+        _require(backend, missing_package(backend))
+    elif chosen.type == "cuda":
+        target = target_of(chosen)
+        names, obstacles = _on_gpu(backend, chosen)
+    elif backend in _SELECTS:
+        raise BackendError(_needs_gpu(backend, chosen))
+    else:
+        return Placement(chosen, {}, rules, _advice("plain torch", "the CPU", obstacles))
     target = replace(target, rules=rules, has_wide_indices=has_wide_indices)
-    lacks_cupy = backend == "auto" and target.vendor == "nvidia" and "cuda" not in names
-    advice = f"8-bit models run faster on this GPU with CuPy: {_install_cupy()}" if lacks_cupy else ""
-    return Placement(device, {name: functools.partial(_SELECTS[name], target) for name in names}, rules, advice)
+    selectors: dict[str, Selector] = {name: functools.partial(_SELECTS[name], target) for name in names}
+    return Placement(chosen, selectors, rules, _advice(" and ".join(names) or "plain torch", str(chosen), obstacles))
+
+
+def after_fork(rules: VendorRules) -> Placement:
+    """What stands in for OpenCL in a forked child. It gives the same integers."""
+    torch.set_num_threads(1)  # as DataLoader does, since OpenMP's threads do not survive a fork either
+    advice = (
+        "Running with plain torch on the CPU, since OpenCL does not survive a fork. "
+        "To keep the device, start workers with 'spawn', as in DataLoader(multiprocessing_context='spawn')."
+    )
+    return Placement(_CPU, {}, rules, advice)
 
 
 def checked_choice(
@@ -101,13 +127,59 @@ def parse_device(device: torch.device | str | int) -> torch.device:
 
 
 def default_device(backend: str) -> torch.device:
+    """Where torch's tensors lie. "auto" leaves torch's GPU if torch fails there, or if only OpenCL has kernels."""
     if backend in ("reference", "opencl") or _interprets(backend) or not torch.cuda.is_available():
-        return torch.device("cpu")
+        return _CPU
+    gpu = _current_gpu()
+    if backend != "auto":
+        return gpu
+    if gpu_obstacle("reference", gpu):
+        return _CPU
+    has_kernels = any(not gpu_obstacle(name, gpu) for name in gpu_backends())
+    return _CPU if not has_kernels and default_is_gpu() and not opencl_obstacle(default_label()) else gpu
+
+
+def gpu_backends() -> tuple[str, ...]:
+    """Those for the GPUs of this build of torch, best first."""
+    return ("triton",) if torch.version.hip else ("cuda", "triton")
+
+
+def _current_gpu() -> torch.device:
     return torch.device("cuda", torch.cuda.current_device())
 
 
-def _only_opencl_has_a_gpu() -> bool:
-    return not torch.cuda.is_available() and default_is_gpu()
+def _rules(device: torch.device, gpu_info: GpuInfo | None, hints: Hints | None) -> VendorRules:
+    return VendorRules(gpu_info or GpuInfo.from_torch(device), hints or Hints(), are_binding=gpu_info is not None)
+
+
+def _obstacles(gpu: torch.device) -> dict[str, str]:
+    """By back end. All of them need torch to work there."""
+    if obstacle := gpu_obstacle("reference", gpu):
+        return dict.fromkeys(gpu_backends(), obstacle)
+    return {name: obstacle for name in gpu_backends() if (obstacle := gpu_obstacle(name, gpu))}
+
+
+def _on_gpu(backend: str, gpu: torch.device) -> tuple[list[str], dict[str, str]]:
+    """The back ends that get a say, and what keeps out the others. Triton runs what "cuda" has no kernel for."""
+    _require(backend, gpu_obstacle("reference", gpu))
+    if backend == "reference":
+        return [], {}
+    if backend != "auto":
+        _require(backend, gpu_obstacle(backend, gpu))
+    if backend == "triton":
+        return ["triton"], {}
+    obstacles = _obstacles(gpu)
+    return [name for name in gpu_backends() if name not in obstacles], obstacles
+
+
+def _require(backend: str, obstacle: str | None) -> None:
+    if obstacle:
+        raise BackendError(f"backend={backend!r} cannot run: {obstacle}")
+
+
+def _advice(running: str, where: str, obstacles: dict[str, str]) -> str:
+    reasons = (f"The {name} back end cannot run: {obstacle}." for name, obstacle in obstacles.items())
+    return " ".join([f"Running with {running} on {where}.", *reasons]) if obstacles else ""
 
 
 def _on_opencl(
@@ -115,11 +187,13 @@ def _on_opencl(
 ) -> Placement:
     if device is not None and device.type != "cpu":
         raise BackendError(f"backend='opencl' keeps its torch tensors on the CPU, but the device is '{device}'")
+    if forking.is_inherited():
+        return after_fork(_rules(_CPU, gpu_info, hints))
     opencl = open_device(label)
     rules = VendorRules(gpu_info or opencl.gpu, hints or Hints(), are_binding=True)
     select = functools.partial(opencl_fallback.select, opencl, rules)
     # The kernels index in 32 bits.
-    return Placement(torch.device("cpu"), {"opencl": (lambda *_: None) if is_large else select}, rules, opencl=opencl)
+    return Placement(_CPU, {"opencl": (lambda *_: None) if is_large else select}, rules, opencl=opencl)
 
 
 def _interprets(backend: str) -> bool:
@@ -128,7 +202,7 @@ def _interprets(backend: str) -> bool:
 
 def _checked(device: torch.device) -> torch.device:
     if device.type == "cpu":
-        return torch.device("cpu")
+        return _CPU
     if device.type != "cuda":
         raise BackendError(f"the device '{device}' is not supported; use 'cpu' or 'cuda'")
     count = torch.cuda.device_count() if torch.cuda.is_available() else 0
@@ -141,39 +215,11 @@ def _gpu_count(count: int) -> str:
     return f"torch sees {count} GPUs" if count else "torch sees no GPU; it needs a driver and a CUDA or ROCm build"
 
 
-def target_of(device: torch.device) -> Target | None:
-    if device.type != "cuda":
-        return None
-    gpu = torch.cuda.get_device_properties(device)
-    if torch.version.hip:
-        return Target("amd", gpu.gcnArchName.split(":")[0], gpu.multi_processor_count)
-    architecture = 10 * gpu.major + gpu.minor
-    return Target("nvidia", str(architecture), gpu.multi_processor_count) if architecture >= _OLDEST_NVIDIA else None
-
-
-def _automatic(target: Target | None) -> list[str]:
-    if target is None:
-        return []
-    names = ["triton"] if find_spec("triton") else []
-    return ["cuda", *names] if target.vendor == "nvidia" and find_spec("cupy") else names
-
-
-def _named(backend: str, target: Target | None, device: torch.device) -> list[str]:
-    if backend == "reference":
-        return []
+def _needs_gpu(backend: str, device: torch.device) -> str:
     gpus = "an NVIDIA GPU (Ampere or later)" + (" or an AMD one" if backend == "triton" else "")
-    package, install = ("triton", "pip install triton") if backend == "triton" else ("cupy", _install_cupy())
-    if target is None or (backend == "cuda" and target.vendor != "nvidia"):
-        found = f"the device is '{device}'" if torch.cuda.is_available() else _gpu_count(0)
-        also = "" if find_spec(package) else f". It also needs: {install}"
-        raise BackendError(f"backend={backend!r} needs {gpus}, but {found}{also}")
-    if not find_spec(package):
-        raise BackendError(f"backend={backend!r} needs {package}: {install}")
-    return ["triton"] if backend == "triton" else _automatic(target)
-
-
-def _install_cupy() -> str:
-    return f"pip install cupy-cuda{(torch.version.cuda or '13').split('.')[0]}x"
+    found = f"the device is '{device}'" if torch.cuda.is_available() else _gpu_count(0)
+    also = f". And {missing}" if (missing := missing_package(backend)) else ""
+    return f"backend={backend!r} needs {gpus}, but {found}{also}"
 
 
 @functools.cache

@@ -14,6 +14,7 @@ from .vendor_rules import VendorRules
 
 # With no tensor past this, tiles have room to overhang in 32 bits. The runtime slices a batch to stay below it.
 MAX_TENSOR_BYTES = 2**30
+_AMD_WITH_MATRIX_CORES = "gfx908", "gfx90a", "gfx94", "gfx95", "gfx11", "gfx12"
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,15 @@ class Target:
     def overlaps_launches(self) -> bool:
         """Whether a kernel may start, and fetch its constants, while the one before it still runs."""
         return self.vendor == "nvidia" and int(self.architecture) >= 90
+
+    @property
+    def has_matrix_cores(self) -> bool:
+        return self.vendor != "amd" or self.architecture.startswith(_AMD_WITH_MATRIX_CORES)
+
+    @property
+    def shared_bytes(self) -> int:
+        """The shared memory that a block can count on."""
+        return (64 if self.vendor == "amd" else 227 if self.architecture == "90" else 99) * 2**10
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,8 @@ from importlib.util import find_spec
 import torch
 
 from ..backends.opencl_fallback import device as opencl
-from ..backends.placement import place
+from ..backends.placement import gpu_backends, place
+from ..backends.trials import opencl_obstacle
 from ..errors import BackendError
 from ..selectors import GpuInfo
 
@@ -17,6 +18,8 @@ def main(options: argparse.Namespace) -> None:
         print(title, *lines, sep="\n  ")
     best = place("auto", None)
     print(f"By default, models run on {best.where} with the {next(iter(best.selectors), 'reference')} back end.")
+    if best.advice:
+        print(best.advice)
 
 
 def _torch_gpus() -> Iterator[str]:
@@ -28,7 +31,7 @@ def _torch_gpus() -> Iterator[str]:
         device = torch.device("cuda", index)
         gpu = GpuInfo.from_torch(device)
         yield f"{device}  {gpu.name}, vendor {gpu.vendor}"
-        for backend in ("triton",) if torch.version.hip else ("cuda", "triton"):
+        for backend in gpu_backends():
             try:
                 place(backend, device)
                 yield f"  {backend}: ready"
@@ -44,4 +47,4 @@ def _opencl_devices() -> Iterator[str]:
     for label, handle in opencl.installed_devices().items():
         kind = f"vendor {GpuInfo.from_opencl(handle).vendor}" + ("" if opencl.is_gpu(handle) else " (not a GPU)")
         yield f"{label}  {handle.name.strip()}, {kind}, from {handle.platform.name}"
-        yield f"  opencl: {opencl.shortcoming(handle) or 'ready'}"
+        yield f"  opencl: {opencl.shortcoming(handle) or opencl_obstacle(label) or 'ready'}"

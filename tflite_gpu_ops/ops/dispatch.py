@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple
@@ -75,7 +76,8 @@ def run(
     operands = [(x.shape[index < len(batched) :], x.dtype, index >= len(batched)) for index, x in enumerate(inputs)]
     operands.append((output.shape[1:], output.dtype, False))
     is_large = max([x.nbytes for x in (*inputs, output)]) > MAX_TENSOR_BYTES
-    kernel = _kernel(operation, tuple(operands), _typical(output.shape[0]), is_large, output.device, choice.get())
+    batch = _typical(output.shape[0])
+    kernel = _kernel(operation, tuple(operands), batch, is_large, output.device, choice.get(), os.getpid())
     done = Run(f"{kernel.backend}.{kernel.name}", inputs, output, kernel.bind(inputs, output, None))
     for launch in done.launches:
         launch()
@@ -102,17 +104,24 @@ def _typical(samples: int) -> int:
 
 @functools.lru_cache(CACHED_CALLS)
 def _kernel(
-    operation: Computation, operands: tuple, batch: int, is_large: bool, device: torch.device, chosen: _Choice
+    operation: Computation,
+    operands: tuple,
+    batch: int,
+    is_large: bool,
+    device: torch.device,
+    chosen: _Choice,
+    process: int,
 ) -> Kernel:
+    """A forked child chooses anew, since it cannot use its parent's OpenCL kernels."""
     *inputs, output = (Operand(tuple(shape), numpy_dtype(dtype), shared) for shape, dtype, shared in operands)
     placement = place(
         chosen.backend, device, chosen.gpu_info, chosen.hints, chosen.opencl_device, has_wide_indices=is_large
     )
     kernel = placement.select(Problem(operation, tuple(inputs), output), batch)
     if kernel.scratch_bytes * batch > MAX_TENSOR_BYTES and not is_large:
-        return _kernel(operation, operands, batch, True, device, chosen)
-    if placement.selectors and kernel.backend == "reference":
-        warn_once(f"{kernel.name}: {kernel.why}")
+        return _kernel(operation, operands, batch, True, device, chosen, process)
+    if kernel.backend == "reference" and (placement.selectors or placement.advice):
+        warn_once(placement.advice or f"{kernel.name}: {kernel.why}")
     kernel.compile()
     kernel.load(device)
     return kernel

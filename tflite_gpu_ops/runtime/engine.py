@@ -2,12 +2,15 @@
 
 import contextlib
 import functools
+import os
 import threading
+import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence, Sized
 
 import torch
 
-from ..backends.placement import Placement
+from ..backends.opencl_fallback import forking
+from ..backends.placement import Placement, after_fork, warn_once
 from ..ir.graph import Graph
 from ..limits import Limits
 from ..tensors import torch_dtype
@@ -17,6 +20,7 @@ from .stream_order import GpuTimeline, StreamOrder
 
 _MAX_PROGRAMS = 8
 _MAX_PLANS = 32
+_engines: "weakref.WeakSet[Engine]" = weakref.WeakSet()
 
 
 class Engine:
@@ -33,6 +37,7 @@ class Engine:
         # Nothing tells when a graph that the caller captured dies, so its weights live as long as the engine.
         self._captured: set[Program] = set()
         self._arena: Sized | None = None
+        _engines.add(self)
 
     def steps(self, key: Hashable, batch: int) -> list[Step]:
         with self._lock:
@@ -73,6 +78,9 @@ class Engine:
     def program(self, key: Hashable) -> Program:
         program = self._programs.pop(key, None)
         if program is None:
+            if self.placement.opencl and forking.is_inherited():
+                self.placement, self._make_program = after_fork(self.placement.rules), Program
+                warn_once(self.placement.advice)
             program = self._make_program(self._make_graph(key), self.placement, self._limits)
             if len(self._programs) >= _MAX_PROGRAMS:
                 with self._timeline.setting_up():
@@ -90,7 +98,7 @@ class Engine:
                 plan = Plan(program.bind(self._arena_for(program, samples), samples))
                 if len(self._plans) >= _MAX_PLANS:
                     del self._plans[next(iter(self._plans))]
-        elif not plan.is_recorded and program.is_recordable:
+        elif program.is_recordable and plan.wants_recording(self._timeline):
             with self._timeline.setting_up():
                 plan.record(self._timeline, functools.partial(program.prerequisites, samples))
         self._plans[program, samples] = plan
@@ -112,6 +120,22 @@ class Engine:
             self._arena = None
             self._arena = program.new_arena(size)
         return self._arena
+
+    def _enter_child(self) -> None:
+        """A fork leaves behind any thread that held the lock, and OpenCL's driver."""
+        self._lock = threading.RLock()
+        if self.placement.opencl:
+            forking.abandon((self._programs, self._plans, self._arena))
+            self._programs, self._plans, self._arena = {}, {}, None
+
+
+def _enter_child() -> None:
+    for engine in _engines:
+        engine._enter_child()
+
+
+if hasattr(os, "register_at_fork"):  # Windows does not fork
+    os.register_at_fork(after_in_child=_enter_child)
 
 
 def _program_type(placement: Placement) -> type[Program]:

@@ -13,14 +13,19 @@ from .stream_order import StreamOrder
 
 class Plan:
     def __init__(self, binding: Binding) -> None:
-        self.binding, self.is_recorded = binding, False
+        self.binding, self._is_recorded = binding, False
+        self._replay: Launch | None = None
         self._launches: Sequence[Launch] = binding.launches
         self._rebinders: dict[int, Callable[[torch.Tensor], None]] = {}  # by the position among inputs and outputs
 
+    def wants_recording(self, order: StreamOrder) -> bool:
+        return not self._is_recorded or order.can_improve(self._replay)
+
     def record(self, order: StreamOrder, prerequisites: Callable[[], list[list[int]]]) -> None:
         """Where the replay is a graph of our own kernels, they can be aimed at the caller's tensors."""
-        replay = order.record(self._launches, lambda: _of_launches(self.binding.steps, prerequisites()))
-        self._launches, self.is_recorded = [replay] if replay else self._launches, True
+        replay = order.record(self.binding.launches, lambda: _of_launches(self.binding.steps, prerequisites()))
+        self._replay, self._is_recorded = replay, True
+        self._launches = [replay] if replay else self._launches
         if isinstance(replay, KernelGraph):
             self._rebinders = {end: replay.aim_of(each) for end, each in enumerate(self.binding.aliases) if each}
 

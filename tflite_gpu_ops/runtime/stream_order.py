@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-import threading
+import itertools
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import cast
@@ -13,9 +13,10 @@ from ..backends.kernel import Launch
 from ..backends.nvidia import driver
 from ..backends.nvidia.graph import KernelGraph
 from ..backends.nvidia.kernel import KernelLaunch
+from .capture import Capturer, is_alone, new_stream
 
 Order = Callable[[], Sequence[Sequence[int]]]  # for each launch, those that it must follow
-_capture_lock = threading.Lock()
+_side_stream = functools.cache(new_stream)
 
 
 class StreamOrder:
@@ -42,13 +43,31 @@ class StreamOrder:
         """One call that stands for all the launches, each of which has run before. With no order, they run in turn."""
         return None
 
+    def can_improve(self, replay: Launch | None) -> bool:
+        """Whether recording again would now give a faster replay."""
+        return False
+
+
+class Pieces:
+    """A replay that needs no capture: a graph for each run of our own kernels, and the other launches as they are."""
+
+    def __init__(self, launches: Sequence[Launch]) -> None:
+        self._pieces: list[Launch] = []
+        for is_ours, group in itertools.groupby(launches, lambda launch: isinstance(launch, KernelLaunch)):
+            run = list(group)
+            self._pieces += [KernelGraph(cast(list[KernelLaunch], run))] if is_ours else run
+
+    def __call__(self) -> None:
+        for piece in self._pieces:
+            piece()
+
 
 class GpuTimeline(StreamOrder):
     """What outlives a call belongs to a side stream, which waits for the last call before it reuses any memory."""
 
     def __init__(self, device: torch.device, records: bool) -> None:
         self.device, self.records = device, records
-        self._side = _side_stream(device, "setup")
+        self._side = _side_stream(device)
         self._done = torch.cuda.Event()
         self._last_stream, self._last_handle = self._side, -1
         weakref.finalize(self, self._side.wait_event, self._done).atexit = False
@@ -61,7 +80,7 @@ class GpuTimeline(StreamOrder):
 
     @contextlib.contextmanager
     def setting_up(self) -> Iterator[None]:
-        in_driver = contextlib.nullcontext() if torch.version.hip else driver.setting_up(self.device)
+        in_driver = driver.setting_up(self.device) if driver.is_usable() else contextlib.nullcontext()
         with in_driver, torch.inference_mode(False), torch.cuda.stream(self._side):
             self._side.wait_event(self._done)
             try:
@@ -82,18 +101,11 @@ class GpuTimeline(StreamOrder):
             return None
         if all(isinstance(launch, KernelLaunch) for launch in launches):
             return KernelGraph(cast(Sequence[KernelLaunch], launches), order() if order else None)
-        graph = torch.cuda.CUDAGraph()
-        with _capture_lock, torch.cuda.stream(_side_stream(self.device, "capture")):
-            graph.capture_begin(capture_error_mode="thread_local")
-            try:
-                for launch in launches:
-                    launch()
-            finally:
-                graph.capture_end()
-        return graph.replay
+        return self._capturer.capture(launches) if is_alone() else Pieces(launches)
 
+    def can_improve(self, replay: Launch | None) -> bool:
+        return isinstance(replay, Pieces) and is_alone()
 
-@functools.cache
-def _side_stream(device: torch.device, purpose: str) -> torch.cuda.Stream:
-    """torch hands out streams from a small pool for each priority. Callers seldom capture on this one's."""
-    return torch.cuda.Stream(device, priority=-1)
+    @functools.cached_property
+    def _capturer(self) -> Capturer:
+        return Capturer(self.device)

@@ -88,6 +88,7 @@ def _integer_recipe(op: Convolution, problem: Problem, batch: int, target: Targe
     planes = _int8_planes(padded)
     if planes.nbytes >= 2**31 or 128 * np.abs(weights).sum(2).max() >= 2**31:
         return None  # tl.dot saturates, where LiteRT wraps
+    tiling = tilings.with_planes(tiling, len(planes), target)
     offset = 128 * (problem.inputs[0].dtype.kind == "u")  # what the kernel takes off x
     epilogue = pack_convolution_epilogue(op, _row_length(op, tiling), op.zero_point - offset)
     epilogue.words[ParamOffset.PADDING] = op.zero_point  # padding is read before that

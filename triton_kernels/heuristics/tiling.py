@@ -1,6 +1,6 @@
 """Chooses the tiles of a matrix product."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tflite_gpu_ops.backends.spec import Target, ceil_div, power_of_two, round_up
 
@@ -45,7 +45,13 @@ class Product:
     converts: bool = False  # the factors pass through registers, which leaves room for small tiles only
 
 
+# Without matrix cores a step is unrolled into scalar products. Large tiles then take minutes to compile.
+_SCALAR_TILING = MatrixTiling(32, 32, 32, stages=2)
+
+
 def choose_tiling(product: Product, target: Target) -> MatrixTiling:
+    if not target.has_matrix_cores:
+        return _SCALAR_TILING
     rows, columns = next(
         (rows, columns) for rows, columns, share in _TILES if _suits(product, rows, columns, share, target)
     )
@@ -85,6 +91,8 @@ def _tile_count(product: Product, rows: int, columns: int) -> int:
 
 def packed_int8_tiling(product: Product, target: Target) -> MatrixTiling:
     """For a model's integer layers, whose epilogue and padding want smaller tiles."""
+    if not target.has_matrix_cores:
+        return _SCALAR_TILING
     rows, columns, depth = product.rows, product.columns, product.depth
     widths = (64, 32, 16) if rows * columns > 64 * 64 * target.processors else (32, 16)
     width = min(widths, key=lambda width: round_up(columns, width) * (1 + 12 / width))
@@ -95,3 +103,9 @@ def packed_int8_tiling(product: Product, target: Target) -> MatrixTiling:
     if (depth < 128 and depth % 64) or product.run:
         return MatrixTiling(height, width, 32)
     return MatrixTiling(height, width, 128 if depth >= 384 else 64)
+
+
+def with_planes(tiling: MatrixTiling, planes: int, target: Target) -> MatrixTiling:
+    """An integer step loads a tile of weights for each plane, so fewer steps may fit in shared memory at once."""
+    step_bytes = (tiling.block_rows + planes * tiling.block_columns) * tiling.block_depth
+    return replace(tiling, stages=min(tiling.stages, target.shared_bytes // step_bytes + 1))  # one is in registers

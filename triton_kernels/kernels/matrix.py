@@ -8,7 +8,7 @@ import triton.language as tl
 def dot(a: tl.tensor, b: tl.tensor, total: tl.tensor, C: tl.constexpr) -> tl.tensor:
     """uint8 factors have 128 taken off, since tl.dot does not take them. Float `a` takes the type of `b`."""
     if not a.dtype.is_floating():
-        return tl.dot(_as_int8(a, C), _as_int8(b, C), total, out_dtype=tl.int32)
+        return _integer_dot(_as_int8(a, C), _as_int8(b, C), total, C)
     elif C.is_interpreted:  # it multiplies bfloat16 wrongly
         return tl.dot(a.to(b.dtype).to(tl.float32), b.to(tl.float32), total, input_precision="ieee")
     else:  # three TF32 products are as accurate as one in float32
@@ -50,6 +50,16 @@ def below(index: tl.tensor, size: tl.constexpr, block: tl.constexpr) -> tl.tenso
 def centred(q: tl.tensor, zero_point: int) -> tl.tensor:
     """q - zero_point as float32. Going through the bits of 1.5 * 2**23 has several times the rate of a conversion."""
     return (q.to(tl.int32) + (0x4B400000 - tl.cast(zero_point, tl.int32))).to(tl.float32, bitcast=True) - 12582912.0
+
+
+@triton.jit
+def _integer_dot(a: tl.tensor, b: tl.tensor, total: tl.tensor, C: tl.constexpr) -> tl.tensor:
+    """Without matrix cores Triton may sum in float32, which is exact for one step but not for the running total."""
+    if C.has_matrix_cores:
+        return tl.dot(a, b, total, out_dtype=tl.int32)
+    else:
+        tl.static_assert(a.shape[1] * 128 * 128 <= 2**24)
+        return total - (0 - tl.dot(a, b, out_dtype=tl.int32))  # a plain sum would move into the dot
 
 
 @triton.jit

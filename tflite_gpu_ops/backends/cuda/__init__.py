@@ -1,13 +1,16 @@
-"""Hand-written kernels for 8-bit convolutions on NVIDIA GPUs, sm_80 and later. CuPy compiles them."""
+"""Hand-written kernels for 8-bit convolutions on NVIDIA GPUs, sm_80 and later. NVRTC compiles them."""
 
 from dataclasses import replace
 from types import ModuleType
 
+import torch
+
 from ...ir.operations import Convolution, InvertedResidual, Problem
 from ..compiled import CompiledKernel
+from ..nvidia.kernel import Binary, load_binary
 from ..spec import MAX_TENSOR_BYTES, KernelSpec, Scratch, Target, fits_32_bits
 from . import block, convolution, depthwise
-from .compiler import CudaFunction
+from .compiler import CudaFunction, cubin_of
 from .layer import Layer
 from .tuning import tuned
 
@@ -20,6 +23,11 @@ def select(target: Target, problem: Problem, batch: int) -> CompiledKernel | Non
     else:
         spec = block_spec(layers, batch, target, tuned(block.choice(layers, batch, target), target))
     return CompiledKernel("cuda", problem, spec, target, CudaFunction)
+
+
+def try_out(target: Target, device: torch.device) -> None:
+    """This raises unless NVRTC is there and knows the GPU, and the driver takes its code."""
+    load_binary(Binary(cubin_of('extern "C" __global__ void trial() {}', target), "trial", 32), device)
 
 
 def served_layers(problem: Problem) -> list[Layer]:

@@ -1,11 +1,14 @@
 """A pass becomes macros in front of its source, and NVRTC turns that into a cubin."""
 
+import functools
 from pathlib import Path
+from typing import Any
 
 from ...errors import BackendError
 from ..kernel_cache import cached
 from ..nvidia.kernel import Binary, NvidiaFunction
 from ..packing import LAYOUT
+from ..spec import Target
 
 _FOLDER = Path(__file__).parent
 _OPTIONS = "--std=c++17", "--device-as-default-execution-space"
@@ -24,8 +27,7 @@ class CudaFunction(NvidiaFunction):
         return 32 * self.description.warps
 
     def build(self) -> Binary:
-        source, options = self.source(), (*_OPTIONS, f"--gpu-architecture=sm_{self.target.architecture}")
-        cubin = cached(f"{options}\n{source}", lambda: _compile(source, options))
+        cubin = cubin_of(self.source(), self.target)
         return Binary(cubin, self.description.source, self.threads, self.description.constants.get("shared_bytes", 0))
 
 
@@ -36,15 +38,36 @@ def _definition(name: str, value: int | dict[str, int]) -> str:
     return f"struct {name} {{ static constexpr int {', '.join(f'{key} = {int(n)}' for key, n in value.items())}; }};\n"
 
 
-def _compile(source: str, options: tuple[str, ...]) -> bytes:
-    from cupy.cuda import nvrtc
+def cubin_of(source: str, target: Target) -> bytes:
+    options = *_OPTIONS, f"--gpu-architecture=sm_{target.architecture}"
+    return cached(f"NVRTC {nvrtc_version()} {options}\n{source}", lambda: _compile(source, options))
 
-    program = nvrtc.createProgram(source, "kernel.cu", [], [])
+
+@functools.cache
+def nvrtc_version() -> str:
+    from cuda.bindings import nvrtc
+
+    return "{}.{}".format(*_checked(*nvrtc.nvrtcVersion()))
+
+
+def _compile(source: str, options: tuple[str, ...]) -> bytes:
+    from cuda.bindings import nvrtc
+
+    (program,) = _checked(*nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], []))
     try:
-        nvrtc.compileProgram(program, options)
-        return nvrtc.getCUBIN(program) + b"\0"  # CuPy drops the last byte, as if it ended a string
-    except nvrtc.NVRTCError as error:
-        log = nvrtc.getProgramLog(program)
-        raise BackendError(f"NVRTC failed; a CuPy for a newer CUDA or backend='triton' may help:\n{log}") from error
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [option.encode() for option in options])
+        if status:
+            log = bytearray(*_checked(*nvrtc.nvrtcGetProgramLogSize(program)))
+            nvrtc.nvrtcGetProgramLog(program, log)
+            raise BackendError(f"NVRTC {nvrtc_version()} failed: {log[:-1].decode(errors='replace').strip()}")
+        cubin = bytearray(*_checked(*nvrtc.nvrtcGetCUBINSize(program)))
+        _checked(*nvrtc.nvrtcGetCUBIN(program, cubin))
+        return bytes(cubin)
     finally:
-        nvrtc.destroyProgram(program)
+        nvrtc.nvrtcDestroyProgram(program)
+
+
+def _checked(status: Any, *results: Any) -> tuple:
+    if status:
+        raise BackendError(f"NVRTC failed: {status.name}")
+    return results

@@ -1,59 +1,37 @@
-"""The driver library and its structures. Neither torch nor CuPy offers overlapped launches or hand-built graphs."""
+"""NVIDIA's driver, through cuda-bindings. torch offers neither overlapped launches nor hand-built graphs."""
 
 import contextlib
-import ctypes
 import functools
-import sys
-from collections.abc import Iterator
-from ctypes import byref, c_char_p, c_int, c_uint, c_void_p
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 
-_OUT_OF_MEMORY = 2
-_RELAXED_CAPTURE = 2
 
+@functools.cache
+def api() -> Any:
+    """The module `cuda.bindings.driver`. It comes with torch's CUDA builds for Linux, and other installs lack it."""
+    from cuda.bindings import driver
 
-class LaunchConfig(ctypes.Structure):
-    _fields_ = (
-        ("grid", c_uint * 3),
-        ("block", c_uint * 3),
-        ("shared_bytes", c_uint),
-        ("stream", c_void_p),
-        ("attributes", c_void_p),
-        ("attribute_count", c_uint),
-    )
-
-
-class KernelNode(ctypes.Structure):
-    _fields_ = (
-        ("function", c_void_p),
-        ("grid", c_uint * 3),
-        ("block", c_uint * 3),
-        ("shared_bytes", c_uint),
-        ("arguments", c_void_p),
-        ("unused", c_void_p * 3),
-    )
+    return driver
 
 
 @functools.cache
-def library() -> ctypes.CDLL:
-    return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+def is_usable() -> bool:
+    """Whether cuda-bindings is installed, and torch's GPUs are not AMD's."""
+    try:
+        return not torch.version.hip and bool(api())
+    except ImportError:
+        return False
 
 
-def call(function: str, *arguments: Any) -> None:
-    if status := getattr(library(), function)(*arguments):
-        text = c_char_p()
-        library().cuGetErrorString(status, byref(text))
-        error = torch.OutOfMemoryError if status == _OUT_OF_MEMORY else RuntimeError
-        raise error(f"{function} failed: {(text.value or b'').decode()} ({status})")
-
-
-def create(function: str, *arguments: Any) -> c_void_p:
-    """Call a function that returns a handle through its first argument."""
-    handle = c_void_p()
-    call(function, byref(handle), *arguments)
-    return handle
+def call(function: Callable[..., tuple], *arguments: Any) -> Any:
+    """A call of the driver gives its result, if it has one, or raises."""
+    returned = function(*arguments)
+    if status := returned[0]:
+        error = torch.OutOfMemoryError if status == api().CUresult.CUDA_ERROR_OUT_OF_MEMORY else RuntimeError
+        raise error(f"{function.__name__} failed: {status.name} ({int(status)})")
+    return returned[-1]
 
 
 def current_stream(device: torch.device) -> int:
@@ -61,38 +39,47 @@ def current_stream(device: torch.device) -> int:
     return torch._C._cuda_getCurrentRawStream(device.index)
 
 
+def new_stream(device: torch.device) -> int:
+    """The address of a stream that does not wait for the default one."""
+    with setting_up(device):
+        return int(call(api().cuStreamCreate, int(api().CUstream_flags.CU_STREAM_NON_BLOCKING)))
+
+
+@functools.lru_cache(256)
+def stream_handle(address: int) -> Any:
+    """cuda-bindings would otherwise wrap the address anew in each call."""
+    return api().CUstream(address)
+
+
 @functools.cache
 def version() -> int:
-    number = c_int()
-    call("cuDriverGetVersion", byref(number))
-    return number.value
+    return call(api().cuDriverGetVersion)
 
 
 @functools.cache
-def _primary_context(index: int) -> c_void_p:
-    device = c_int()
-    call("cuInit", 0)
-    call("cuDeviceGet", byref(device), index)
-    return create("cuDevicePrimaryCtxRetain", device)
+def primary_context(index: int) -> Any:
+    call(api().cuInit, 0)
+    return call(api().cuDevicePrimaryCtxRetain, call(api().cuDeviceGet, index))
 
 
-def call_on(device: torch.device, function: str, *arguments: Any) -> None:
-    """Call with the device's context, which a new thread lacks even after torch has allocated for it."""
-    call("cuCtxPushCurrent_v2", _primary_context(device.index))
+def call_in(context: Any, function: Callable[..., tuple], *arguments: Any) -> None:
+    """A call with a context current, which a new thread lacks even after torch has allocated for it."""
+    cuda = api()
+    call(cuda.cuCtxPushCurrent, context)
     try:
         call(function, *arguments)
     finally:
-        library().cuCtxPopCurrent_v2(None)
+        cuda.cuCtxPopCurrent()
 
 
 @contextlib.contextmanager
 def setting_up(device: torch.device) -> Iterator[None]:
-    """Lets this thread load and upload, though it is new to the GPU or some stream is being captured."""
-    mode = c_int(_RELAXED_CAPTURE)
-    call("cuCtxPushCurrent_v2", _primary_context(device.index))
-    call("cuThreadExchangeStreamCaptureMode", byref(mode))
+    """This lets a thread load and upload, though it is new to the GPU or some stream is being captured."""
+    cuda = api()
+    call(cuda.cuCtxPushCurrent, primary_context(device.index))
+    mode = call(cuda.cuThreadExchangeStreamCaptureMode, cuda.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
     try:
         yield
     finally:
-        call("cuThreadExchangeStreamCaptureMode", byref(mode))
-        create("cuCtxPopCurrent_v2")
+        call(cuda.cuThreadExchangeStreamCaptureMode, mode)
+        call(cuda.cuCtxPopCurrent)

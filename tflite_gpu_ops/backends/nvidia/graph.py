@@ -2,29 +2,28 @@
 
 import weakref
 from collections.abc import Callable, Sequence
-from ctypes import byref, c_size_t, c_ubyte, c_uint64, c_void_p
+from typing import Any
 
 import torch
 
 from . import driver
 from .kernel import KernelLaunch
 
-_PROGRAMMATIC_EDGE = (c_ubyte * 8)(1, 0, 1)  # a CUgraphEdgeData: from port, to port, type
-
 
 class KernelGraph:
     def __init__(self, launches: Sequence[KernelLaunch], prerequisites: Sequence[Sequence[int]] | None = None) -> None:
         """Launches that do not follow each other may run side by side. By default each follows the last."""
         self._launches = launches  # they keep their tensors alive
-        self._nodes: list[c_void_p] = []
+        self._nodes: list[Any] = []
         self._changed: set[int] = set()
-        graph = driver.create("cuGraphCreate", 0)  # kept, because its nodes name those of the executable
-        weakref.finalize(self, driver.library().cuGraphDestroy, graph).atexit = False
+        cuda = driver.api()
+        graph = driver.call(cuda.cuGraphCreate, 0)  # kept, because its nodes name those of the executable
+        weakref.finalize(self, cuda.cuGraphDestroy, graph).atexit = False
         for index, launch in enumerate(launches):
             before = self._nodes[-1:] if prerequisites is None else [self._nodes[n] for n in prerequisites[index]]
             self._nodes.append(_append(graph, before, launch))
-        self._executable = driver.create("cuGraphInstantiateWithFlags", graph, c_uint64(0))
-        weakref.finalize(self, driver.library().cuGraphExecDestroy, self._executable).atexit = False
+        self._executable = driver.call(cuda.cuGraphInstantiate, graph, 0)
+        weakref.finalize(self, cuda.cuGraphExecDestroy, self._executable).atexit = False
 
     def aim_of(self, tensors: Sequence[torch.Tensor]) -> Callable[[torch.Tensor], None]:
         """A function that puts another tensor wherever these are arguments, for the replays from then on."""
@@ -39,24 +38,28 @@ class KernelGraph:
         return rebind
 
     def __call__(self) -> None:
-        device = self._launches[0].device
-        for index in self._changed:
-            node = self._launches[index].node()
-            driver.call_on(
-                device, "cuGraphExecKernelNodeSetParams_v2", self._executable, self._nodes[index], byref(node)
-            )
-        self._changed.clear()
-        driver.call_on(device, "cuGraphLaunch", self._executable, c_void_p(driver.current_stream(device)))
+        cuda, first = driver.api(), self._launches[0]
+        driver.call(cuda.cuCtxPushCurrent, first.context)
+        try:
+            for index in self._changed:
+                node = self._launches[index].node
+                driver.call(cuda.cuGraphExecKernelNodeSetParams, self._executable, self._nodes[index], node)
+            self._changed.clear()
+            driver.call(cuda.cuGraphLaunch, self._executable, driver.stream_handle(driver.current_stream(first.device)))
+        finally:
+            cuda.cuCtxPopCurrent()
 
 
-def _append(graph: c_void_p, before: Sequence[c_void_p], launch: KernelLaunch) -> c_void_p:
+def _append(graph: Any, before: list[Any], launch: KernelLaunch) -> Any:
     """A kernel that joins branches does not start early."""
-    node = driver.create("cuGraphAddKernelNode_v2", graph, None, c_size_t(0), byref(launch.node()))
-    for earlier in before:
-        if launch.overlaps and len(before) == 1:
-            driver.call(
-                "cuGraphAddDependencies_v2", graph, byref(earlier), byref(node), _PROGRAMMATIC_EDGE, c_size_t(1)
-            )
-        else:
-            driver.call("cuGraphAddDependencies", graph, byref(earlier), byref(node), c_size_t(1))
+    cuda = driver.api()
+    if not (launch.overlaps and len(before) == 1):
+        return driver.call(cuda.cuGraphAddKernelNode, graph, before, len(before), launch.node)
+    node = driver.call(cuda.cuGraphAddKernelNode, graph, [], 0, launch.node)
+    edge = cuda.CUgraphEdgeData()
+    edge.from_port = cuda.CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC
+    edge.type = int(cuda.CUgraphDependencyType.CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC)
+    # The form that takes edges has a suffix in cuda-bindings 12, and is the only one in 13.
+    add_edges = getattr(cuda, "cuGraphAddDependencies_v2", cuda.cuGraphAddDependencies)
+    driver.call(add_edges, graph, before, [node], [edge], 1)
     return node

@@ -1,20 +1,18 @@
 """A compiled kernel, and a launch of it with its arguments bound."""
 
-import ctypes
 import functools
 from array import array
 from collections.abc import Sequence
-from ctypes import addressof, byref, c_float, c_int, c_void_p
 from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
 import torch
 
 from ...ir.operations import Problem
 from ..spec import LaunchSpec, Target, flattened
 from . import driver
 
-_MAX_DYNAMIC_SHARED_BYTES = 8
-_PROGRAMMATIC_STREAM_SERIALIZATION = (c_int * 18)(6, 0, 1)  # a CUlaunchAttribute: id, padding, value
 _SCRATCH_POINTERS = 0, 0  # Triton appends two arguments, which these kernels leave unused
 
 
@@ -27,11 +25,19 @@ class Binary:
 
 
 @functools.cache  # Modules are small and are never unloaded: a graph that the caller captured may still use them.
-def _function(binary: Binary, device: torch.device) -> c_void_p:
-    module = driver.create("cuModuleLoadData", binary.cubin)
-    function = driver.create("cuModuleGetFunction", module, binary.entry.encode())
-    driver.call("cuFuncSetAttribute", function, _MAX_DYNAMIC_SHARED_BYTES, binary.shared_bytes)
+def _function(binary: Binary, index: int) -> Any:
+    cuda = driver.api()
+    module = driver.call(cuda.cuModuleLoadData, binary.cubin)
+    function = driver.call(cuda.cuModuleGetFunction, module, binary.entry.encode())
+    most_shared = cuda.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+    driver.call(cuda.cuFuncSetAttribute, function, most_shared, binary.shared_bytes)
     return function
+
+
+def load_binary(binary: Binary, device: torch.device) -> Any:
+    """The driver's handle of the kernel. The driver refuses code that is not for this GPU, or too new for it."""
+    with driver.setting_up(device):
+        return _function(binary, device.index)
 
 
 class NvidiaFunction:
@@ -47,8 +53,7 @@ class NvidiaFunction:
         self.binary = self.build()
 
     def load(self, device: torch.device) -> None:
-        with driver.setting_up(device):
-            self.handle = _function(self.binary, device)
+        self.handle = load_binary(self.binary, device)
         self.device, self.overlaps = device, self.target.overlaps_launches and driver.version() >= 12030
 
     def bind(self, arguments: tuple, blocks: int) -> "KernelLaunch":
@@ -58,21 +63,30 @@ class NvidiaFunction:
 class KernelLaunch:
     def __init__(self, function: NvidiaFunction, arguments: tuple, blocks: int) -> None:
         self.function, self.device, self.overlaps = function.handle, function.device, function.overlaps
-        self.sizes = (blocks, 1, 1), (function.binary.threads, 1, 1), function.binary.shared_bytes
+        self.context = driver.primary_context(self.device.index)
+        self._blocks, self._binary = blocks, function.binary
         self._arguments = list(flattened(arguments))  # the tensors must live as long as their addresses
         self.values = array("q", [*map(_bits, self._arguments), *_SCRATCH_POINTERS])
         first = self.values.buffer_info()[0]
         self._addresses = array("Q", range(first, first + 8 * len(self.values), 8))
-        self._table = c_void_p(self._addresses.buffer_info()[0])
-        self._config = driver.LaunchConfig(*self.sizes, 0, addressof(_PROGRAMMATIC_STREAM_SERIALIZATION), self.overlaps)
+        self._table = self._addresses.buffer_info()[0]
+        self._config = self._sized(driver.api().CUlaunchConfig())
+        if self.overlaps:
+            self._config.attrs = [_early_start()]
+            self._config.numAttrs = 1
 
     def __call__(self) -> None:
         """One thread at a time."""
-        self._config.stream = driver.current_stream(self.device)
-        driver.call_on(self.device, "cuLaunchKernelEx", byref(self._config), self.function, self._table, None)
+        self._config.hStream = driver.stream_handle(driver.current_stream(self.device))
+        driver.call_in(self.context, driver.api().cuLaunchKernelEx, self._config, self.function, self._table, 0)
 
-    def node(self) -> ctypes.Structure:
-        return driver.KernelNode(self.function, *self.sizes, self._table)
+    @functools.cached_property
+    def node(self) -> Any:
+        """The launch as a graph's node. It points to `values`, which the driver reads whenever it is given the node."""
+        node = self._sized(driver.api().CUDA_KERNEL_NODE_PARAMS())
+        node.func = self.function
+        node.kernelParams = self._table
+        return node
 
     def positions_of(self, tensors: Sequence[torch.Tensor]) -> list[int]:
         """Among `values`."""
@@ -83,9 +97,24 @@ class KernelLaunch:
         arguments, self._arguments = self._arguments, []
         return [(position, x) for position, x in enumerate(arguments) if isinstance(x, torch.Tensor)]
 
+    def _sized(self, record: Any) -> Any:
+        record.gridDimX, record.gridDimY, record.gridDimZ = self._blocks, 1, 1
+        record.blockDimX, record.blockDimY, record.blockDimZ = self._binary.threads, 1, 1
+        record.sharedMemBytes = self._binary.shared_bytes
+        return record
+
+
+@functools.cache
+def _early_start() -> Any:
+    """The attribute of a programmatic dependent launch."""
+    attribute = driver.api().CUlaunchAttribute()
+    attribute.id = driver.api().CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+    attribute.value.programmaticStreamSerializationAllowed = 1
+    return attribute
+
 
 def _bits(argument: torch.Tensor | int | float) -> int:
     """A kernel reads as many of the low bytes as its parameter has."""
     if isinstance(argument, int):
         return argument
-    return c_int.from_buffer(c_float(argument)).value if isinstance(argument, float) else argument.data_ptr()
+    return int(np.float32(argument).view(np.int32)) if isinstance(argument, float) else argument.data_ptr()
