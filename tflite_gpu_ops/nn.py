@@ -1,4 +1,4 @@
-"""Frozen modules around the operators. Each copies its weights into buffers and packs them once."""
+"""Frozen modules around the operators. Each copies its weights into buffers, and follows any change to those."""
 
 from collections.abc import Callable
 from typing import Any, Self
@@ -7,22 +7,24 @@ import numpy as np
 import torch
 
 from . import ops
-from .backends.winograd import transformed_filters
-from .ir.operations import has_narrow_groups
 from .ir.rounding import split
 from .ops.arguments import FLOATS, activation_epilogue, check_range, check_tensor, is_channels_last
-from .ops.convolution import Pair, check_settings, convolve, settings_for, unmet_need
+from .ops.convolution import Pair, check_settings, convolve, settings_for
 from .ops.gemm import BYTES
+from .ops.packing import in_kernel_order, may_use_winograd, packed
+from .ops.weight_cache import derived
 
 Tensor = torch.Tensor
 
 FORMAT_VERSION = 1
+_STORED_DERIVED_BUFFERS = "winograd_filters", "int8_bias", "uint8_bias"  # the first release's pickles hold these
 
 
 class _Frozen(torch.nn.Module):
     """State dicts hold the weights in torch's own shapes. What is derived from them is made again when they change."""
 
     _version = FORMAT_VERSION
+    _number_buffers: tuple[str, ...] = ()  # the buffers that a kernel takes as numbers
 
     def __init__(self, **tensors: Tensor | None) -> None:
         super().__init__()
@@ -31,11 +33,32 @@ class _Frozen(torch.nn.Module):
             self.register_buffer(name, None if x is None else x.detach().clone(memory_format=torch.contiguous_format))
 
     def _pack(self) -> None:
-        """Derive what `forward` needs from the buffers."""
+        """Derive what `forward` needs now, since a first call may be compiled or captured."""
+
+    def _read(self, read: Callable[..., tuple], first: Tensor, *others: Tensor | None) -> None:
+        """Set the attributes that `read` makes of buffers. A compiler cannot read those, and takes the last ones."""
+        if not (torch.compiler.is_compiling() or first.is_meta):
+            vars(self).update(derived(self, read, (first, *others)) or read(first, *others))
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        super()._apply(fn, recurse)
+        self._pack()
+        return self
 
     def _load_from_state_dict(self, *arguments: Any) -> None:
         super()._load_from_state_dict(*arguments)
         self._pack()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name in self._number_buffers:
+            self._pack()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        for name in _STORED_DERIVED_BUFFERS:
+            if name in self._buffers:
+                delattr(self, name)
 
 
 class FCFCAdd(_Frozen):
@@ -46,6 +69,9 @@ class FCFCAdd(_Frozen):
     w1: Tensor
     b1: Tensor | None
     quantization: Tensor | None  # int64 [2, 2], which casts leave alone: the bits of the scales, and the zero points
+    scales: list[float]
+    zero_points: list[int]
+    _number_buffers = ("quantization",)
 
     def __init__(
         self,
@@ -80,12 +106,12 @@ class FCFCAdd(_Frozen):
 
     def _pack(self) -> None:
         if self.quantization is not None:
-            bits, self.zero_points = self.quantization.tolist()
-            self.scales = np.array(bits, np.int64).view(np.float64).tolist()
+            self._read(_scales, self.quantization)
 
     def forward(self, x0: Tensor, x1: Tensor) -> Tensor:
         if self.quantization is None:
             return ops.fc_fc_add(x0, self.w0, self.b0, x1, self.w1, self.b1, activation=self.activation)
+        self._pack()
         first = x0, self.w0, self.scales[0], self.zero_points[0], self.b0
         second = x1, self.w1, self.scales[1], self.zero_points[1], self.b1
         return ops.fc_fc_add_int8(*first, *second, activation=self.activation)
@@ -96,7 +122,6 @@ class Conv2d(_Frozen):
 
     weight: Tensor
     bias: Tensor | None
-    winograd_filters: Tensor | None
 
     def __init__(
         self,
@@ -125,41 +150,42 @@ class Conv2d(_Frozen):
         return cls(conv.weight, conv.bias, *geometry, activation=activation, algorithm=algorithm)
 
     def _pack(self) -> None:
-        weight, settings = self.weight, self.settings
-        is_narrow = has_narrow_groups(weight.shape[1], weight.shape[0], settings.groups)
-        order, back = ((2, 3, 1, 0), (3, 2, 0, 1)) if is_narrow else ((0, 2, 3, 1), (0, 3, 1, 2))
-        self.weight, filters = weight.permute(order).contiguous().permute(back), None
-        may_win = settings.algorithm == "auto" and weight.dtype == torch.float32 and min(weight.shape[:2]) >= 64
-        if (may_win or settings.algorithm == "winograd") and not (
-            unmet_need("winograd", weight, settings) or weight.is_meta
-        ):
-            filters = torch.from_numpy(transformed_filters(weight.permute(0, 2, 3, 1).cpu().double().numpy()))
-            filters = filters.to(weight.device)
-        self.register_buffer("winograd_filters", filters, persistent=False)
+        if not isinstance(self.weight, torch.nn.Parameter):
+            self.weight = in_kernel_order(self.weight, self.settings.groups)
+        self._packed()
+
+    def _packed(self) -> tuple[Tensor, Tensor | None]:
+        """Without filters the operator makes its own. It must see a weight that needs a gradient, to refuse it."""
+        weight = self.weight
+        if may_use_winograd(weight, self.settings) and not (weight.requires_grad and torch.is_grad_enabled()):
+            return derived(self, packed, [weight], self.settings) or (weight, None)
+        return weight, None
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """A probe shows whether `fn` changes the memory format, which the results then follow."""
         layout = torch.channels_last if self.channels_last_weight else torch.contiguous_format
         probe = torch.empty(1, 2, 2, 2, device=self.weight.device, memory_format=layout)
         self.channels_last_weight = is_channels_last(fn(probe))
-        super()._apply(fn, recurse)
-        self._pack()
-        return self
+        return super()._apply(fn, recurse)
 
     def forward(self, x: Tensor) -> Tensor:
-        return convolve(x, self.weight, self.bias, self.settings, self.winograd_filters, self.channels_last_weight)
+        weight, filters = self._packed()
+        return convolve(x, weight, self.bias, self.settings, filters, self.channels_last_weight)
 
 
 class QuantizedLinear(_Frozen):
-    """`ops.quantized_gemm` over the last axis. Packing moves the input's zero point into the bias."""
+    """`ops.quantized_gemm` over the last axis."""
 
     weight: Tensor
     bias: Tensor | None
     multiplier: Tensor
     shift: Tensor
     zero_points: Tensor  # of x, the weights and the result
-    int8_bias: Tensor
-    uint8_bias: Tensor
+    x_zero_point: int
+    weight_zero_point: int
+    out_zero_point: int
+    numbers: list[int | None]  # the multiplier and the shift, where one serves all channels
+    _number_buffers = "zero_points", "multiplier", "shift"
 
     def __init__(
         self,
@@ -184,7 +210,7 @@ class QuantizedLinear(_Frozen):
         zero_points = torch.tensor([x_zero_point, weight_zero_point, out_zero_point], device=weight.device)
         super().__init__(weight=weight, bias=bias, zero_points=zero_points, **scaling)
         self.out_dtype, self.clamp = out_dtype, clamp
-        self.to(weight.device)._pack()
+        self.to(weight.device)
 
     @classmethod
     def from_torch(
@@ -219,23 +245,16 @@ class QuantizedLinear(_Frozen):
         )
 
     def _pack(self) -> None:
-        self.x_zero_point, self.weight_zero_point, self.out_zero_point = self.zero_points.tolist()
-        self.numbers = [None if x.dim() else int(x) for x in (self.multiplier, self.shift)]
-        sums = self.weight.sum(1) - self.weight.shape[1] * self.weight_zero_point
-        # A row for int8 inputs and one for uint8, whose kernel is at its fastest with the zero point 128.
-        folded = torch.stack([(neutral - self.x_zero_point) * sums for neutral in (0, 128)])
-        folded = (folded if self.bias is None else folded + self.bias).int()
-        for name, row in zip(("int8_bias", "uint8_bias"), folded, strict=True):
-            self.register_buffer(name, row.clone(), persistent=False)
+        self._read(_scaling, self.zero_points, *(None if x.dim() else x for x in (self.multiplier, self.shift)))
 
     def forward(self, x: Tensor) -> Tensor:
         check_tensor("x", x, BYTES, x.device, (*x.shape[:-1], self.weight.shape[1]))
-        check_range("x_zero_point", self.x_zero_point, x.dtype)
+        self._pack()
         y = ops.quantized_gemm(
             x.unsqueeze(0).flatten(0, -2),
             self.weight,
-            self.uint8_bias if x.dtype == torch.uint8 else self.int8_bias,
-            x_zero_point=128 if x.dtype == torch.uint8 else 0,
+            self.bias,
+            x_zero_point=self.x_zero_point,
             weight_zero_point=self.weight_zero_point,
             multiplier=self.multiplier if self.numbers[0] is None else self.numbers[0],
             shift=self.shift if self.numbers[1] is None else self.numbers[1],
@@ -244,6 +263,16 @@ class QuantizedLinear(_Frozen):
             clamp=self.clamp,
         )
         return y.view(*x.shape[:-1], self.weight.shape[0])
+
+
+def _scales(quantization: Tensor) -> tuple[tuple[str, Any], ...]:
+    bits, zero_points = quantization.tolist()
+    return ("scales", np.array(bits, np.int64).view(np.float64).tolist()), ("zero_points", zero_points)
+
+
+def _scaling(zero_points: Tensor, *scalars: Tensor | None) -> tuple[tuple[str, Any], ...]:
+    named = zip(("x_zero_point", "weight_zero_point", "out_zero_point"), zero_points.tolist(), strict=True)
+    return *named, ("numbers", [None if x is None else int(x) for x in scalars])
 
 
 def _symmetric_int8(rows: Tensor) -> tuple[Tensor, Tensor]:

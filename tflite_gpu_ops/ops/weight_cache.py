@@ -1,0 +1,110 @@
+"""Keeps what is derived from weights until one of them is written to.
+
+A tensor's version misses writes through `.data`, and inference tensors have none. So its storage is also marked as
+copy-on-write. With no second owner nothing is ever copied, but torch clears the mark when it hands out a pointer to
+write through. Our kernels ask for such pointers too, so a derived value must not share its sources' memory.
+"""
+
+import contextlib
+import threading
+import weakref
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+
+Tensor = torch.Tensor
+_Derived = TypeVar("_Derived", bound=tuple)
+
+
+class _Watch:
+    """One storage's state: `epoch` is a new object after each write."""
+
+    def __init__(self) -> None:
+        self.epoch: object = None
+        self.snapshot: np.ndarray | None = None  # of host memory that others can write to without torch
+        self.entries: dict[Hashable, tuple[list, Any]] = {}  # a stamp and a value, for each user of this storage
+
+    def is_current(self, x: Tensor) -> bool:
+        if self.snapshot is not None:
+            return np.array_equal(_bytes(x), self.snapshot)
+        return self.epoch is not None and torch._C._is_cow_tensor(x)  # type: ignore[attr-defined]
+
+    def renew(self, x: Tensor) -> None:
+        # NumPy's views leave a storage unresizable. torch refuses to mark shared or borrowed memory.
+        if not x.is_cpu or x.untyped_storage().resizable():
+            with contextlib.suppress(RuntimeError):
+                torch._lazy_clone(x)
+        is_marked = torch._C._is_cow_tensor(x)  # type: ignore[attr-defined]
+        self.snapshot = _bytes(x).copy() if x.is_cpu and not is_marked else None
+        self.epoch = object()
+
+
+_watches: weakref.WeakKeyDictionary[torch.UntypedStorage, _Watch] = weakref.WeakKeyDictionary()
+_deriving = threading.Lock()
+
+
+def derived(
+    user: object, derive: Callable[..., _Derived], sources: Sequence[Tensor | None], *settings: Any
+) -> _Derived | None:
+    """`derive(*sources, *settings)`, kept for as long as the first source's memory.
+
+    The result is None where nothing can be kept: under a compiler, or for a value that a capture would have to make.
+    """
+    first = sources[0]
+    if torch.compiler.is_compiling() or first is None or not all(map(_is_real, sources)):
+        return None
+    key = id(user), derive
+    watch = _watches.get(first.untyped_storage())
+    stamp, value = watch.entries.get(key, (None, None)) if watch else (None, None)
+    if stamp == [*map(_stamp, sources), settings]:
+        return value
+    if first.is_cuda and torch.cuda.is_current_stream_capturing():
+        return None
+    with _deriving, torch.inference_mode(False), torch.no_grad():
+        value = _in_place_of(value, derive(*sources, *settings))
+        if first.is_cuda:
+            torch.cuda.current_stream(first.device).synchronize()  # the next call may be on another stream
+        for x in sources:
+            if x is not None and _stamp(x) is False:
+                _watches.setdefault(x.untyped_storage(), _Watch()).renew(x)
+        stamp = [*map(_stamp, sources), settings]
+        if False not in stamp:
+            _watches[first.untyped_storage()].entries[key] = stamp, value
+    return value
+
+
+def _is_real(x: Tensor | None) -> bool:
+    if x is None:
+        return True
+    is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor(x)
+    return type(x) in (Tensor, torch.nn.Parameter) and not (x.is_meta or is_wrapped)
+
+
+def _stamp(x: Tensor | None) -> tuple | bool | None:
+    """All that decides a tensor's values, or False if it may have been written to since it was last looked at."""
+    if x is None:
+        return None
+    watch = _watches.get(x.untyped_storage())
+    if watch is None or not watch.is_current(x):
+        return False
+    # CUDA's `_foreach` operators write through read-only pointers, but they raise the version.
+    version = None if x.is_inference() else x._version
+    return watch.epoch, version, x.dtype, x.shape, x.stride(), x.storage_offset()
+
+
+def _bytes(x: Tensor) -> np.ndarray:
+    return torch.empty(0, dtype=torch.uint8, device="cpu").set_(x.untyped_storage()).numpy()
+
+
+def _in_place_of(old: tuple | None, new: Any) -> Any:
+    """Old tensors take the new values where they can, since a graph that the caller captured holds their addresses."""
+    if old is None:
+        return new
+    return tuple(a.copy_(b) if _are_alike(a, b) else b for a, b in zip(old, new, strict=True))
+
+
+def _are_alike(a: Any, b: Any) -> bool:
+    are_tensors = isinstance(a, Tensor) and isinstance(b, Tensor)
+    return are_tensors and (a.shape, a.stride(), a.dtype, a.device) == (b.shape, b.stride(), b.dtype, b.device)
