@@ -3,6 +3,7 @@
 import copy
 import struct
 
+import numpy as np
 import pytest
 import torch
 from ai_edge_litert import schema_py_generated as schema
@@ -189,6 +190,52 @@ def test_a_result_in_a_scale_that_the_operator_cannot_write_is_refused(name, dty
     value = getattr(result.quantization, field)
     setattr(result.quantization, field, value * 1.5 if field == "scale" else value + (3 if value[0] < 100 else -3))
     assert_both_refuse(case, "scale|zero point")
+
+
+@pytest.mark.parametrize(("name", "kind"), [("LSTM", "dynamic_range_lstm"), ("SVDF", "svdf")])
+def test_recurrent_weights_with_a_scale_for_each_channel_are_refused(name, kind):
+    case = Edited((name, "float32", kind), 4)
+    weights = case.tensors[case.operator.inputs[2]]
+    weights.quantization.scale = np.linspace(0.001, 0.002, weights.shape[0])
+    weights.quantization.zeroPoint = [0] * weights.shape[0]
+    with pytest.raises(tgo.ModelError, match="one scale"):
+        case.ours()
+
+
+def test_a_cell_state_whose_scale_is_no_power_of_two_is_refused():
+    case = Edited(("LSTM", "int8", "plain_lstm"))
+    case.tensors[case.operator.inputs[19]].quantization.scale = [3e-4]
+    with pytest.raises(tgo.ModelError, match="no power of two"):
+        case.ours()
+
+
+@pytest.mark.parametrize(("position", "message"), [(0, "is a variable"), (1, "cannot have stored values")])
+def test_a_variable_whose_values_would_be_dropped_is_refused(position, message):
+    g = Generator(0, "float32")
+    operands = g.tensor([3], "float32"), g.constant(np.ones(3, np.float32))
+    g.subgraph.tensors[operands[position]].isVariable = True
+    with pytest.raises(tgo.ModelError, match=message):
+        tgo.load(g.done(operands[:1], g.operator("ADD", operands, g.tensor([3], "float32"))))
+
+
+@pytest.mark.filterwarnings("ignore:.*reference arithmetic")
+@pytest.mark.parametrize("arithmetic", ["reference", "xnnpack"])
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+def test_sparse_weights_take_litert_s_sparse_kernel(dtype, arithmetic):
+    g = Generator(0, dtype)
+    scales = ((), ()) if g.is_float else ((0.5, 3), (4.0, -2))
+    x, y = g.tensor((9, 32), dtype, *scales[0]), g.tensor((9, 4), dtype, *scales[1])
+    weights = g.constant(g.rng.integers(-2, 3, (5, 16), "int8"), 0.5)
+    segments, indices = schema.Int32VectorT([0, 1, 3, 4, 5]), schema.Int32VectorT([0, 0, 1, 1, 0])
+    level = schema.DimensionMetadataT
+    g.subgraph.tensors[weights].shape = [4, 32]
+    g.subgraph.tensors[weights].sparsity = schema.SparsityParametersT(
+        [0, 1, 2], [1], [level(0, 4), level(1, 0, 1, segments, 1, indices), level(0, 16)]
+    )
+    content = g.done([x], g.operator("FULLY_CONNECTED", [x, weights, -1], y))
+    values = random_array(g.rng, (9, 9, 32), dtype)
+    got = tgo.load(content, backend="reference", arithmetic=arithmetic)(torch.from_numpy(values))
+    assert_same(got, run_alone(arithmetic, content, [[values]])[0][0], 0)
 
 
 def test_a_quantized_table_with_a_zero_point_is_refused():

@@ -110,3 +110,25 @@ def test_regression_case(data, name, backend):
     for position, got in enumerate(results):
         want = torch.from_numpy(arrays[f"want{position}"])
         torch.testing.assert_close(got, want, **({"rtol": 1e-4, "atol": 1e-5} if got.is_floating_point() else {}))
+
+
+REPORTS = (
+    *("cast_image_to_uint8", "divide_by_zero_float", "dynamic_range_boundaries", "lstm_time_major_activation"),
+    *("nan_arg_max", "nan_reduce_max", "opcode_new_field_only", "pad_lowest_then_max_pool"),
+)
+
+
+@pytest.mark.plain_torch("all")  # several of these operators have no kernel yet
+@pytest.mark.parametrize("name", REPORTS)
+def test_reported_case(data, name, backend):
+    path = data / "reports" / f"wrong_{name}.tflite"
+    arrays = np.load(path.with_suffix(".npz"))
+    for arithmetic, key in ("reference", "want"), ("xnnpack", "xnnpack"):
+        if f"{key}0" in arrays:
+            model = load(path, backend, arithmetic=arithmetic)
+            results = as_tuple(model(*(torch.from_numpy(arrays[f"in{i}"]) for i in range(len(model.inputs)))))
+            assert len(results) == sum(name.startswith(key) for name in arrays)
+            for position, got in enumerate(results):
+                want = torch.from_numpy(arrays[f"{key}{position}"])
+                tolerances = {"rtol": 1e-4, "atol": 1e-5} if got.is_floating_point() else {}
+                torch.testing.assert_close(got, want, equal_nan=True, **tolerances)

@@ -32,6 +32,10 @@ _CHECKS: defaultdict[str, list[Check]] = defaultdict(list)
 
 
 def check_consistent(subgraph: Subgraph) -> None:
+    for index, tensor in enumerate(subgraph.tensors):
+        if tensor.is_variable:  # it starts from zero, and only operators write it
+            require(index not in subgraph.inputs, f"input {tensor.name!r} is a variable, which is not supported")
+            require(tensor.data is None or not tensor.data.any(), f"variable {tensor.name!r} cannot have stored values")
     for position, operator in enumerate(subgraph.operators):
         try:
             for check in _CHECKS.get(operator.name, ()):
@@ -152,6 +156,13 @@ def _has_scales_at_both_ends(use: Use) -> None:
         require(
             source.is_quantized == result.is_quantized, f"only one of {source.name!r} and {result.name!r} has a scale"
         )
+
+
+@_checks("LSTM PAD SVDF UNIDIRECTIONAL_SEQUENCE_LSTM")
+def _has_one_scale_for_each_tensor(use: Use) -> None:
+    for tensor in (*use.inputs.values(), *use.outputs):
+        has_one = not tensor.is_quantized or tensor.quantization is None or tensor.quantization.scales.size == 1
+        require(has_one, f"tensor {tensor.name!r} must have one scale, not one for each channel")
 
 
 # The scale and zero point that these operators write in, by the types of their input and result.

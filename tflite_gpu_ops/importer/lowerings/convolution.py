@@ -67,7 +67,8 @@ def fully_connected(b: Builder) -> None:
     is_shuffled = b.options["WeightsFormat"] != FullyConnectedOptionsWeightsFormat.DEFAULT
     weights = b.reshaped(_unshuffled(b) if is_shuffled else weights, (units, 1, 1, depth))
     window = Window(rows, 1, 1, depth, 1, 1, units)
-    y = _filtered(b, window, weights, 0, shape, "CONV_2D" if is_shuffled else None)
+    has_own_kernel = is_shuffled or b.tensor(1).sparsity  # which rounds twice
+    y = _filtered(b, window, weights, 0, shape, "CONV_2D" if has_own_kernel else None)
     if b.options["FusedActivationFunction"] in CURVED_ACTIVATIONS:
         is_dynamic_range = x.dtype.kind == "f" and weights.dtype.kind != "f"
         require(is_dynamic_range, "only a dynamic-range layer can have TANH or SIGN_BIT as its fused activation")

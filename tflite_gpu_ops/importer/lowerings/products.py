@@ -33,7 +33,7 @@ def convolved(b: Builder, x: Value, source: Tensor, filters: Filters, window: Wi
     if 0 in shape:
         return b.add(View(), [x], shape)
     if b.operator.name != "BATCH_MATMUL":
-        b.profile.needs(Feature.WEIGHTS_AT_RUN_TIME, filters.weights.constant is None)
+        b.profile.needs(Feature.WEIGHTS_AT_RUN_TIME, filters.weights.constant is None or filters.stored.sparsity)
     if x.dtype.kind == "f" and filters.weights.dtype.kind != "f":
         return _dynamic_range(b, x, filters, window, shape, runs)
     bias, zero_points = _bias(b, filters, x, window.out_channels), (0, 0)
@@ -123,7 +123,11 @@ def _dynamic_range(b: Builder, x: Value, filters: Filters, window: Window, shape
     if mode == DynamicQuantMode.XNNPACK and b.operator.name == "CONV_2D" and _runs_as_matrix_product(b, filters):
         runs = window.places
     rows = b.reshaped(x, (runs, x.operand.size // runs))
-    results = [(rows.shape, np.dtype(np.int8)), ((runs, 1), np.dtype(np.int32)), ((runs, 1), x.dtype)]
+    results: list[tuple[Shape, np.dtype]] = [
+        (rows.shape, np.dtype(np.int8)),
+        ((runs, 1), np.dtype(np.int32)),
+        ((runs, 1), x.dtype),
+    ]
     stored, zero_point, step = b.formulas(lambda x: quantized_rows(x, mode), [rows], results)
     weights = b.context.once((filters.weights, "signed"), lambda: _signed(b, filters.weights))
     sums = _sums(b, stored, weights, window)

@@ -28,6 +28,8 @@ def integer_cell(b: Builder) -> Cell:
         [b.subgraph.tensors[index] for index in b.operator.intermediates],
     )
     require(-15 <= power <= -9, f"the cell state's scale is {cell_state.scale}")
+    is_power_of_two = abs(math.log2(cell_state.scale) - power) < 1e-3
+    require(is_micro or is_power_of_two, f"the cell state's scale {cell_state.scale} is no power of two")
     require(is_micro or len(between) == 5, "it needs five intermediate tensors")
     hidden = state if is_micro else affine(between[4])
     values |= {name: literal(table) for name, table in _curves(is_micro, 15 + power).items()}
