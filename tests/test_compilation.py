@@ -1,10 +1,12 @@
 """Kernels compile for GPUs that are not here."""
 
 import functools
+import json
 import os
 import re
 import subprocess
 import sys
+from importlib import metadata
 from pathlib import Path
 
 import pytest
@@ -27,11 +29,23 @@ def kernels_in_the_sources():
                 yield f"{file.stem}.{name}".removesuffix(".kernel")
 
 
+def without_the_interpreter(module, *arguments):
+    environment = os.environ | {"TRITON_INTERPRET": "0", "PYTHONPATH": os.pathsep.join(sys.path)}
+    command = [sys.executable, "-m", f"tests.support.{module}", *arguments]
+    return subprocess.check_output(command, cwd=ROOT, env=environment, text=True)
+
+
+def test_integer_products_suit_amds_cards():
+    plain = "gfx1010" if metadata.version("triton").startswith("3.6") else "gfx906"  # each release has only one
+    facts = json.loads(without_the_interpreter("compile_for_amd", plain, "gfx942", "gfx1100"))
+    assert max(each["shared"] for each in facts.values()) <= 2**16
+    assert facts[plain]["addends"] == ["cst"] * 3  # each dot starts from zero, so float32 would hold its sum
+    assert len(facts["gfx942"]["addends"]) == 3
+
+
 @pytest.mark.parametrize(("vendor", "architecture"), [("nvidia", "80"), ("nvidia", "90"), ("amd", "gfx942")])
 def test_triton(vendor, architecture):
-    environment = os.environ | {"TRITON_INTERPRET": "0", "PYTHONPATH": os.pathsep.join(sys.path)}
-    command = [sys.executable, "-m", "tests.support.compile_kernels", vendor, architecture]
-    compiled = subprocess.check_output(command, cwd=ROOT, env=environment, text=True).split()
+    compiled = without_the_interpreter("compile_kernels", vendor, architecture).split()
     assert set(compiled) == set(kernels_in_the_sources())
 
 

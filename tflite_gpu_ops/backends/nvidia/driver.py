@@ -58,18 +58,9 @@ def version() -> int:
 
 @functools.cache
 def primary_context(index: int) -> Any:
+    """torch's context. Every launch pushes it, since a new thread lacks it even after torch has allocated for it."""
     call(api().cuInit, 0)
     return call(api().cuDevicePrimaryCtxRetain, call(api().cuDeviceGet, index))
-
-
-def call_in(context: Any, function: Callable[..., tuple], *arguments: Any) -> None:
-    """A call with a context current, which a new thread lacks even after torch has allocated for it."""
-    cuda = api()
-    call(cuda.cuCtxPushCurrent, context)
-    try:
-        call(function, *arguments)
-    finally:
-        cuda.cuCtxPopCurrent()
 
 
 @contextlib.contextmanager

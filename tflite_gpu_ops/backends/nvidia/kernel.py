@@ -71,14 +71,21 @@ class KernelLaunch:
         self._addresses = array("Q", range(first, first + 8 * len(self.values), 8))
         self._table = self._addresses.buffer_info()[0]
         self._config = self._sized(driver.api().CUlaunchConfig())
+        self._stream = 0  # the one that the configuration names
         if self.overlaps:
             self._config.attrs = [_early_start()]
             self._config.numAttrs = 1
 
     def __call__(self) -> None:
         """One thread at a time."""
-        self._config.hStream = driver.stream_handle(driver.current_stream(self.device))
-        driver.call_in(self.context, driver.api().cuLaunchKernelEx, self._config, self.function, self._table, 0)
+        cuda, stream = driver.api(), driver.current_stream(self.device)
+        if stream != self._stream:
+            self._config.hStream = self._stream = stream
+        driver.call(cuda.cuCtxPushCurrent, self.context)
+        try:
+            driver.call(cuda.cuLaunchKernelEx, self._config, self.function, self._table, 0)
+        finally:
+            cuda.cuCtxPopCurrent()
 
     @functools.cached_property
     def node(self) -> Any:
