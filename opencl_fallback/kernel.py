@@ -109,7 +109,7 @@ def _arguments(passes: Iterable[ClLaunchSpec], kind: Any) -> list:
 def _values(argument: Any, samples: int, work_group: Triple) -> list:
     match argument:
         case None:
-            return [None, np.uint32(0)]
+            return [np.uintp(0), np.uint32(0)]  # a null buffer; pyopencl takes None only from 2026.1.4 on
         case Place(buffer, start):
             return [buffer, np.uint32(start)]
         case PerSample(count):
