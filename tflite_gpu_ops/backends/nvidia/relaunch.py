@@ -1,7 +1,7 @@
 """Launches that were bound once, repeated on other tensors by changing only their addresses."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import MutableSequence, Sequence
 
 import torch
 
@@ -14,7 +14,9 @@ class Relaunch:
     def __init__(self, launches: Sequence[KernelLaunch], addresses: Sequence[int]) -> None:
         self._lock = threading.Lock()
         indices = {address: index for index, address in enumerate(addresses)}
-        self._launches, self._scratch_bytes, self._slots = launches, [], []
+        self._launches = launches
+        self._scratch_bytes: list[int] = []
+        self._slots: list[tuple[MutableSequence[int], int, int]] = []
         for launch in launches:
             for position, x in launch.release_tensors():
                 if x.data_ptr() not in indices:
