@@ -14,8 +14,14 @@ import torch
 from ..backends.kernel import Launch
 from ..backends.nvidia import driver
 
-# These keep threads for progress bars, notebooks' sockets and queues, which never touch a GPU.
-_HOUSEKEEPERS = "tqdm._monitor", "ipykernel.", "IPython.core.history", "multiprocessing.queues"
+# These keep threads for progress bars, notebooks' sockets, queues and pinning, which do nothing that a capture forbids.
+_HOUSEKEEPERS = (
+    "tqdm._monitor",
+    "ipykernel.",
+    "IPython.core.history",
+    "multiprocessing.queues",
+    "torch.utils.data._utils.pin_memory",
+)
 _idle_streams: defaultdict[torch.device, list[torch.cuda.Stream]] = defaultdict(list)
 
 
