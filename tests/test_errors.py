@@ -1,5 +1,6 @@
 """Bad files, bad inputs and back ends that are not there."""
 
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -123,6 +124,41 @@ def test_a_wrong_input(inputs, named, error, message):
     with pytest.raises(error, match=message):
         model(*inputs, **named)
     assert model(IMAGE).shape == (1, 10)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "scale", "zero_point", "largest", "advice"),
+    [
+        ("uint8", 1 / 128, 128, 255, "x.round().to(torch.uint8)"),
+        ("uint8", 1 / 255, 0, 255, "x.round().to(torch.uint8)"),
+        ("int8", 1 / 255, -128, 255, "(x - 128).round().to(torch.int8)"),
+        ("uint8", 1 / 255, 0, 1, "model.inputs[0].quantize(x)"),
+        ("int8", 1, -128, 255, "model.inputs[0].quantize(x)"),
+        ("uint8", 1, 0, 1, None),
+        ("int8", 1 / 128, 0, 30000, None),
+    ],
+)
+def test_the_advice_for_floats_keeps_them_apart(dtype, scale, zero_point, largest, advice):
+    g = Generator(0, dtype)
+    image = g.tensor([1, 256], dtype, scale, zero_point)
+    model, x = tgo.load(g.done([image], image)), torch.linspace(0, largest, 256)[None]
+    with pytest.raises(TypeError) as caught:
+        model(x)
+    assert ("quantize(x)" in str(caught.value)) == ("quantize" in (advice or ""))
+    assert (advice or f"run from 0 to {largest}, but") in str(caught.value)
+    assert advice is None or len(model(eval(advice)).unique()) == 256
+
+
+def test_a_huge_file_of_another_kind_is_refused_unread(tmp_path):
+    with open(tmp_path / "video.tflite", "wb") as file:
+        file.truncate(2**28)
+    tracemalloc.start()
+    try:
+        with pytest.raises(tgo.ModelError, match="no TFL3 identifier"):
+            tgo.load(tmp_path / "video.tflite")
+        assert tracemalloc.get_traced_memory()[1] < 2**20
+    finally:
+        tracemalloc.stop()
 
 
 def test_the_shorthand_is_refused_where_a_tensor_does_not_lead_with_1():

@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 from ai_edge_litert import interpreter as litert
+from ai_edge_litert import schema_py_generated as schema
+from tflite_writer import ModelWriter
 
 import tflite_gpu_ops as tgo
 
@@ -166,6 +168,86 @@ def test_state_and_its_reset(key):
     on_both(script, case(*key), "BUILTIN_REF")
 
 
+def resize(interpreter, details, rows):
+    interpreter.resize_tensor_input(details["index"], [rows, *details["shape"][1:]])
+
+
+BETWEEN_STEPS = {
+    "nothing": lambda each, x, y: None,
+    "the same size": lambda each, x, y: resize(each, x, x["shape"][0]),
+    "there and back": lambda each, x, y: (resize(each, x, 9), resize(each, x, x["shape"][0])),
+    "an output": lambda each, x, y: resize(each, y, 9),
+    "an output at its size": lambda each, x, y: resize(each, y, y["shape"][0]),
+}
+
+
+@pytest.mark.parametrize("between", BETWEEN_STEPS)
+@pytest.mark.parametrize("key", [("SVDF", "float32", "svdf"), ("READ_VARIABLE", "float32", "running_total")])
+def test_state_across_a_new_allocation(key, between):
+    def script(interpreter):
+        usual(interpreter)
+        BETWEEN_STEPS[between](interpreter, interpreter.get_input_details()[0], interpreter.get_output_details()[0])
+        return usual(interpreter)
+
+    on_both(script, case(*key), "BUILTIN_REF")
+
+
+@pytest.mark.parametrize("name", ["lstm_mnist_float32", "lstm_mnist_int8"])
+def test_an_lstm_forgets_when_its_sequence_changes_length(data, name):
+    file = ModelWriter()
+    file.model = schema.ModelT.InitFromPackedBuf((data / "models" / f"{name}.tflite").read_bytes())
+    main = file.model.subgraphs[0]
+    main.operators, main.outputs, file.model.signatureDefs = main.operators[:1], main.operators[0].outputs, None
+
+    def script(interpreter):
+        seen = []
+        for length in 28, 3, 3, 2:
+            interpreter.resize_tensor_input(interpreter.get_input_details()[0]["index"], [1, length, 28])
+            seen.append(usual(interpreter))
+        return seen
+
+    on_both(script, file.content(), "BUILTIN_REF")
+
+
+@pytest.mark.parametrize("declared", [[1, 2], [-1, 2]], ids=str)
+def test_a_resource_outlives_a_resize(declared):
+    g = Generator(0, "float32")
+
+    def handle():
+        resource = g.tensor([], "int32")
+        g.subgraph.tensors[resource].type = schema.TensorType.RESOURCE
+        return g.operator("VAR_HANDLE", [], resource, sharedName="total", container="")
+
+    g.operator("CALL_ONCE", [], [], initSubgraphIndex=1)
+    x, total = g.tensor(declared, "float32"), handle()
+    y = g.operator("ADD", [x, g.operator("READ_VARIABLE", [total], g.tensor([1, 2], "float32"))], g.tensor([1, 2], "f"))
+    g.operator("ASSIGN_VARIABLE", [total, y], [])
+    g.connect([x], [y])
+    g.add_subgraph()
+    g.operator("ASSIGN_VARIABLE", [handle(), g.constant(np.float32([[5, 7]]))], [])
+    g.connect([], [])
+
+    def script(interpreter):
+        interpreter.allocate_tensors()
+        first = step(interpreter)
+        interpreter.resize_tensor_input(x, [3, 2])
+        interpreter.allocate_tensors()
+        return first, step(interpreter, 1)
+
+    on_both(script, g.content(), "BUILTIN_REF")
+
+
+@pytest.mark.parametrize("rows", [4, 7])
+def test_an_output_may_be_resized_too(rows):
+    def script(interpreter):
+        for details in interpreter.get_input_details():
+            resize(interpreter, details, 4)
+        resize(interpreter, interpreter.get_output_details()[0], rows)
+        return usual(interpreter)
+
+    on_both(script, with_shapes(networks.float_sum([1, 5], [1, 5])))
+
+
 def test_a_variable_is_read_and_set():
     def script(interpreter):
         interpreter.allocate_tensors()
@@ -186,6 +268,8 @@ MISTAKES = {
     "shape": lambda each: (each.allocate_tensors(), each.set_tensor(0, X[0])),
     "index": lambda each: each.get_tensor(999),
     "strict": lambda each: each.resize_tensor_input(0, [2, 6, 6, 3], strict=True),
+    "resizing no tensor": lambda each: each.resize_tensor_input(999, [1]),
+    "resizing weights": lambda each: each.resize_tensor_input(each._get_ops_details()[0]["inputs"][1], [1]),
     "channels": lambda each: (each.resize_tensor_input(0, [1, 6, 6, 2]), each.allocate_tensors()),
     "signature": lambda each: each.get_signature_runner("other"),
     "input name": lambda each: each.get_signature_runner()(other=X),

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from torch.autograd import forward_ad
 
 import tflite_gpu_ops as tgo
 from tflite_gpu_ops.runtime.model import runner_of
@@ -48,6 +49,29 @@ def test_a_state_dict_carries_the_file():
     assert torch.equal(target[0](A, B)[0], A + B)
     with pytest.raises(RuntimeError, match="Missing key"):
         target.load_state_dict({})
+
+
+def test_a_state_dict_leaves_the_receivers_limits():
+    strict = tgo.load(networks.float_sum([1, 2], [1, 2]), limits=tgo.Limits(rank=3))
+    with pytest.raises(tgo.ModelError, match="limit of 3"):
+        strict.load_state_dict(tgo.load(networks.classifier()).state_dict())
+    assert torch.equal(strict(A, B)[0], A + B)
+    lenient = tgo.load(networks.classifier())
+    lenient.load_state_dict(tgo.load(networks.float_sum([-1], [1]), limits=tgo.Limits(tensor_bytes=8)).state_dict())
+    assert lenient(torch.ones(100), torch.ones(1))[0].tolist() == [2] * 100
+
+
+@pytest.mark.parametrize("way", ["call", "signature", "trace"])
+def test_an_input_that_asks_for_a_gradient_is_refused(way):
+    model, b = tgo.load(networks.float_sum([1, 2], [1, 2])), B.clone().requires_grad_()
+    call = {"call": model, "signature": model.signatures["serving_default"], "trace": model.trace}[way]
+    with pytest.raises(RuntimeError, match=r"no gradient, but input 'b'.*to_torch"):
+        call(A, b * 2)
+    with forward_ad.dual_level(), pytest.raises(RuntimeError, match="no gradient"):
+        call(forward_ad.make_dual(A, B), B)
+    for mode in torch.no_grad, torch.inference_mode:
+        with mode():
+            assert torch.equal(model(A, b)[0], A + B)
 
 
 def test_format_1_still_opens():

@@ -1,5 +1,8 @@
 """Converted modules against LiteRT."""
 
+import contextlib
+import copy
+import inspect
 import pickle
 import subprocess
 import sys
@@ -153,3 +156,34 @@ def test_a_refused_conversion_leaves_the_old_file(tmp_path, capsys):
     output.write_text("old")
     assert main(["convert", str(model), "--output", str(output)]) == 2
     assert ("keeps state" in capsys.readouterr().err, output.read_text()) == (True, "old")
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("A", "a"),
+        ("a", "A"),
+        ("InputIds", "input_ids"),
+        ("__x__", "x"),
+        ("input", "input_1"),
+        ("x1", "x0:0"),
+        ("Self", "Torch"),
+        ("reshape", "sub"),
+        ("constant0", "NoneType"),
+        ("class", "named"),
+        ("\ufb01", "fi"),
+        ("a'\"\n) #", "{b}"),
+    ],
+    ids=ascii,
+)
+def test_inputs_keep_their_places_and_names(names):
+    g = Generator(0, "float32")
+    inputs = [g.tensor([1, 2], "float32", name=name) for name in names]
+    network = tgo.to_torch(g.done(inputs, g.operator("SUB", inputs, g.tensor([], "float32"))))
+    a, b = torch.rand(2, 3, 2)
+    for each in network, copy.deepcopy(network), pickle.loads(pickle.dumps(network)):
+        assert torch.equal(each(a, b), a - b)
+        with contextlib.suppress(TypeError):  # a name that cannot be a parameter is refused
+            assert torch.equal(each(**{names[1]: b, names[0]: a}), a - b)
+    parameters = tuple(inspect.signature(network.forward).parameters)
+    assert parameters == names if names[0] in ("a", "reshape") else set(parameters).isdisjoint(names)

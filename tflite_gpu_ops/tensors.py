@@ -4,6 +4,7 @@ import functools
 
 import numpy as np
 import torch
+from torch.autograd import forward_ad
 
 # numpy has no bfloat16. Byte-swapped float16 stands for it in descriptions: a float of two bytes that no file has.
 BFLOAT16 = np.dtype(np.float16).newbyteorder()
@@ -22,3 +23,10 @@ def numpy_dtype(dtype: torch.dtype) -> np.dtype:
 def upload(array: np.ndarray, device: torch.device) -> torch.Tensor:
     """Always a copy: arrays that view a file's bytes are read-only and may be unaligned."""
     return torch.from_numpy(np.array(array, order="C")).to(device)
+
+
+def needs_gradient(x: torch.Tensor) -> bool:
+    """Whether autograd, backward or forward, would follow a result that is computed from `x` now."""
+    if x.requires_grad and torch.is_grad_enabled():
+        return True
+    return forward_ad._current_level >= 0 and forward_ad.unpack_dual(x).tangent is not None

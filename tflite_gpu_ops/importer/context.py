@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,7 +11,20 @@ from ..ir.operations import Shape
 from ..limits import Limits
 from ..passes.rewriting import Evaluate
 from ..quantization.profiles import Profile
-from .file import ModelFile
+from .file import ModelFile, Operator, Subgraph
+
+
+class Visit(NamedTuple):
+    """An operator that was lowered, and its tensors. An input is None if it is absent, stored or a variable."""
+
+    operator: Operator
+    subgraph: Subgraph
+    inputs: list[Value | None]
+    outputs: list[Value]
+
+    def input(self, position: int) -> Value:
+        tensor = self.subgraph.tensors[self.operator.inputs[position]]
+        return self.inputs[position] or Value(tensor.shape, tensor.dtype, tensor.data)
 
 
 @dataclass
@@ -27,6 +40,7 @@ class Context:
     is_run: bool = False
     state_shapes: dict[str, Shape] = field(default_factory=dict)  # where they are not the initial ones
     nodes: list[Node] = field(default_factory=list)
+    visits: list[Visit] = field(default_factory=list)  # in order, with those of called subgraphs
     state: dict[str, Value] = field(default_factory=dict)
     state_inputs: dict[str, tuple[Value, np.ndarray]] = field(default_factory=dict)  # with their values before any call
     faults: list[tuple[Value, str]] = field(default_factory=list)  # flags, and what it means if one is set

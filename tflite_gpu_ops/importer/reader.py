@@ -2,6 +2,7 @@
 
 import functools
 import math
+import os
 import struct
 from collections.abc import Callable
 from typing import Any
@@ -24,6 +25,7 @@ _QUANTIZATION_DETAILS = {1: "custom-quantized", 2: "blockwise-quantized", 3: "mu
 _OPERATORS = _names(schema.BuiltinOperator)
 _OPTIONS = _names(schema.BuiltinOptions)
 _MORE_OPTIONS = _names(schema.BuiltinOptions2)
+_HEAD_BYTES = 1024
 _OTHER_FILES = {
     b"version https://git-lfs": "a Git LFS pointer; `git lfs pull` fetches the model",
     b"<": "a web page; download the raw file instead",
@@ -31,12 +33,24 @@ _OTHER_FILES = {
 }
 
 
-def read_model(content: bytes, limits: Limits) -> ModelFile:
+def read_content(path: str | os.PathLike) -> bytes:
+    """A file's bytes. One that is no model is refused on its first few, however long it is."""
+    with open(path, "rb") as file:
+        head = file.read(_HEAD_BYTES)
+        _check_identifier(head)
+        return head + file.read()
+
+
+def _check_identifier(content: bytes) -> None:
     if content[4:8] != b"TFL3":
-        start = content[:1024].lstrip(b"\xef\xbb\xbf\0 \t\r\n")
+        start = content[:_HEAD_BYTES].lstrip(b"\xef\xbb\xbf\0 \t\r\n")
         unknown = f"something that starts with {content[:16]!r} and has no TFL3 identifier" if content else "empty"
         what = next((text for mark, text in _OTHER_FILES.items() if start.startswith(mark)), unknown)
         raise ModelError(f"not a .tflite file: it is {what}")
+
+
+def read_model(content: bytes, limits: Limits) -> ModelFile:
+    _check_identifier(content)
     try:
         return _Reader(content, limits).model()
     except ModelError:

@@ -18,7 +18,7 @@ from ..passes.rewriting import Evaluate
 from ..quantization.profiles import REFERENCE, DeclinedError, Profile
 from .builder import Builder, literal
 from .checks import BadValueError, NeedsValueError, known, require
-from .context import Context
+from .context import Context, Visit
 from .file import DTYPES, ModelFile, Operator
 from .table import LOWERINGS, Function
 
@@ -66,8 +66,13 @@ class Importer:
                 raise ModelError(str(error)) from None
         self.initial_state = {name: known(value) for name, value in context.state.items()}
 
-    def lower(self, index: int, shapes: Sequence[Shape], state_shapes: Mapping[str, Shape]) -> Lowered:
+    def lower(
+        self, index: int, shapes: Sequence[Shape], state_shapes: Mapping[str, Shape], visits: list[Visit] | None = None
+    ) -> Lowered:
+        """`visits` gains the operators as they are lowered, so it also tells how far a failure got."""
         context, subgraph = self._blank(self.initial_state), self.file.subgraphs[index]
+        if visits is not None:
+            context.visits = visits
         context.state_shapes.update(state_shapes)
         context.operators = -sum(len(each.operators) for each in self.file.subgraphs)
         builder = Builder(context, index)
@@ -125,6 +130,9 @@ def _lower_operator(b: Builder, position: int, operator: Operator) -> None:
         raise ModelError(
             f"operator {position} ({operator.name}): its tensors and options do not fit together"
         ) from error
+    if not context.is_run:
+        outputs = [b.values[index] for index in operator.outputs if index in b.values]
+        context.visits.append(Visit(operator, b.subgraph, list(map(b.values.get, operator.inputs)), outputs))
     if b.profile is REFERENCE and context.profile is not REFERENCE:
         context.approximated.add(operator.name)
 

@@ -71,7 +71,7 @@ class Interpreter:
         self._main.allocate()
 
     def resize_tensor_input(self, input_index: int, tensor_size: Sequence[int], strict: bool = False) -> None:
-        """N in place of a leading 1 makes N independent runs, whatever the file's RESHAPE constants say."""
+        """N in place of a leading 1 makes N independent runs, unless that axis is free and the graph mixes its rows."""
         self._main.resize(input_index, tensor_size, strict)
 
     def set_tensor(self, tensor_index: int, value: ArrayLike) -> None:
@@ -89,7 +89,7 @@ class Interpreter:
 
     def reset_all_variables(self) -> None:
         """As in LiteRT, resource variables keep their values. `model.reset_state()` resets those too."""
-        runner_of(self.model).state.keep_only_resources()
+        runner_of(self.model).state.reset_variables(0)
 
     def num_subgraphs(self) -> int:
         return len(self._subgraphs)

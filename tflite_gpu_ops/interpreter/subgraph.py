@@ -31,9 +31,15 @@ class SubgraphTensors:
         return self._subgraph.tensors[index]
 
     def resize(self, index: int, size: Sequence[int], strict: bool) -> None:
-        tensor, shape = self.described(index), tuple(map(operator.index, size))
-        if index not in self._subgraph.inputs or min(shape, default=0) < 0:
-            raise ValueError(f"only an input can be resized, to sizes of 0 or more; got tensor {index} and {shape}")
+        """As in LiteRT, any tensor but a constant takes a size. Allocation keeps only those of the inputs."""
+        shape = tuple(map(operator.index, size))
+        if not 0 <= index < len(self.shapes):
+            raise RuntimeError(f"there is no tensor {index}; the indices are 0 to {len(self.shapes) - 1}")
+        tensor = self._subgraph.tensors[index]
+        if min(shape, default=0) < 0:
+            raise ValueError(f"sizes must be 0 or more, got {list(shape)}")
+        if tensor.data is not None and index not in self._subgraph.inputs and shape != tensor.shape:
+            raise RuntimeError(f"tensor {index} ({tensor.name!r}) is a constant, so it cannot be resized")
         changed = {axis for axis, (old, new) in enumerate(zip(tensor.shape, shape, strict=False)) if old != new}
         if strict and (len(shape) != len(tensor.shape) or changed - tensor.dynamic_axes):
             raise RuntimeError(
@@ -43,11 +49,11 @@ class SubgraphTensors:
             self.shapes[index], self._allocated = shape, None
 
     def allocate(self) -> None:
+        """As in LiteRT, it does nothing unless a size has changed, and then it resets the variable tensors."""
         if self._allocated:
             return
         samples, entry = self._lowered()
-        if any(len(held) != samples for held in runner_of(self._model).state.tensors.values()):
-            self._model.reset_state()
+        runner_of(self._model).state.reset_variables(self._index)
         inputs, values = self._subgraph.inputs, entry.lowered.tensors
         for index, value in values.items():
             if index not in inputs:
@@ -71,7 +77,9 @@ class SubgraphTensors:
             raise ValueError(f"tensor {index} ({tensor.name!r}) needs {needs}, but got {got}")
         if tensor.is_variable:
             rows = torch.from_numpy(array.copy()).view(batch.size, *tensor.shape)
-            runner_of(self._model).state.tensors[self._variable(index)] = rows
+            state = runner_of(self._model).state
+            state.fit_batch(batch.size)
+            state.tensors[self._variable(index)] = rows
         elif index in (*self._subgraph.inputs, *self._subgraph.outputs):
             self._buffers[index][...] = array
         else:
@@ -95,6 +103,8 @@ class SubgraphTensors:
 
     def invoke(self) -> None:
         batch, entry = self._ready(RuntimeError)
+        if not entry.is_plain:
+            runner_of(self._model).state.fit_batch(batch.size)
         try:
             results = runner_of(self._model).trace(self._index, batch) if self._preserves_all else {}
             results = {i: y for i, y in results.items() if i not in self._subgraph.inputs and _varies(entry, i)}
@@ -117,22 +127,24 @@ class SubgraphTensors:
 
     def _readings(self) -> list[_Reading]:
         """A grown leading 1 is a batch first, unless it may be a length: a vector's, or one that the file marks."""
-        tensors = {index: self._subgraph.tensors[index] for index in self._subgraph.inputs}
-        grown = {
-            index: tensor
-            for index, tensor in tensors.items()
-            if len(tensor.shape) == len(self.shapes[index]) and tensor.shape[:1] == (1,) != self.shapes[index][:1]
-        }
-        readings: list[_Reading] = [(1, tuple(self.shapes[index] for index in tensors))]
-        if len(sizes := {self.shapes[index][0] for index in grown}) == 1:
-            shapes = tuple((1, *self.shapes[i][1:]) if i in grown else self.shapes[i] for i in tensors)
-            is_marked = all(0 in x.dynamic_axes for x in grown.values()) and not self._leads_with_one()
-            readings.insert(is_marked or all(len(x.shape) == 1 for x in grown.values()), (sizes.pop(), shapes))
-        return readings
-
-    def _leads_with_one(self) -> bool:
-        loaded = runner_of(self._model).loaded
-        return any(x.has_shorthand for name, x in loaded.checkers.items() if loaded.subgraph_index(name) == self._index)
+        tensors = [self._subgraph.tensors[index] for index in self._subgraph.inputs]
+        given = tuple(self.shapes[index] for index in self._subgraph.inputs)
+        grown = tuple(
+            position
+            for position, (tensor, shape) in enumerate(zip(tensors, given, strict=True))
+            if len(tensor.shape) == len(shape) and tensor.shape[:1] == (1,) != shape[:1]
+        )
+        whole, sizes = (1, given), {given[position][0] for position in grown}
+        if len(sizes) != 1:
+            return [whole]
+        rows = sizes.pop()
+        one_row = tuple((1, *shape[1:]) if position in grown else shape for position, shape in enumerate(given))
+        may_be_length = all(len(given[position]) == 1 for position in grown)
+        if any(0 in tensors[position].dynamic_axes for position in grown):
+            if not runner_of(self._model).loaded.free_axis.is_batch(self._index, one_row, grown, rows):
+                return [whole]
+            may_be_length |= self._preserves_all  # inner tensors need not lead with the rows
+        return [whole, (rows, one_row)] if may_be_length else [(rows, one_row), whole]
 
     def _ready(self, error: type[Exception]) -> tuple[Batch, Entry]:
         if self._allocated is None:

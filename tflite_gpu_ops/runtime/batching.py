@@ -1,12 +1,14 @@
 """Checks a call's inputs against the file, and works out how they are batched."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 
 from ..ir.operations import Shape
+from ..tensors import needs_gradient
 from .tensor_info import TensorInfo
 
 
@@ -26,31 +28,56 @@ class Batch:
         return result.squeeze(1) if result.dim() > 1 else result
 
 
+# Takes the inputs' shapes with one row, the positions of those that have more along a free first axis, and how many.
+IsBatch = Callable[[tuple[Shape, ...], tuple[int, ...], int], bool]
+
+
 class InputChecker:
-    def __init__(self, tensors: Sequence[TensorInfo], output_shapes: Sequence[Shape]) -> None:
+    def __init__(self, tensors: Sequence[TensorInfo], output_shapes: Sequence[Shape], is_batch: IsBatch) -> None:
         self.tensors, self.keywords = tensors, {tensor.keyword: position for position, tensor in enumerate(tensors)}
         has_list = any(len(tensor.shape) == 1 and tensor.dynamic_axes for tensor in tensors)
         shapes = *(tensor.shape for tensor in tensors), *output_shapes
         self.has_shorthand = not has_list and all(shape[:1] == (1,) for shape in shapes)
+        self.free = tuple(position for position, tensor in enumerate(tensors) if 0 in tensor.dynamic_axes)
+        self._is_batch = is_batch
 
     def __call__(self, positional: Sequence[Any], named: Mapping[str, Any]) -> Batch:
         inputs = self._arranged(positional, named)
         has_axis = any(x.dim() == len(tensor.shape) + 1 for x, tensor in zip(inputs, self.tensors, strict=True))
+        splits_rows = self.has_shorthand and not has_axis and (not self.free or self._rows_are_samples(inputs))
         sizes: dict[int, TensorInfo] = {}
         for position, (x, tensor) in enumerate(zip(inputs, self.tensors, strict=True)):
             if x.dim() == len(tensor.shape) + 1:
                 sizes[x.shape[0]], batched = tensor, x
-            elif self.has_shorthand and not has_axis and x.dim() and x.shape[0] != 1:
+            elif splits_rows and x.dim() and x.shape[0] != 1:
                 sizes[x.shape[0]], batched = tensor, x.unsqueeze(1)
             else:
                 batched = x.unsqueeze(0)
             if batched.shape[1:] != tensor.shape and not tensor.fits(batched.shape[1:]):
-                raise ValueError(self._shape_message(position, x.shape, has_axis))
+                raise ValueError(self._shape_message(position, x.shape, splits_rows))
+            if needs_gradient(x):
+                raise RuntimeError(
+                    f"a Model has no gradient, but input {self._label(position)} asks for one; call it under "
+                    "torch.no_grad() or detach the input. to_torch gives a module with gradients"
+                )
             inputs[position] = batched.detach() if batched.requires_grad else batched
         if len(sizes) > 1:
             counts = " and ".join(f"{size} in {tensor.name!r}" for size, tensor in sizes.items())
             raise ValueError(f"the inputs need one batch size, but have {counts}; a shared input has no batch axis")
         return Batch(inputs, tuple(tuple(x.shape[1:]) for x in inputs), next(iter(sizes), 1), has_axis)
+
+    def _rows_are_samples(self, inputs: Sequence[torch.Tensor]) -> bool:
+        """Along a free first axis they are only if the graph keeps them apart."""
+        shapes = [x.shape for x in inputs]
+        grown = tuple([position for position, shape in enumerate(shapes) if shape and shape[0] != 1])
+        rows = {shapes[position][0] for position in grown if position in self.free}
+        if len(rows) != 1:
+            return not rows
+        one_row = tuple([(1, *shape[1:]) for shape in shapes])
+        for shape, tensor in zip(one_row, self.tensors, strict=True):
+            if shape != tensor.shape and not tensor.fits(shape):
+                return True  # the call is about to be refused
+        return self._is_batch(one_row, grown, rows.pop())
 
     def _arranged(self, positional: Sequence[Any], named: Mapping[str, Any]) -> list[torch.Tensor]:
         if len(positional) > len(self.tensors):
@@ -79,14 +106,35 @@ class InputChecker:
         if not isinstance(x, torch.Tensor):
             return f"{needs}, but {'is missing' if x is None else f'got a {type(x).__module__}.{type(x).__name__}'}"
         is_real = x.is_floating_point() and tensor.scale
-        return f"{needs}, but got {x.dtype}" + f"; model.inputs[{position}].quantize(x) converts it" * bool(is_real)
+        advice = _quantizing_advice(tensor, x, f"model.inputs[{position}].quantize(x)") if is_real else ""
+        return f"{needs}, but got {x.dtype}{advice}"
 
-    def _shape_message(self, position: int, shape: Sequence[int], has_axis: bool) -> str:
+    def _shape_message(self, position: int, shape: Sequence[int], splits_rows: bool) -> str:
         tensor = self.tensors[position]
         message = f"input {self._label(position)} needs the shape {_pattern(tensor)}, but got {list(shape)}"
-        if self.has_shorthand and not has_axis:
+        if splits_rows:
             return f"{message}; for a batch, pass N in place of the leading 1"
         return f"{message}; for a batch, put one more axis in front: {_pattern(tensor, 'N')}"
+
+
+def _quantizing_advice(tensor: TensorInfo, x: torch.Tensor, call: str) -> str:
+    """Quantizing is advised only for values on the tensor's own scale, since it would flatten any others."""
+    stored, scales = torch.iinfo(tensor.dtype), np.array(tensor.scale)
+    low = (scales * (stored.min - np.array(tensor.zero_point))).min()
+    high = (scales * (stored.max - np.array(tensor.zero_point))).max()
+    finite = x.detach()[x.isfinite()]
+    least, most = map(float, finite.aminmax()) if finite.numel() else (low, high)
+    margin = (high - low) / 2  # calibration leaves outliers outside
+    is_too_wide = least < low - margin or most > high + margin
+    is_too_narrow = 0 < most - least <= scales.min()
+    if not is_too_wide and not is_too_narrow:
+        return f"; {call} converts it"
+    advice = f"; its values run from {least:g} to {most:g}, but the input stands for {low:.3g} to {high:.3g}, "
+    advice += "so first normalize them as in training"
+    if is_too_wide and least >= 0 and most <= 255 and stored.bits == 8:
+        pixels = "x" if stored.min == 0 else "(x - 128)"
+        advice += f". If the model takes raw pixels, pass {pixels}.round().to({tensor.dtype})"
+    return advice
 
 
 def _pattern(tensor: TensorInfo, *leading: str) -> str:

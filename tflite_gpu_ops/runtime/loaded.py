@@ -20,6 +20,7 @@ from ..quantization.profiles import PROFILES
 from ..selectors import GpuInfo, Hints
 from .batching import InputChecker
 from .entry import Entry, GraphKey
+from .free_axis import FreeAxis
 from .tensor_info import TensorInfo
 
 _PRECISIONS = "float32", "float16"
@@ -60,11 +61,14 @@ class LoadedFile:
         self.initial_state = self._importer.initial_state
         self._entries: dict[GraphKey, Entry] = {}
         self._warned: set[str] = set()
+        self.free_axis = FreeAxis(self.file, options.limits, lambda *key: self.entry(GraphKey(*key)).lowered)
         entries = {0, *(signature.subgraph for signature in self.file.signatures.values())}
         output_shapes = {index: self._output_shapes(index) for index in entries}
         self.checkers: dict[str | None, InputChecker] = {}
         for name in None, *self.file.signatures:
-            self.checkers[name] = InputChecker(self._input_infos(name), output_shapes[self.subgraph_index(name)])
+            index = self.subgraph_index(name)
+            is_batch = functools.partial(self.free_axis.is_batch, index)
+            self.checkers[name] = InputChecker(self._input_infos(name), output_shapes[index], is_batch)
         main = self.file.subgraphs[0]
         self.inputs = self._input_infos(None)
         outputs = zip(main.outputs, output_shapes[0], strict=True)

@@ -7,13 +7,13 @@ import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, Self
 
 import torch
 
 from ..backends.placement import checked_choice, parse_device
 from ..errors import ModelError, ModelNotFoundError
+from ..importer import read_content
 from ..importer.metadata import Metadata
 from ..limits import Limits
 from ..selectors import GpuInfo, Hints
@@ -25,7 +25,7 @@ from .tensor_info import TensorInfo
 
 FORMAT_VERSION = 1
 _STORED_KEYS = "format_version", "content", "options"
-_MACHINE_OPTIONS = "backend", "gpu_info", "hints", "opencl_device"
+_RECEIVERS_OPTIONS = "backend", "gpu_info", "hints", "opencl_device", "limits"
 _STATE_PREFIX = "state_"
 
 Source = str | os.PathLike | bytes | bytearray | memoryview
@@ -176,7 +176,7 @@ class Model(torch.nn.Module):
         unexpected_keys: list[str],
         error_msgs: list[str],
     ) -> None:
-        """The file and what decides its results are taken over. What describes the machine stays this model's."""
+        """The file and what decides its results are taken over. The machine and the limits stay this model's."""
         keys = [prefix + key for key in _STORED_KEYS]
         if keys[0] in state_dict:
             _check_version(int(state_dict[keys[0]]))
@@ -186,7 +186,7 @@ class Model(torch.nn.Module):
         if all(key in state_dict for key in keys):
             content, text = (state_dict[key].cpu().numpy().tobytes() for key in keys[1:])
             stored, own = Options.restore(json.loads(text)), self._loaded.options
-            options = replace(stored, **{name: getattr(own, name) for name in _MACHINE_OPTIONS})
+            options = replace(stored, **{name: getattr(own, name) for name in _RECEIVERS_OPTIONS})
             if (content, options) != (self._loaded.content, self._loaded.options):
                 self._runner = Runner(LoadedFile(content, options), self._runner.requested_device)
             self._runner.state = State({key.removeprefix(prefix + _STATE_PREFIX): x for key, x in variables.items()})
@@ -228,7 +228,7 @@ def _load_file(source: Source, options: Options) -> LoadedFile:
     if not isinstance(source, str | os.PathLike):
         raise TypeError(f"the source must be a path or bytes, got {type(source).__name__}")
     try:
-        return LoadedFile(Path(source).read_bytes(), options)
+        return LoadedFile(read_content(source), options)
     except FileNotFoundError:
         raise ModelNotFoundError(f"{source}: no such file") from None
     except OSError as error:

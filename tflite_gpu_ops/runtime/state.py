@@ -44,8 +44,17 @@ class State:
                 with torch.inference_mode(False):
                     self.tensors[name] = value.clone()
 
-    def keep_only_resources(self) -> None:
-        self.tensors = {name: x for name, x in self.tensors.items() if name.startswith("resource")}
+    def reset_variables(self, subgraph: int) -> None:
+        """Those that are tensors of one subgraph, and no resources."""
+        self.tensors = {name: x for name, x in self.tensors.items() if not name.startswith(f"{subgraph}_")}
+
+    def fit_batch(self, size: int) -> None:
+        """One sample's state is handed to each of `size`. That of several others has no heir, and is dropped."""
+        held = next((len(x) for x in self.tensors.values()), size)
+        if held == 1 != size:
+            self.move(lambda x: x.expand(size, *x.shape[1:]).clone())
+        elif held != size:
+            self.tensors = {}
 
     def move(self, function: Callable[[torch.Tensor], torch.Tensor]) -> None:
         with torch.inference_mode(False):

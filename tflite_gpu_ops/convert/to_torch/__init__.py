@@ -11,6 +11,7 @@ from ...ir.graph import Graph
 from ...limits import Limits
 from ...quantization.profiles import REFERENCE
 from ...runtime.model import Model, Source, runner_of
+from ...runtime.rows import PROBED_ROWS
 from .dequantization import in_floats
 from .interface import module_of
 
@@ -35,5 +36,8 @@ def to_torch(
         raise ModelError(f"only a feed-forward model converts, and {name} depends on the data or is too long to unroll")
     outputs = tuple(lowered.tensors[index] for index in loaded.file.subgraphs[0].outputs)
     graph = Graph(lowered.inputs, tuple(lowered.context.nodes), outputs).pruned()
-    has_shorthand = loaded.checkers[None].has_shorthand and all(x.shape[:1] == (1,) for x in (*graph.inputs, *outputs))
+    checker = loaded.checkers[None]
+    has_shorthand = checker.has_shorthand and all(x.shape[:1] == (1,) for x in (*graph.inputs, *outputs))
+    if has_shorthand and checker.free:
+        has_shorthand = loaded.free_axis.is_batch(0, tuple(sizes), checker.free, PROBED_ROWS)
     return module_of(graph, [info.keyword for info in model.inputs], has_shorthand).eval()

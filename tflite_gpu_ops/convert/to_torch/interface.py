@@ -12,14 +12,17 @@ from ...ir.operations import Shape
 from .steps import translate
 from .writer import Writer
 
-_TAKEN = {*dir(builtins), *keyword.kwlist, *("self", "torch", "inf", "nan", "device", "pytree", "fx_pytree")}
+_TAKEN = {
+    *dir(builtins),
+    *keyword.kwlist,
+    *("self", "torch", "inf", "nan", "device", "pytree", "fx_pytree", "NoneType"),
+}
 
 
 def module_of(graph: Graph, keywords: Sequence[str], has_shorthand: bool) -> fx.GraphModule:
     """The batch is whatever axes the first input has in front of a sample's. Other inputs broadcast to it."""
     w = Writer()
-    are_names = all(name.isascii() and name.isidentifier() and name not in _TAKEN for name in keywords)
-    names = keywords if are_names and len({*keywords}) == len(keywords) else [f"x{n}" for n in range(len(keywords))]
+    names = _parameters(keywords)
     arguments = [w.proxy(w.graph.placeholder(name)) for name in names]
 
     def own(shape: Shape) -> Shape:
@@ -41,3 +44,22 @@ def module_of(graph: Graph, keywords: Sequence[str], has_shorthand: bool) -> fx.
     module = fx.GraphModule(w.root, w.graph, "TFLiteNetwork")
     module.meta["sample_shapes"] = [own(value.shape) for value in graph.inputs]
     return module
+
+
+def _parameters(keywords: Sequence[str]) -> Sequence[str]:
+    """The inputs' own names if all can serve. Otherwise they are numbered, and no input gets another's name."""
+    if _are_parameters(keywords):
+        return keywords
+    prefix = "x"
+    while any(f"{prefix}{position}" in keywords for position in range(len(keywords))):
+        prefix += "x"
+    return [f"{prefix}{position}" for position in range(len(keywords))]
+
+
+def _are_parameters(names: Sequence[str]) -> bool:
+    """torch.fx copies a parameter such as `A` to a variable `a`, which must not overwrite another name."""
+    if len({*names}) < len(names) or not all(name.isascii() and name.isidentifier() for name in names):
+        return False
+    graph = fx.Graph()
+    aliases = {alias for name in names if (alias := graph.placeholder(name).name) != name}
+    return aliases.isdisjoint(names) and _TAKEN.isdisjoint({*names, *aliases})

@@ -1,0 +1,59 @@
+"""Decides what N rows along a free first axis are: the samples of a batch, or one larger input."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import replace
+
+from ..backends.reference import evaluate
+from ..errors import ModelError
+from ..importer import Importer, Lowered, ModelFile
+from ..importer.context import Visit
+from ..ir.operations import Shape
+from ..limits import Limits
+from ..quantization.profiles import REFERENCE
+from .rows import COMBINING, PROBED_ROWS, Proof
+
+Shapes = tuple[Shape, ...]
+_REMEMBERED = 256
+
+
+class FreeAxis:
+    """Its methods take a subgraph, its inputs' shapes with one row, and the positions of the inputs that have more."""
+
+    def __init__(self, file: ModelFile, limits: Limits, lower_one_row: Callable[[int, Shapes], Lowered]) -> None:
+        self._file, self._limits, self._lower_one_row = file, limits, lower_one_row
+        self.is_batch = functools.lru_cache(_REMEMBERED)(self._is_batch)
+        self._probed = functools.lru_cache(_REMEMBERED)(self._probe)
+
+    def _is_batch(self, index: int, shapes: Shapes, grown: tuple[int, ...], rows: int) -> bool:
+        """A file that cannot take the rows whole, such as one with a 1 in a RESHAPE, still runs them apart."""
+        verdict = self._probed(index, shapes, grown)
+        return self._lowered(index, shapes, grown, rows, []) is None if verdict is None else verdict
+
+    def _probe(self, index: int, shapes: Shapes, grown: tuple[int, ...]) -> bool | None:
+        """Whether the rows stay apart, or None if the file does not take as many as are tried."""
+        try:
+            one = self._lower_one_row(index, shapes)
+        except ModelError:
+            return False
+        visits: list[Visit] = []
+        many = self._lowered(index, shapes, grown, PROBED_ROWS, visits)
+        proof = Proof(one.context.visits, visits)
+        if many is None:
+            return False if proof.obstacle in COMBINING else None
+        if proof.obstacle or one.remaining or many.remaining or len(visits) != len(one.context.visits):
+            return False
+        outputs = self._file.subgraphs[index].outputs
+        return all(proof.leads_with_rows(one.tensors[output], many.tensors[output]) for output in outputs)
+
+    def _lowered(
+        self, index: int, shapes: Shapes, grown: tuple[int, ...], rows: int, visits: list[Visit]
+    ) -> Lowered | None:
+        """Only its shapes are read, so any profile serves. The limits are for one row."""
+        factor, own = max(rows, 1), self._limits
+        limits = replace(own, tensor_bytes=own.tensor_bytes * factor, total_bytes=own.total_bytes * PROBED_ROWS)
+        whole = [(rows, *shape[1:]) if position in grown else shape for position, shape in enumerate(shapes)]
+        try:
+            return Importer(self._file, REFERENCE, limits, evaluate).lower(index, whole, {}, visits)
+        except ModelError:
+            return None
