@@ -268,3 +268,14 @@ def test_real_files_stay_batches(data, name):
     model = tgo.load(data / "models" / f"{name}.tflite")
     (info,) = model.inputs
     assert samples_in(model, random_array(np.random.default_rng(0), (5, *info.shape[1:]), info.dtype)) == 5
+
+
+def test_the_command_line_runs_rows_that_mix_together(command, tmp_path):
+    content, x = file_of(MIXING["centred"]), rows_of(5)
+    (tmp_path / "model.tflite").write_bytes(content)
+    np.save("x.npy", x)
+    command("run", "model.tflite", "x.npy", "--output", "y.npz")
+    (got,) = np.load("y.npz").values()
+    np.testing.assert_allclose(got.reshape(x.shape), resized(litert, content, x)[0], atol=1e-6)
+    np.savez("dump.npz", tensor0=x, tensor3=resized(litert, content, x)[0])
+    command("verify", "model.tflite", "--against", "dump.npz")

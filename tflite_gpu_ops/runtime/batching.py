@@ -44,7 +44,9 @@ class InputChecker:
     def __call__(self, positional: Sequence[Any], named: Mapping[str, Any]) -> Batch:
         inputs = self._arranged(positional, named)
         has_axis = any(x.dim() == len(tensor.shape) + 1 for x, tensor in zip(inputs, self.tensors, strict=True))
-        splits_rows = self.has_shorthand and not has_axis and (not self.free or self._rows_are_samples(inputs))
+        splits_rows = self.has_shorthand and not has_axis
+        if splits_rows and self.free:
+            splits_rows = self.rows_are_samples([x.shape for x in inputs])
         sizes: dict[int, TensorInfo] = {}
         for position, (x, tensor) in enumerate(zip(inputs, self.tensors, strict=True)):
             if x.dim() == len(tensor.shape) + 1:
@@ -66,18 +68,17 @@ class InputChecker:
             raise ValueError(f"the inputs need one batch size, but have {counts}; a shared input has no batch axis")
         return Batch(inputs, tuple(tuple(x.shape[1:]) for x in inputs), next(iter(sizes), 1), has_axis)
 
-    def _rows_are_samples(self, inputs: Sequence[torch.Tensor]) -> bool:
-        """Along a free first axis they are only if the graph keeps them apart."""
-        shapes = [x.shape for x in inputs]
+    def rows_are_samples(self, shapes: Sequence[Shape]) -> bool:
+        """Whether N in place of a leading 1 is a batch. On a free axis, the graph must keep the rows apart."""
         grown = tuple([position for position, shape in enumerate(shapes) if shape and shape[0] != 1])
         rows = {shapes[position][0] for position in grown if position in self.free}
-        if len(rows) != 1:
-            return not rows
+        if not rows:
+            return True
         one_row = tuple([(1, *shape[1:]) for shape in shapes])
         for shape, tensor in zip(one_row, self.tensors, strict=True):
             if shape != tensor.shape and not tensor.fits(shape):
-                return True  # the call is about to be refused
-        return self._is_batch(one_row, grown, rows.pop())
+                return True  # they are of another form, or about to be refused
+        return len(rows) == 1 and self._is_batch(one_row, grown, rows.pop())
 
     def _arranged(self, positional: Sequence[Any], named: Mapping[str, Any]) -> list[torch.Tensor]:
         if len(positional) > len(self.tensors):

@@ -36,11 +36,14 @@ def read_dump(path: Path, model: Model) -> Tensors:
 
 
 def dumped_inputs(path: Path, model: Model, dump: Tensors) -> list[torch.Tensor]:
-    inputs = []
-    for index, info in zip(runner_of(model).loaded.file.subgraphs[0].inputs, model.inputs, strict=True):
+    inputs, indices = [], runner_of(model).loaded.file.subgraphs[0].inputs
+    shapes = [dump[index].shape if index in dump else () for index in indices]
+    splits_rows = runner_of(model).loaded.checkers[None].rows_are_samples(shapes)
+    for index, info in zip(indices, model.inputs, strict=True):
         x = dump.get(index)
         if x is None or not (info.fits(x.shape) or (x.size and x.size % max(math.prod(info.shape), 1) == 0)):
             raise ValueError(f"{path} needs the input {info.name!r} {list(info.shape)}, or name input files")
-        is_one = info.fits(x.shape) and not (info.shape[:1] == (1,) and x.shape[1:] == info.shape[1:] != ())
+        has_rows = splits_rows and info.shape[:1] == (1,) and x.shape[1:] == info.shape[1:] != ()
+        is_one = info.fits(x.shape) and not has_rows
         inputs.append(torch.from_numpy(x[None] if is_one else x.reshape(-1, *info.shape)))
     return inputs

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from ...runtime.model import Model
+from ...runtime.model import Model, runner_of
 from ...runtime.tensor_info import TensorInfo
 from .arrays import arrange, read_arrays
 from .conversion import array_converters
@@ -61,6 +61,9 @@ def _read(
             arrays.update(enumerate(arrange(path, read_arrays(path), served), position))
         else:
             inputs[position] = torch.from_numpy(reader(position).read(path))[None]
+    shapes = [arrays[at].shape if at in arrays else tuple(inputs[at].shape[1:]) for at in range(len(infos))]
+    if not runner_of(model).loaded.checkers[None].rows_are_samples(shapes):
+        arrays = {position: array[None] for position, array in arrays.items()}
     dtypes = {position: array.dtype for position, array in arrays.items()}
     for position, convert in array_converters(model, dtypes, preprocessing, name).items():
         inputs[position] = convert(_stacked(name, arrays[position], infos[position]))
