@@ -106,6 +106,7 @@ FORWARDS = {
     "counting": (counting, C),
     "collecting": (collecting, C),
     "accumulating": (accumulating, C),
+    "assertion": (lambda m, x: (torch._assert(x.dim() == 4, f"got {x.shape}"), x.softmax(1))[1], ["softmax"]),
     "optional argument": (lambda m, x, scale=None: m.block(x) if scale is None else x * scale, C),
 }
 

@@ -8,12 +8,12 @@ from .limits import Limits
 
 if TYPE_CHECKING:
     from . import interpreter, nn, ops, selectors
+    from .convert.optimize import optimize
     from .convert.to_torch import to_torch
     from .importer.lowerings.custom import register_custom_op
     from .interpreter import Interpreter, OpResolverType, load_delegate
     from .ir.rounding import quantize_multiplier
     from .ops.dispatch import use_backend
-    from .optimization import optimize
     from .runtime.model import Model, load
     from .runtime.program import Step
     from .runtime.tensor_info import TensorInfo
@@ -51,7 +51,7 @@ _LAZY = {
     "TensorInfo": ".runtime.tensor_info",
     "load": ".runtime.model",
     "load_delegate": ".interpreter",
-    "optimize": ".optimization",
+    "optimize": ".convert.optimize",
     "quantize_multiplier": ".ir.rounding",
     "register_custom_op": ".importer.lowerings.custom",
     "to_torch": ".convert.to_torch",

@@ -47,6 +47,25 @@ class WithOption(Residual):
         return self.body(x) if scale is None else self.body(x) * scale
 
 
+class WithUnusedLayer(Residual):
+    def forward(self, x):
+        return x.softmax(1)
+
+
+class SharedConvolution(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv = nn.Conv2d(4, 4, 1)
+        self.norms = nn.ModuleList([nn.BatchNorm2d(4), nn.BatchNorm2d(4), nn.BatchNorm2d(4, affine=False)])
+        self.unused = nn.Linear(2, 2)
+        self.offset = torch.randn(5)
+
+    def forward(self, x):
+        for norm in self.norms:
+            x = norm(self.conv(x))
+        return x + self.offset
+
+
 class Branching(nn.Module):
     def __init__(self):
         super().__init__()
@@ -112,6 +131,8 @@ CASES = {
     "optimized_network": (optimized(EveryPattern), images),
     "optimized_with_constant": (optimized(WithConstant), images),
     "optimized_with_option": (optimized(WithOption), images),
+    "optimized_with_unused_layer": (optimized(WithUnusedLayer), images),
+    "optimized_shared_convolution": (optimized(SharedConvolution), images),
     "optimized_children": (optimized(Branching), images),
     "optimized_around_branch": (optimized(lambda: nn.Sequential(nn.Conv2d(4, 4, 1), Branching())), images),
 }

@@ -16,6 +16,8 @@ import torch
 
 Tensor = torch.Tensor
 _Derived = TypeVar("_Derived", bound=tuple)
+_PLAIN_TYPES = {Tensor, torch.nn.Parameter, type(None)}
+_is_marked = torch._C._is_cow_tensor  # type: ignore[attr-defined]
 
 
 class _Watch:
@@ -26,22 +28,16 @@ class _Watch:
         self.snapshot: np.ndarray | None = None  # of host memory that others can write to without torch
         self.entries: dict[Hashable, tuple[list, Any]] = {}  # a stamp and a value, for each user of this storage
 
-    def is_current(self, x: Tensor) -> bool:
-        if self.snapshot is not None:
-            return np.array_equal(_bytes(x), self.snapshot)
-        return self.epoch is not None and torch._C._is_cow_tensor(x)  # type: ignore[attr-defined]
-
     def renew(self, x: Tensor) -> None:
         # NumPy's views leave a storage unresizable. torch refuses to mark shared or borrowed memory.
         if not x.is_cpu or x.untyped_storage().resizable():
             with contextlib.suppress(RuntimeError):
                 torch._lazy_clone(x)
-        is_marked = torch._C._is_cow_tensor(x)  # type: ignore[attr-defined]
-        self.snapshot = _bytes(x).copy() if x.is_cpu and not is_marked else None
+        self.snapshot = _bytes(x).copy() if x.is_cpu and not _is_marked(x) else None
         self.epoch = object()
 
 
-_watches: weakref.WeakKeyDictionary[torch.UntypedStorage, _Watch] = weakref.WeakKeyDictionary()
+_watches: dict[int, _Watch] = {}  # by the identity of the storage
 _deriving = threading.Lock()
 
 
@@ -53,10 +49,10 @@ def derived(
     The result is None where nothing can be kept: under a compiler, or for a value that a capture would have to make.
     """
     first = sources[0]
-    if torch.compiler.is_compiling() or first is None or not all(map(_is_real, sources)):
+    if torch.compiler.is_compiling() or first is None or first.is_meta or not _are_real(sources):
         return None
     key = id(user), derive
-    watch = _watches.get(first.untyped_storage())
+    watch = _watches.get(id(first.untyped_storage()))
     stamp, value = watch.entries.get(key, (None, None)) if watch else (None, None)
     if stamp == [*map(_stamp, sources), settings]:
         return value
@@ -68,26 +64,31 @@ def derived(
             torch.cuda.current_stream(first.device).synchronize()  # the next call may be on another stream
         for x in sources:
             if x is not None and _stamp(x) is False:
-                _watches.setdefault(x.untyped_storage(), _Watch()).renew(x)
+                _watch(x.untyped_storage()).renew(x)
         stamp = [*map(_stamp, sources), settings]
         if False not in stamp:
-            _watches[first.untyped_storage()].entries[key] = stamp, value
+            _watch(first.untyped_storage()).entries[key] = stamp, value
     return value
 
 
-def _is_real(x: Tensor | None) -> bool:
-    if x is None:
-        return True
-    is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor(x)
-    return type(x) in (Tensor, torch.nn.Parameter) and not (x.is_meta or is_wrapped)
+def _watch(storage: torch.UntypedStorage) -> _Watch:
+    if id(storage) not in _watches:
+        _watches[id(storage)] = _Watch()
+        weakref.finalize(storage, _watches.pop, id(storage))
+    return _watches[id(storage)]
+
+
+def _are_real(sources: Sequence[Tensor | None]) -> bool:
+    is_traced = torch._C._is_tracing() or torch._C._are_functorch_transforms_active()
+    return not is_traced and _PLAIN_TYPES.issuperset(map(type, sources))
 
 
 def _stamp(x: Tensor | None) -> tuple | bool | None:
     """All that decides a tensor's values, or False if it may have been written to since it was last looked at."""
     if x is None:
         return None
-    watch = _watches.get(x.untyped_storage())
-    if watch is None or not watch.is_current(x):
+    watch = _watches.get(id(x.untyped_storage()))
+    if watch is None or not (_is_marked(x) if watch.snapshot is None else np.array_equal(_bytes(x), watch.snapshot)):
         return False
     # CUDA's `_foreach` operators write through read-only pointers, but they raise the version.
     version = None if x.is_inference() else x._version

@@ -1,4 +1,4 @@
-"""What an optimized model is made of. Only a call shows types and shapes, so each gives way to torch where it must."""
+"""What the first release's optimized models are made of. Only unpickling makes these."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -6,43 +6,25 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from .. import nn, ops
-from ..ops.arguments import FLOATS
+from .. import nn
+from ..convert.optimize import fused
 
 Tensor = torch.Tensor
-_ACTIVATIONS = {
-    None: lambda x: x,
-    "relu": torch.relu,
-    "relu6": functional.relu6,
-    "relu_n1_to_1": functional.hardtanh,
-    "tanh": torch.tanh,
-    "sigmoid": torch.sigmoid,
-}
-
-
-def _is_plain(x: Tensor) -> bool:
-    return x.layout == torch.strided and not (x.is_quantized or x.is_nested)
 
 
 class Softmax(nn._Frozen):
-    def __init__(self, dim: int, activation: str | None) -> None:
-        super().__init__()
-        self.dim, self.activation = dim, activation
+    dim: int
+    activation: str | None
 
     def forward(self, x: Tensor) -> Tensor:
-        if x.dtype in FLOATS and _is_plain(x):
-            return ops.softmax(x, self.dim, activation=self.activation)
-        return _ACTIVATIONS[self.activation](x.softmax(self.dim))
+        return fused.Softmax(self.dim, self.activation)(x)
 
 
 class Cat(nn._Frozen):
-    def __init__(self, dim: int) -> None:
-        super().__init__()
-        self.dim = dim
+    dim: int
 
     def forward(self, tensors: Sequence[Tensor]) -> Tensor:
-        is_served = all(x.dtype == tensors[0].dtype and _is_plain(x) for x in tensors)
-        return ops.cat(tensors, self.dim) if is_served else torch.cat(list(tensors), self.dim)
+        return fused.Cat(self.dim)(tensors)
 
 
 class TwoLinears(nn.FCFCAdd):
@@ -50,16 +32,15 @@ class TwoLinears(nn.FCFCAdd):
         if x0.shape[:-1] == x1.shape[:-1]:
             return super().forward(x0, x1)
         total = functional.linear(x0, self.w0, self.b0) + functional.linear(x1, self.w1, self.b1)
-        return _ACTIVATIONS[self.activation](total)
+        return fused.ACTIVATIONS[self.activation](total)
 
 
 class Rewritten(nn._Frozen):
     """A module's graph, for calls like the one that was traced. The original serves other calls, and attributes."""
 
-    def __init__(self, graph_module: torch.fx.GraphModule, original: torch.nn.Module) -> None:
-        super().__init__()
-        self.graph_module, self.original = graph_module, original
-        self.arity = sum(node.op == "placeholder" for node in graph_module.graph.nodes)
+    graph_module: torch.fx.GraphModule
+    original: Any
+    arity: int
 
     def forward(self, *arguments: Any, **named: Any) -> Any:
         is_traced = not named and len(arguments) == self.arity and all(isinstance(x, Tensor) for x in arguments)
@@ -73,8 +54,6 @@ class Rewritten(nn._Frozen):
 
 
 class RewrittenSequence(Rewritten):
-    original: Any
-
     def __len__(self) -> int:
         return len(self.original)
 
