@@ -382,6 +382,12 @@ def test_a_copy_has_its_own_attributes(duplicate):
     assert kernels_of_calls(optimized, original) == WHOLE
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_scripted_module_is_called_as_it_is():
+    module = with_statistics(nn.Sequential(*Net().block, torch.jit.script(nn.Tanh())))
+    assert kernels_of_calls(tgo.optimize(module), module) == ["convolution"]
+
+
 def test_a_graph_module_stays_optimized_in_its_copies():
     network, x = tgo.to_torch(networks.classifier()), torch.randn(2, 6, 6, 3)
     optimized = tgo.optimize(network)
@@ -401,6 +407,20 @@ def test_a_compiled_module_follows_edits():
         EDITS[name](module)
         module.block[1].running_mean.data.add_(1)
     assert kernels_of_calls(compiled, original) == WHOLE
+
+
+@pytest.mark.parametrize("name", ["fresh_zeros", "two_names_for_a_size", "the first parameter", "a tensor in a list"])
+def test_what_a_graph_records_compiles_whole(name):
+    torch.compiler.reset()
+    optimized, original = twins(type("Net", (Stateful,), {"forward": FORWARDS[name]})())
+    assert kernels_of_calls(torch.compile(optimized, fullgraph=True, backend="eager"), original) == ["convolution"]
+
+
+def test_a_module_with_an_obstacle_compiles_whole():
+    torch.compiler.reset()
+    optimized, original = twins(nn.Sequential(*Net().block, Counter(), Net()))
+    compiled = torch.compile(optimized, fullgraph=True, backend="eager")
+    assert kernels_of_calls(compiled, original) == ["convolution", *WHOLE]
 
 
 def test_an_exported_module_calls_our_operators():

@@ -179,13 +179,13 @@ def _plan(module: Module) -> Plan:
 
 def _steps(module: Module) -> list[Any]:
     """A Sequential has no state of its own, so each run of children between the obstacles is still one graph."""
-    if not (
-        type(module).forward is torch.nn.Sequential.forward and type(module).__iter__ is torch.nn.Sequential.__iter__
+    if any(
+        getattr(type(module), name, None) is not getattr(torch.nn.Sequential, name) for name in ("forward", "__iter__")
     ):
         return []
     steps: list[Any] = []
     for is_traceable, run in itertools.groupby(module._modules.values(), _is_traceable):
-        children = list(run)
+        children: list[Any] = list(run)
         steps += [OptimizedForward(torch.nn.Sequential(*children))] if is_traceable else children
     is_split = not all(isinstance(step, OptimizedForward) for step in steps)
     return steps if is_split else []

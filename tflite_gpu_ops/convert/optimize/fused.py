@@ -24,13 +24,14 @@ ACTIVATIONS = {
 }
 
 
-def _are_served(first: Tensor, *others: Tensor | None) -> bool:
+def _are_served(inputs: Sequence[Tensor], weights: Sequence[Tensor | None] = ()) -> bool:
     """Our operators take dense tensors, have no gradient, and do not follow autocast."""
-    needs_gradients = torch.is_grad_enabled()
-    for x in first, *others:
-        if x is not None and (x.layout != torch.strided or x.is_nested or (needs_gradients and x.requires_grad)):
+    for x in inputs:
+        if x.layout != torch.strided or x.is_nested or x.is_quantized or x.is_meta:
             return False
-    return not (first.is_quantized or first.is_meta or torch.is_autocast_enabled(first.device.type))
+    if torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in (*inputs, *weights)):
+        return False
+    return not torch.is_autocast_enabled("cuda" if inputs[0].is_cuda else inputs[0].device.type)
 
 
 def tensors_of(layer: torch.nn.Module, *names: str) -> list:
@@ -48,7 +49,7 @@ class Conv2d:
 
     def __call__(self, x: Tensor) -> Tensor:
         sources = self._sources()
-        if not (self._can_fold(sources) and (self.norm is None or x.dim() == 4) and _are_served(x, *sources)):
+        if not (self._can_fold(sources) and (self.norm is None or x.dim() == 4) and _are_served([x], sources)):
             y = type(self.conv).forward(self.conv, x)
             return ACTIVATIONS[self.activation](y if self.norm is None else type(self.norm).forward(self.norm, y))
         settings = self._settings_now() if isinstance(self.conv.padding, str) else self._settings
@@ -113,7 +114,7 @@ class TwoLinears:
         first = x0, *tensors_of(self.first, "weight", "bias")
         second = x1, *tensors_of(self.second, "weight", "bias")
         fit = x0.shape[:-1] == x1.shape[:-1] and first[1].shape[0] == second[1].shape[0]
-        if fit and x0.dtype == x1.dtype and x0.dtype in FLOATS and _are_served(*first, *second):
+        if fit and x0.dtype == x1.dtype and x0.dtype in FLOATS and _are_served([x0, x1], first + second):
             return ops.fc_fc_add(*first, *second, activation=self.activation)
         return ACTIVATIONS[self.activation](functional.linear(*first) + functional.linear(*second))
 
@@ -124,7 +125,7 @@ class Softmax:
     activation: str | None
 
     def __call__(self, x: Tensor) -> Tensor:
-        if x.dtype in FLOATS and _are_served(x):
+        if x.dtype in FLOATS and _are_served([x]):
             return ops.softmax(x, self.dim, activation=self.activation)
         return ACTIVATIONS[self.activation](x.softmax(self.dim))
 
@@ -134,6 +135,6 @@ class Cat:
     dim: int
 
     def __call__(self, tensors: Sequence[Tensor]) -> Tensor:
-        if all(x.dtype == tensors[0].dtype for x in tensors) and _are_served(*tensors):
+        if all(x.dtype == tensors[0].dtype for x in tensors) and _are_served(tensors):
             return ops.cat(tensors, self.dim)
         return torch.cat(list(tensors), self.dim)

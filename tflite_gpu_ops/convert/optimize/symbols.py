@@ -60,7 +60,7 @@ class Recording:
 
     def function(self) -> Callable[..., Any]:
         code = self.graph.python_code("self")
-        namespace = code.globals | {"__name__": __name__}
+        namespace: dict[str, Any] = dict(code.globals)
         exec(compile(code.src, "<optimized forward>", "exec"), namespace)
         return types.MethodType(namespace["forward"], self.objects)
 

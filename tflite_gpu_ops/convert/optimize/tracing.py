@@ -221,7 +221,7 @@ class _ModuleView(_View):
         kind = type(_parts(self)[1])
         if hasattr(kind, "__bool__"):
             return self.__bool__()
-        return not hasattr(kind, "__len__") or len(self) > 0  # type: ignore[arg-type]
+        return not hasattr(kind, "__len__") or len(self) > 0
 
 
 def _container_method(name: str) -> Callable[..., Any]:
