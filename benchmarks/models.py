@@ -27,7 +27,7 @@ warnings.filterwarnings("ignore", ".*reference arithmetic")
 def batches_for(model: tgo.Model) -> list[int]:
     """Nothing is gained beyond a batch that runs in slices, or where samples run one by one on the CPU."""
     runner = runner_of(model)
-    if runner.loaded.declared_entry.lowered.remaining:
+    if runner.declared_entry.lowered.remaining:
         return [1, 16]
     whole = sum(runner.declared_program.slice_size(batch) == batch for batch in BATCHES)
     sample_bytes = sum(torch.Size(x.shape).numel() * x.dtype.itemsize for x in (*model.inputs, *model.outputs))

@@ -31,8 +31,8 @@ def copy_bandwidth(device: Device) -> float:
 
 def print_steps(device: Device, program: Program, batch: int, bandwidth: float) -> None:
     samples = program.slice_size(batch)
-    binding = program.bind(program.new_arena(program.arena_bytes(samples)), samples)
-    steps = binding.upload, *binding.steps, binding.download
+    plan = program.bind(program.new_arena(program.arena_bytes(samples)), samples)
+    steps = plan.upload, *plan.steps, plan.download
     labels = [f"{'+'.join(node.operators)} to {list(node.output.shape)}" for node in program.kernels(samples)]
     least = 0, *floors(program, samples, bandwidth), 0
     for label, step, floor in zip(("upload", *labels, "download"), steps, least, strict=True):

@@ -10,8 +10,7 @@ import tqdm
 
 from tflite_gpu_ops.runtime import capture
 from tflite_gpu_ops.runtime.plan import Plan
-from tflite_gpu_ops.runtime.program import Binding
-from tflite_gpu_ops.runtime.stream_order import GpuTimeline
+from tflite_gpu_ops.runtime.stream_order import GpuStreamOrder
 
 
 @pytest.fixture(autouse=True)
@@ -45,9 +44,9 @@ def test_a_progress_bars_thread_does_not_count():
 
 
 def test_a_plan_is_captured_once_the_other_threads_have_ended():
-    order, step = GpuTimeline.__new__(GpuTimeline), mock.Mock()
+    order, step = GpuStreamOrder.__new__(GpuStreamOrder), mock.Mock()
     order.records, order._capturer = True, mock.Mock()
-    plan = Plan(Binding([], [[step]], []))
+    plan = Plan([], [[step]], [])
     with another_thread():
         plan.record(order, list)
         assert not plan.wants_recording(order)

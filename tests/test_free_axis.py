@@ -157,7 +157,7 @@ def rows_of(number, shape=SHAPE[1:]):
 
 
 def samples_in(model, *inputs):
-    return runner_of(model).loaded.checkers[None](list(map(torch.from_numpy, inputs)), {}).size
+    return runner_of(model).checkers[None](list(map(torch.from_numpy, inputs)), {}).size
 
 
 @each_graph
@@ -208,7 +208,7 @@ def test_what_is_proved_of_each_operator_holds():
             except tgo.ModelError:
                 continue
             shapes = tuple(info.shape for info in model.inputs)
-            if not runner_of(model).loaded.free_axis._probe(0, shapes, (0,)):
+            if not runner_of(model).free_axis._probe(0, shapes, (0,)):
                 continue
             inputs = [random_array(g.rng, (1, *info.shape), info.dtype) for info in model.inputs]
             inputs = [array[0] for array in g.adjust(*inputs)]

@@ -147,7 +147,7 @@ def test_captured_plans_outlive_each_other(monkeypatch):
     for model in models:
         for count in np.repeat([8, 12, 6], 3):  # the second outgrows the arena, which drops the first graph
             assert_same(model(*part(inputs, 0, count)), want[:count])
-    kept, other = (runner_of(model).engine._timeline._capturer for model in models)
+    kept, other = (runner_of(model).engine._order._capturer for model in models)
     assert kept._stream != other._stream
     assert len({graph.pool() for graph in kept._graphs}) == 1
     del models[1], model, other

@@ -1,8 +1,10 @@
 """A model among torch's tools for modules: casts, copies, storage and compilers."""
 
 import copy
+import gc
 import io
 import pickle
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -36,7 +38,7 @@ def test_a_copy_has_the_options_and_results_of_its_original(duplicate):
     model = tgo.load(content, backend="reference", limits=tgo.Limits(rank=5))
     model(torch.from_numpy(x))
     other = duplicate(model)
-    assert runner_of(other).loaded.options == runner_of(model).loaded.options
+    assert runner_of(other).options == runner_of(model).options
     assert_same(other(torch.from_numpy(x)), LiteRT(content).run([x])[0])
     assert len(pickle.dumps(model)) < len(content) + 2000
 
@@ -86,6 +88,18 @@ def test_a_later_format_is_refused_and_changes_nothing():
     with pytest.raises(tgo.ModelError, match="format 99"):
         model.load_state_dict(tgo.load(networks.classifier()).state_dict() | {"format_version": torch.tensor(99)})
     assert torch.equal(model(A, B)[0], A + B)
+
+
+def test_a_model_frees_its_engine_without_the_garbage_collector():
+    model = tgo.load(networks.float_sum([-1, 2], [-1, 2]))
+    model(A.expand(3, 2), B.expand(3, 2))
+    engine = weakref.ref(runner_of(model).engine)
+    gc.disable()
+    try:
+        del model
+        assert engine() is None
+    finally:
+        gc.enable()
 
 
 def test_casts_are_ignored():

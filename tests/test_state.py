@@ -64,7 +64,7 @@ def test_looking_inside_and_failed_calls_leave_it_alone():
     with pytest.raises(ValueError, match="division by zero"):
         add(model, 1, 2, divisor=0)
     add(model, 5)
-    assert model.trace(*inputs)[runner_of(model).loaded.file.subgraphs[0].outputs[0]].tolist() == [[START + 6] * 2]
+    assert model.trace(*inputs)[runner_of(model).file.subgraphs[0].outputs[0]].tolist() == [[START + 6] * 2]
     model.explain(9)
     with pytest.raises(ValueError, match="division by zero"):
         add(model, 1, divisor=0)

@@ -18,7 +18,7 @@ from .support.litert import LiteRT, assert_same
 )
 def test_each_step_but_a_view_takes_time_and_the_model_still_works(backend):
     model, oracle = tgo.load(networks.classifier(), backend=backend), LiteRT(networks.classifier())
-    times = step_seconds(runner_of(model).engine, runner_of(model).loaded.declared_key(), 3)
+    times = step_seconds(runner_of(model).engine, runner_of(model).declared_entry, 3)
     assert [time > 0 for time in times] == [step.kernel != "view" for step in model.steps(3)]
     (x,) = oracle.random_inputs(np.random.default_rng(0), 3)
     assert_same(model(torch.from_numpy(x)), oracle.run([x])[0])

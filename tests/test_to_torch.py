@@ -61,7 +61,7 @@ def test_every_operator(key):
             tgo.to_torch(content)
         return
     inputs = g.adjust(*(random_array(g.rng, (2, *x.shape), x.dtype) for x in model.inputs))
-    is_quantized = any(x.quantization for subgraph in runner_of(model).loaded.file.subgraphs for x in subgraph.tensors)
+    is_quantized = any(x.quantization for subgraph in runner_of(model).file.subgraphs for x in subgraph.tensors)
     for error in errors(content, pickle.loads(pickle.dumps(tgo.to_torch(content))), inputs, g.runs_on or "reference"):
         assert error.max() <= (0.04 if is_quantized else 1e-4)
 

@@ -72,4 +72,4 @@ def test_a_described_gpu_chooses_the_float_convolution(name, hints, dtype, image
 
 def test_the_description_is_stored_with_the_model():
     model = tgo.load(two_layers(), gpu_info=GpuInfo(name="Intel Arc", subgroup_sizes=(8, 16)), hints=Hints())
-    assert runner_of(pickle.loads(pickle.dumps(model))).loaded.options == runner_of(model).loaded.options
+    assert runner_of(pickle.loads(pickle.dumps(model))).options == runner_of(model).options

@@ -24,8 +24,8 @@ from ..spec import (
     type_name,
 )
 from . import weights as packing
-from .generic import Product, generic_passes, with_run_time_bytes
-from .weights import AnyConvolution, Step, Weights
+from .generic import ProductOperands, generic_passes, with_run_time_bytes
+from .weights import AnyConvolution, Weights, WeightStep
 from .winograd import winograd_recipe
 
 _DEPTHWISE_ROWS = 2
@@ -36,7 +36,7 @@ def convolution_recipe(op: AnyConvolution, problem: Problem, batch: int, target:
     is_float = x.dtype.kind == "f"
     if weights is None or is_float != (weights.dtype.kind == "f") or not (is_float or _has_bytes(op, problem)):
         return None
-    product = Product(op.window, Input(0), x.dtype, weights, zero_point=op.zero_point)
+    product = ProductOperands(op.window, Input(0), x.dtype, weights, zero_point=op.zero_point)
     if isinstance(op, DynamicConvolution) and op.has_bias:
         product = replace(product, bias=Input(2), bias_dtype=problem.inputs[2].dtype)
     bias_step = op.window.out_channels * (product.bias is not None and not problem.inputs[2].shared)
@@ -72,7 +72,7 @@ def _ending(op: AnyConvolution, problem: Problem, is_aligned: bool | None = None
 
 
 def _generic_recipe(
-    op: AnyConvolution, problem: Problem, product: Product, batch: int, target: ClTarget
+    op: AnyConvolution, problem: Problem, product: ProductOperands, batch: int, target: ClTarget
 ) -> ClKernelSpec:
     is_aligned = product.weights.outputs % 4 == 0
     if isinstance(op, Convolution) and not product.is_float:
@@ -92,7 +92,7 @@ def _centred(op: AnyConvolution, weights: Weights) -> Weights:
     return replace(weights, offset=op.weight_zero_point) if isinstance(op, DynamicConvolution) else weights
 
 
-def _depthwise_recipe(op: AnyConvolution, problem: Problem, product: Product) -> ClKernelSpec:
+def _depthwise_recipe(op: AnyConvolution, problem: Problem, product: ProductOperands) -> ClKernelSpec:
     window, code = op.window, _ending(op, problem)
     weights = replace(_centred(op, product.weights), outputs=window.out_channels, groups=1)
     dtype = product.stored_dtype if product.is_float else np.dtype(np.int16)
@@ -112,7 +112,7 @@ def _depthwise_recipe(op: AnyConvolution, problem: Problem, product: Product) ->
     return ClKernelSpec("depthwise", f"a thread for one slice in {_DEPTHWISE_ROWS} rows", [conversion, last])
 
 
-def _constants_recipe(op: AnyConvolution, problem: Problem, product: Product, target: ClTarget) -> ClKernelSpec:
+def _constants_recipe(op: AnyConvolution, problem: Problem, product: ProductOperands, target: ClTarget) -> ClKernelSpec:
     window, weights, code = op.window, _centred(op, product.weights), _ending(op, problem)
     dtype = product.stored_dtype if product.is_float else np.dtype(np.int32)
     takes_dots = weights.outputs * slices(weights.inputs) < weights.inputs * slices(weights.outputs)
@@ -144,12 +144,12 @@ def _packed_constants(weights: Weights, dtype: np.dtype, takes_dots: bool) -> tu
     for first, lanes, count in (0, 4, whole), (4 * whole, rest, 1):
         if lanes * count:
             part = (lanes, packing.NEXT_INPUT), *middle, (count, packing.INPUT_SLICE)
-            start = Step(input=first), first * per_input
+            start = WeightStep(input=first), first * per_input
             passes.append(packing.converter_pass(weights, memory, dtype, packing.NEXT_OUTPUT, part, *start))
     return memory, passes
 
 
-def _simd_recipe(product: Product, code: EpilogueCode) -> ClKernelSpec:
+def _simd_recipe(product: ProductOperands, code: EpilogueCode) -> ClKernelSpec:
     window, weights = product.window, product.weights
 
     def groups(samples: int, work_group: Triple) -> int:

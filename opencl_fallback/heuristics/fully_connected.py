@@ -20,7 +20,7 @@ from ..spec import (
     type_name,
 )
 from . import weights as packing
-from .generic import Product, generic_passes, with_run_time_bytes
+from .generic import ProductOperands, generic_passes, with_run_time_bytes
 
 
 def fc_fc_add_recipe(op: FcFcAdd, problem: Problem, batch: int, target: ClTarget) -> ClKernelSpec:
@@ -63,7 +63,7 @@ def quantized_gemm_recipe(op: QuantizedGemm, problem: Problem, batch: int, targe
     weights, vectors = packing.matrix_weights(problem, 1), map(Input, range(2, len(problem.inputs)))
     window = Window(1, 1, 1, weights.inputs, 1, 1, weights.outputs)
     bias = (next(vectors), np.dtype(np.int32)) if op.has_bias else (None, None)
-    product = Product(window, Input(0), problem.inputs[0].dtype, weights, *bias)
+    product = ProductOperands(window, Input(0), problem.inputs[0].dtype, weights, *bias)
     tensors = [next(vectors) if number is None else None for number in (op.multiplier, op.shift)]
     macros = {"has_multipliers": op.multiplier is None, "has_shifts": op.shift is None}
     code = EpilogueCode(

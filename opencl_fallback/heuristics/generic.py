@@ -25,7 +25,7 @@ from ..spec import (
     type_name,
 )
 from . import weights as packing
-from .weights import Step, Weights
+from .weights import Weights, WeightStep
 
 _STAGED_BYTES = 2048  # of weights in local memory at a time
 _THREADS_PER_UNIT = 512  # fewer leave a compute unit waiting for memory
@@ -33,7 +33,9 @@ _MAX_SPLITS = 8
 
 
 @dataclass(frozen=True, eq=False)
-class Product:
+class ProductOperands:
+    """What a convolution or a matrix product multiplies."""
+
     window: Window
     x: Tensor
     dtype: np.dtype
@@ -69,7 +71,7 @@ class Product:
 
 
 def generic_passes(
-    product: Product, code: EpilogueCode, batch: int, target: ClTarget
+    product: ProductOperands, code: EpilogueCode, batch: int, target: ClTarget
 ) -> tuple[list[ClLaunchSpec], str]:
     """With a description of the tuning."""
     params = _params(product, batch, target)
@@ -106,7 +108,7 @@ def generic_passes(
     return [*conversion, ClLaunchSpec((*code.sources, "convolution"), macros, arguments, groups, work_group)], why
 
 
-def _params(product: Product, batch: int, target: ClTarget) -> GenericParams:
+def _params(product: ProductOperands, batch: int, target: ClTarget) -> GenericParams:
     """The vendor's, within what the device has. Bytes keep their inputs innermost, for products of four at once."""
     window, weights, capacity = product.window, product.weights, target.capacity
     params = target.rules.generic_params(window, weights.groups, product.dtype, batch, product.matrices)
@@ -133,7 +135,7 @@ def _params(product: Product, batch: int, target: ClTarget) -> GenericParams:
     )
 
 
-def _slabs(product: Product, params: GenericParams) -> int:
+def _slabs(product: ProductOperands, params: GenericParams) -> int:
     return ceil_div(product.weights.outputs, 4 * params.block[2])
 
 
@@ -141,13 +143,13 @@ def _has_inputs_innermost(params: GenericParams) -> bool:
     return params.weight_layout in (WeightLayout.GROUP_O4I4, WeightLayout.TEXTURES_O4)
 
 
-def _packed(product: Product, params: GenericParams) -> tuple[list[Argument], list[ClLaunchSpec]]:
+def _packed(product: ProductOperands, params: GenericParams) -> tuple[list[Argument], list[ClLaunchSpec]]:
     weights, dtype, slab = product.weights, product.stored_dtype, params.block[2]
     outer, lane = packing.NEXT_INPUT, packing.NEXT_OUTPUT
     if _has_inputs_innermost(params):
         outer, lane = lane, outer
     depth = (product.in_slices, packing.INPUT_SLICE), (weights.taps, packing.NEXT_TAP)
-    slabs, groups = (_slabs(product, params), Step(output=4 * slab)), (weights.groups, packing.NEXT_GROUP)
+    slabs, groups = (_slabs(product, params), WeightStep(output=4 * slab)), (weights.groups, packing.NEXT_GROUP)
     if params.weight_storage != WeightStorage.FOUR_TEXTURES:
         axes = (4, outer), (slab, packing.OUTPUT_SLICE), *depth, slabs, groups
         memory, conversion = packing.packed_buffer(weights, dtype, lane, axes)
@@ -156,12 +158,14 @@ def _packed(product: Product, params: GenericParams) -> tuple[list[Argument], li
     first = Texture(packing.vector_count(columns), product.depth * weights.matrices, dtype, weights.per_sample)
     textures = [replace(first) for _ in range(4)]
     return [*textures], [
-        packing.converter_pass(weights, texture, dtype, lane, (*columns, *depth), Step(*(index * x for x in outer)))
+        packing.converter_pass(
+            weights, texture, dtype, lane, (*columns, *depth), WeightStep(*(index * x for x in outer))
+        )
         for index, texture in enumerate(textures)
     ]
 
 
-def _splits(product: Product, params: GenericParams, groups: int, target: ClTarget) -> int:
+def _splits(product: ProductOperands, params: GenericParams, groups: int, target: ClTarget) -> int:
     """Integer sums have no order, so threads may share a deep one where the GPU would be mostly idle."""
     size, capacity = math.prod(params.work_group), target.capacity
     most = min(
@@ -173,7 +177,7 @@ def _splits(product: Product, params: GenericParams, groups: int, target: ClTarg
     return 1 if product.is_float else 1 << max(most, 1).bit_length() - 1
 
 
-def _staging(product: Product, params: GenericParams, splits: int, target: ClTarget) -> tuple[int, Local]:
+def _staging(product: ProductOperands, params: GenericParams, splits: int, target: ClTarget) -> tuple[int, Local]:
     """How much of the depth is staged at a time, and the local memory that this and the shared sums take."""
     per_thread = 16 * math.prod(params.block) * (splits > 1)
     if params.weight_storage != WeightStorage.LOCAL:
@@ -183,7 +187,7 @@ def _staging(product: Product, params: GenericParams, splits: int, target: ClTar
     return chunk, Local(per_thread, chunk * step_bytes)
 
 
-def _macros(product: Product, params: GenericParams, target: ClTarget) -> dict[str, Any]:
+def _macros(product: ProductOperands, params: GenericParams, target: ClTarget) -> dict[str, Any]:
     return dict(zip(("block_x", "block_y", "block_slices"), params.block, strict=True)) | {
         "storage": params.weight_storage,
         "unroll": params.unroll,
@@ -197,7 +201,7 @@ def _macros(product: Product, params: GenericParams, target: ClTarget) -> dict[s
     }
 
 
-def with_run_time_bytes(product: Product, zero_point: int, weight_zero_point: int) -> Product:
+def with_run_time_bytes(product: ProductOperands, zero_point: int, weight_zero_point: int) -> ProductOperands:
     offset = 128 * (product.weights.dtype.kind == "u")
     return replace(
         product,

@@ -15,7 +15,7 @@ from ..spec import ClLaunchSpec, Memory, PerSample, Tensor, Texture, reading, th
 AnyConvolution = Convolution | DynamicConvolution
 
 
-class Step(NamedTuple):
+class WeightStep(NamedTuple):
     """A move through the weights. Its fields are in the order of the converter's table."""
 
     output: int = 0
@@ -25,9 +25,14 @@ class Step(NamedTuple):
     group: int = 0
 
 
-NEXT_OUTPUT, NEXT_INPUT, NEXT_TAP, NEXT_GROUP = Step(output=1), Step(input=1), Step(tap=1), Step(group=1)
-OUTPUT_SLICE, INPUT_SLICE, NOWHERE = Step(output=4), Step(input=4), Step()
-Axes = Sequence[tuple[int, Step]]  # innermost first
+NEXT_OUTPUT, NEXT_INPUT, NEXT_TAP, NEXT_GROUP = (
+    WeightStep(output=1),
+    WeightStep(input=1),
+    WeightStep(tap=1),
+    WeightStep(group=1),
+)
+OUTPUT_SLICE, INPUT_SLICE, NOWHERE = WeightStep(output=4), WeightStep(input=4), WeightStep()
+Axes = Sequence[tuple[int, WeightStep]]  # innermost first
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +43,7 @@ class Weights:
     dtype: np.dtype
     outputs: int
     inputs: int
-    strides: Step
+    strides: WeightStep
     taps: int = 1
     groups: int = 1
     matrices: int = 1
@@ -59,14 +64,14 @@ def weights_of(op: AnyConvolution, problem: Problem) -> Weights | None:
         return None
     outputs //= op.groups
     tap_step, matrix_step = column_step if width > 1 else row_step, problem.inputs[1].size if per_sample else 0
-    steps = Step(output_step, input_step, tap_step, matrix_step, output_step * outputs)
+    steps = WeightStep(output_step, input_step, tap_step, matrix_step, output_step * outputs)
     return Weights(source, dtype, outputs, inputs, steps, height * width, op.groups, per_sample=per_sample)
 
 
 def matrix_weights(problem: Problem, position: int) -> Weights:
     """Of a shared [out, in] input."""
     outputs, inputs = problem.inputs[position].shape
-    return Weights(Input(position), problem.inputs[position].dtype, outputs, inputs, Step(inputs, 1))
+    return Weights(Input(position), problem.inputs[position].dtype, outputs, inputs, WeightStep(inputs, 1))
 
 
 def stored_floats(dtype: np.dtype) -> np.dtype:
@@ -78,7 +83,7 @@ def vector_count(axes: Axes) -> int:
     return math.prod(size for size, _ in axes)
 
 
-def packed_buffer(weights: Weights, dtype: np.dtype, lane: Step, axes: Axes) -> tuple[Memory, ClLaunchSpec]:
+def packed_buffer(weights: Weights, dtype: np.dtype, lane: WeightStep, axes: Axes) -> tuple[Memory, ClLaunchSpec]:
     memory = Memory(4 * dtype.itemsize * vector_count(axes) * weights.matrices, weights.per_sample)
     return memory, converter_pass(weights, memory, dtype, lane, axes)
 
@@ -87,13 +92,13 @@ def converter_pass(
     weights: Weights,
     packed: Memory | Texture,
     dtype: np.dtype,
-    lane: Step,
+    lane: WeightStep,
     axes: Axes,
-    start: Step = NOWHERE,
+    start: WeightStep = NOWHERE,
     first_vector: int = 0,
 ) -> ClLaunchSpec:
     """Writes vectors of four values that are `lane` apart. The matrices are the outermost axis."""
-    rows = [(0, Step(weights.outputs, weights.inputs)), (0, weights.strides), (0, start), (0, lane), *axes]
+    rows = [(0, WeightStep(weights.outputs, weights.inputs)), (0, weights.strides), (0, start), (0, lane), *axes]
     table = np.array([(size, *step, 0, 0) for size, step in rows], np.int32)
     vectors, width = vector_count(axes) * weights.matrices, packed.width if isinstance(packed, Texture) else 0
     return ClLaunchSpec(

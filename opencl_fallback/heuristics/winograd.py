@@ -24,14 +24,14 @@ from ..spec import (
     reading,
     threads,
 )
-from .generic import Product, generic_passes
-from .weights import AnyConvolution, Step, Weights
+from .generic import ProductOperands, generic_passes
+from .weights import AnyConvolution, Weights, WeightStep
 
 _FLOAT32 = np.dtype(np.float32)
 
 
 def winograd_recipe(
-    op: AnyConvolution, problem: Problem, product: Product, code: EpilogueCode, batch: int, target: ClTarget
+    op: AnyConvolution, problem: Problem, product: ProductOperands, code: EpilogueCode, batch: int, target: ClTarget
 ) -> ClKernelSpec:
     window, strides = op.window, product.weights.strides
     takes_tiles = target.rules.gpu.vendor in (Vendor.APPLE, Vendor.AMD)
@@ -42,7 +42,7 @@ def winograd_recipe(
     first = _spread(window, winograd.INPUT, product.x, product.dtype, steps, cells, 6 if takes_tiles else 1)
 
     row = Window(1, 1, tiles, window.channels, 1, tiles, window.out_channels)
-    middle = Product(row, cells, _FLOAT32, filters, matrices=36 * window.images, x_step=tiles * window.channels)
+    middle = ProductOperands(row, cells, _FLOAT32, filters, matrices=36 * window.images, x_step=tiles * window.channels)
     plain = packed_epilogue_code(problem, pack_epilogue(Epilogue(_FLOAT32)), window.out_channels % 4 == 0, products)
     middle_passes, why = generic_passes(middle, plain, batch, target)
 
@@ -59,7 +59,7 @@ def winograd_recipe(
 
 def _filters(op: AnyConvolution, weights: Weights) -> tuple[Weights, list[ClLaunchSpec]]:
     outputs, inputs, strides = weights.outputs, weights.inputs, weights.strides
-    filters = Weights(Input(-1), _FLOAT32, outputs, inputs, Step(inputs, 1, matrix=outputs * inputs), matrices=36)
+    filters = Weights(Input(-1), _FLOAT32, outputs, inputs, WeightStep(inputs, 1, matrix=outputs * inputs), matrices=36)
     if isinstance(op, Convolution):
         return replace(filters, source=winograd.transformed_filters(op.weights)), []
     if op.has_winograd_filters:
@@ -68,7 +68,7 @@ def _filters(op: AnyConvolution, weights: Weights) -> tuple[Weights, list[ClLaun
     spread = _spread(
         Window(outputs, 3, 3, inputs, 1, 1, 1), winograd.FILTER, weights.source, weights.dtype, steps, memory, 6
     )
-    return replace(filters, source=memory, strides=Step(36 * inputs, 1, matrix=inputs)), [spread]
+    return replace(filters, source=memory, strides=WeightStep(36 * inputs, 1, matrix=inputs)), [spread]
 
 
 def _spread(

@@ -46,14 +46,14 @@ def load_on_cpu(source, selectors, **options):
 @contextlib.contextmanager
 def launched_kernels(counts_reference_models=True):
     """Collects "backend.kernel" for the kernels of each program that is bound, which is done only to run it."""
-    names, bind = [], Program._binding
+    names, bind = [], Program._plan
 
     def recording(program, arena, samples, steps):
         if counts_reference_models or program.placement.selectors:
             names.extend(f"{kernel.backend}.{kernel.name}" for kernel in program.kernels(samples).values())
         return bind(program, arena, samples, steps)
 
-    with mock.patch.object(Program, "_binding", recording):
+    with mock.patch.object(Program, "_plan", recording):
         yield names
 
 

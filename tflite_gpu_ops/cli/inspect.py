@@ -37,7 +37,7 @@ def main(options: argparse.Namespace) -> None:
 
 def _content(path: Path, model: Model | None) -> bytes:
     if model:
-        return runner_of(model).loaded.content
+        return runner_of(model).content
     with path.open("rb") as file:
         start = file.read(8)
         return start + file.read() if start[4:] == b"TFL3" else start

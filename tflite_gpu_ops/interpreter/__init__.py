@@ -59,7 +59,7 @@ class Interpreter:
             warnings.warn("delegates are ignored: the model runs on the back end that this package picks", stacklevel=2)
         options.setdefault("arithmetic", _arithmetic(experimental_op_resolver_type))
         self.model = Model(source, **options)
-        self._file = runner_of(self.model).loaded.file
+        self._file = runner_of(self.model).file
         self._compresses_zero_points = experimental_compress_quantization_zero_points
         self._subgraphs = [
             SubgraphTensors(self.model, index, experimental_preserve_all_tensors)

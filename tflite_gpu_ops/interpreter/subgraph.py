@@ -20,7 +20,7 @@ _Reading = tuple[int, tuple[Shape, ...]]  # a number of samples, and the shapes 
 class SubgraphTensors:
     def __init__(self, model: Model, index: int, preserves_all: bool) -> None:
         self._model, self._index, self._preserves_all = model, index, preserves_all
-        self._subgraph = runner_of(model).loaded.file.subgraphs[index]
+        self._subgraph = runner_of(model).file.subgraphs[index]
         self.shapes = [tensor.shape for tensor in self._subgraph.tensors]
         self._buffers: dict[int, np.ndarray] = {}
         self._allocated: tuple[Batch, Entry] | None = None
@@ -141,7 +141,7 @@ class SubgraphTensors:
         one_row = tuple((1, *shape[1:]) if position in grown else shape for position, shape in enumerate(given))
         may_be_length = all(len(given[position]) == 1 for position in grown)
         if any(0 in tensors[position].dynamic_axes for position in grown):
-            if not runner_of(self._model).loaded.free_axis.is_batch(self._index, one_row, grown, rows):
+            if not runner_of(self._model).free_axis.is_batch(self._index, one_row, grown, rows):
                 return [whole]
             may_be_length |= self._preserves_all  # inner tensors need not lead with the rows
         return [whole, (rows, one_row)] if may_be_length else [(rows, one_row), whole]

@@ -9,23 +9,23 @@ from ..importer import BadValueError
 from ..tensors import upload
 from .batching import Batch
 from .engine import Engine
-from .entry import Entry, GraphKey
+from .entry import Entry
 from .state import State
 
 
-def run(entry: Entry, key: GraphKey, engine: Engine, held: State, batch: Batch) -> list[torch.Tensor]:
+def run(entry: Entry, engine: Engine, held: State, batch: Batch) -> list[torch.Tensor]:
     """A call that raises leaves the state as it was."""
     device = engine.placement.device
     home = batch.inputs[0].device if batch.inputs else device
     if entry.is_plain:
-        return engine.run(key, batch.inputs, batch.size, home)
+        return engine.run(entry, batch.inputs, batch.size, home)
     with engine.turn() as order:
         state = State(held.tensors)
         state.check_batch(batch.size)
         if not state.is_ready(entry.reads, device):
             with order.setting_up():
                 state.start(entry.reads, batch.size, device)
-        results = engine.run(key, [*batch.inputs, *(state.tensors[name] for name in entry.reads)], batch.size, device)
+        results = engine.run(entry, [*batch.inputs, *(state.tensors[name] for name in entry.reads)], batch.size, device)
         if entry.faults:
             _check(results.pop(), entry.faults, order.is_captured())
         results, written = (

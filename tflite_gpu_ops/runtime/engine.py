@@ -5,7 +5,7 @@ import functools
 import os
 import threading
 import weakref
-from collections.abc import Callable, Hashable, Iterator, Sequence, Sized
+from collections.abc import Callable, Iterator, Sequence, Sized
 
 import torch
 
@@ -14,9 +14,10 @@ from ..backends.placement import Placement, after_fork, warn_once
 from ..ir.graph import Graph
 from ..limits import Limits
 from ..tensors import torch_dtype
+from .entry import Entry
 from .plan import Plan
 from .program import Program, Step
-from .stream_order import GpuTimeline, StreamOrder
+from .stream_order import GpuStreamOrder, StreamOrder
 
 _MAX_PROGRAMS = 8
 _MAX_PLANS = 32
@@ -24,92 +25,92 @@ _engines: "weakref.WeakSet[Engine]" = weakref.WeakSet()
 
 
 class Engine:
-    """A program is named by a key, and `make_graph(key)` is called when the engine does not hold it."""
+    """`make_graph(entry)` is called when the engine holds no program for that entry."""
 
-    def __init__(self, placement: Placement, make_graph: Callable[..., Graph], limits: Limits) -> None:
+    def __init__(self, placement: Placement, make_graph: Callable[[Entry], Graph], limits: Limits) -> None:
         self.placement, self._make_graph, self._limits = placement, make_graph, limits
         device = placement.device
-        self._timeline = GpuTimeline(device, bool(placement.selectors)) if device.type == "cuda" else StreamOrder()
+        self._order = GpuStreamOrder(device, bool(placement.selectors)) if device.type == "cuda" else StreamOrder()
         self._make_program = _program_type(placement)
         self._lock = threading.RLock()
-        self._programs: dict[Hashable, Program] = {}
+        self._programs: dict[Entry, Program] = {}
         self._plans: dict[tuple[Program, int], Plan] = {}
         # Nothing tells when a graph that the caller captured dies, so its weights live as long as the engine.
         self._captured: set[Program] = set()
         self._arena: Sized | None = None
         _engines.add(self)
 
-    def steps(self, key: Hashable, batch: int) -> list[Step]:
+    def steps(self, entry: Entry, batch: int) -> list[Step]:
         with self._lock:
-            return self.program(key).steps(batch)
+            return self.program(entry).steps(batch)
 
-    def run(self, key: Hashable, inputs: Sequence[torch.Tensor], batch: int, home: torch.device) -> list[torch.Tensor]:
+    def run(self, entry: Entry, inputs: Sequence[torch.Tensor], batch: int, home: torch.device) -> list[torch.Tensor]:
         """Inputs lead with `batch` samples, or with one that all share. The results are new tensors on `home`."""
-        with self._lock, self._timeline.on_device():
-            program = self.program(key)
+        with self._lock, self._order.on_device():
+            program = self.program(entry)
             results = [
                 torch.empty((batch, *value.shape), dtype=torch_dtype(value.dtype), device=home)
                 for value in program.graph.outputs
             ]
-            if batch and results and self._timeline.is_captured():
+            if batch and results and self._order.is_captured():
                 self._private_plan(program, program.slice_size(batch)).run(inputs, results)
             elif batch and results:
                 plan = self._plan(program, program.slice_size(batch))
-                self._timeline.begin_turn()
+                self._order.begin_turn()
                 try:
                     plan.run(inputs, results)
                 finally:
-                    self._timeline.end_turn()
+                    self._order.end_turn()
             return results
 
     @contextlib.contextmanager
     def turn(self) -> Iterator[StreamOrder]:
         """Around a call that does more than `run`, so that all of it comes after the last one."""
-        with self._lock, self._timeline.on_device():
-            is_ordered = not self._timeline.is_captured()
+        with self._lock, self._order.on_device():
+            is_ordered = not self._order.is_captured()
             if is_ordered:
-                self._timeline.begin_turn()
+                self._order.begin_turn()
             try:
-                yield self._timeline
+                yield self._order
             finally:
                 if is_ordered:
-                    self._timeline.end_turn()
+                    self._order.end_turn()
 
-    def program(self, key: Hashable) -> Program:
-        program = self._programs.pop(key, None)
+    def program(self, entry: Entry) -> Program:
+        program = self._programs.pop(entry, None)
         if program is None:
             if self.placement.opencl and forking.is_inherited():
                 self.placement, self._make_program = after_fork(self.placement.rules), Program
                 warn_once(self.placement.advice)
-            program = self._make_program(self._make_graph(key), self.placement, self._limits)
+            program = self._make_program(self._make_graph(entry), self.placement, self._limits)
             if len(self._programs) >= _MAX_PROGRAMS:
-                with self._timeline.setting_up():
+                with self._order.setting_up():
                     oldest = self._programs.pop(next(iter(self._programs)))
                     self._plans = {at: plan for at, plan in self._plans.items() if at[0] is not oldest}
-        self._programs[key] = program
+        self._programs[entry] = program
         return program
 
     def _plan(self, program: Program, samples: int) -> Plan:
         """A plan launches its kernels one by one the first time, and is recorded when it is needed again."""
         plan = self._plans.pop((program, samples), None)
         if plan is None:
-            with self._timeline.setting_up():
+            with self._order.setting_up():
                 program.load(samples)
-                plan = Plan(program.bind(self._arena_for(program, samples), samples))
+                plan = program.bind(self._arena_for(program, samples), samples)
                 if len(self._plans) >= _MAX_PLANS:
                     del self._plans[next(iter(self._plans))]
-        elif program.is_recordable and plan.wants_recording(self._timeline):
-            with self._timeline.setting_up():
-                plan.record(self._timeline, functools.partial(program.prerequisites, samples))
+        elif program.is_recordable and plan.wants_recording(self._order):
+            with self._order.setting_up():
+                plan.record(self._order, functools.partial(program.prerequisites, samples))
         self._plans[program, samples] = plan
         return plan
 
     def _private_plan(self, program: Program, samples: int) -> Plan:
         """The caller replays its graph when it likes, so that graph gets an arena from its own pool."""
-        with self._timeline.setting_up():
+        with self._order.setting_up():
             program.load(samples)
         self._captured.add(program)
-        return Plan(program.bind(program.new_arena(program.arena_bytes(samples)), samples))
+        return program.bind(program.new_arena(program.arena_bytes(samples)), samples)
 
     def _arena_for(self, program: Program, samples: int) -> Sized:
         size = program.arena_bytes(samples)

@@ -1,29 +1,28 @@
 """A subgraph for given shapes: the graph that the engine runs, and what its inputs and outputs stand for."""
 
-from typing import NamedTuple
-
 import numpy as np
 
-from ..importer import Lowered
+from ..importer import Importer
 from ..ir.graph import Graph, Node, Value
 from ..ir.operations import Concat, Shape
 from ..passes import Capabilities, optimized
 
 
-class GraphKey(NamedTuple):
-    subgraph: int
-    shapes: tuple[Shape, ...]
-    traces: bool = False  # unfused, with every tensor as a result
-    state_shapes: tuple[tuple[str, Shape], ...] = ()
-
-
 class Entry:
     """The graph takes the inputs, then the state that it reads. It gives the `carried` tensors, the state that it
-    writes, and last a flag for each of the `faults`, if there are any.
+    writes, and last a flag for each of the `faults`, if any. With `traces` it is unfused and gives all tensors.
     """
 
-    def __init__(self, lowered: Lowered, traces: bool) -> None:
-        context, subgraph = lowered.context, lowered.context.file.subgraphs[lowered.subgraph]
+    def __init__(
+        self,
+        importer: Importer,
+        index: int,
+        shapes: tuple[Shape, ...],
+        state_shapes: tuple[tuple[str, Shape], ...],
+        traces: bool,
+    ) -> None:
+        lowered = importer.lower(index, shapes, dict(state_shapes))
+        context, subgraph = lowered.context, importer.file.subgraphs[index]
         self.lowered, self.traces = lowered, traces
         self.wanted = self.carried = list(subgraph.outputs)
         if traces:

@@ -1,6 +1,5 @@
 """Decides what N rows along a free first axis are: the samples of a batch, or one larger input."""
 
-import functools
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -14,7 +13,7 @@ from ..quantization.profiles import REFERENCE
 from .rows import COMBINING, PROBED_ROWS, Proof
 
 Shapes = tuple[Shape, ...]
-_REMEMBERED = 256
+_REMEMBERED = 1024
 
 
 class FreeAxis:
@@ -22,13 +21,25 @@ class FreeAxis:
 
     def __init__(self, file: ModelFile, limits: Limits, lower_one_row: Callable[[int, Shapes], Lowered]) -> None:
         self._file, self._limits, self._lower_one_row = file, limits, lower_one_row
-        self.is_batch = functools.lru_cache(_REMEMBERED)(self._is_batch)
-        self._probed = functools.lru_cache(_REMEMBERED)(self._probe)
+        self._verdicts: dict[tuple, bool | None] = {}
 
-    def _is_batch(self, index: int, shapes: Shapes, grown: tuple[int, ...], rows: int) -> bool:
+    def is_batch(self, index: int, shapes: Shapes, grown: tuple[int, ...], rows: int) -> bool:
         """A file that cannot take the rows whole, such as one with a 1 in a RESHAPE, still runs them apart."""
-        verdict = self._probed(index, shapes, grown)
-        return self._lowered(index, shapes, grown, rows, []) is None if verdict is None else verdict
+        verdict = self._remembered(self._probe, index, shapes, grown)
+        if verdict is None:
+            verdict = self._remembered(self._is_refused, index, shapes, grown, rows)
+        return bool(verdict)
+
+    def _remembered(self, decide: Callable[..., bool | None], *key: object) -> bool | None:
+        verdicts = self._verdicts
+        if key not in verdicts:
+            if len(verdicts) >= _REMEMBERED:
+                verdicts = self._verdicts = {}
+            verdicts[key] = decide(*key)
+        return verdicts[key]
+
+    def _is_refused(self, index: int, shapes: Shapes, grown: tuple[int, ...], rows: int) -> bool:
+        return self._lowered(index, shapes, grown, rows, []) is None
 
     def _probe(self, index: int, shapes: Shapes, grown: tuple[int, ...]) -> bool | None:
         """Whether the rows stay apart, or None if the file does not take as many as are tried."""

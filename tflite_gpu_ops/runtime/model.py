@@ -17,7 +17,7 @@ from ..importer import read_content
 from ..importer.metadata import Metadata
 from ..limits import Limits
 from ..selectors import GpuInfo, Hints
-from .loaded import LoadedFile, Options
+from .options import Options
 from .program import Step
 from .runner import Runner
 from .state import State
@@ -50,29 +50,25 @@ class Model(torch.nn.Module):
         super().__init__()
         backend, label = checked_choice(backend, gpu_info, hints, opencl_device)
         options = Options(backend, arithmetic, precision, limits or Limits(), gpu_info, hints, label)
-        self._runner = Runner(_load_file(source, options), None if device is None else parse_device(device))
+        self._runner = _open(source, options, None if device is None else parse_device(device))
         _ = self.device  # so that a missing back end is an error here, and not at the first call
 
     @property
-    def _loaded(self) -> LoadedFile:
-        return self._runner.loaded
-
-    @property
     def inputs(self) -> tuple[TensorInfo, ...]:
-        return self._loaded.inputs
+        return self._runner.inputs
 
     @property
     def outputs(self) -> tuple[TensorInfo, ...]:
-        return self._loaded.outputs
+        return self._runner.outputs
 
     @property
     def signatures(self) -> dict[str, Callable[..., Result]]:
-        return {name: functools.partial(self._call_signature, name) for name in self._loaded.file.signatures}
+        return {name: functools.partial(self._call_signature, name) for name in self._runner.file.signatures}
 
     @property
     def metadata(self) -> Metadata | None:
         """The file's TFLITE_METADATA, if it has any."""
-        return self._loaded.metadata
+        return self._runner.metadata
 
     @property
     def device(self) -> torch.device:
@@ -84,14 +80,14 @@ class Model(torch.nn.Module):
 
     def trace(self, /, *inputs: torch.Tensor, **named: torch.Tensor) -> dict[int, torch.Tensor]:
         """The inputs and every operator's result, unfused, by index in the file. The state stays as it is."""
-        batch = self._loaded.checkers[None](inputs, named)
+        batch = self._runner.checkers[None](inputs, named)
         return {index: batch.present(result) for index, result in self._runner.trace(0, batch).items()}
 
     def steps(self, batch_size: int = 1) -> list[Step]:
         if operator.index(batch_size) < 1:
             raise ValueError(f"batch_size must be at least 1, got {batch_size}")
-        key = self._loaded.declared_key()
-        steps, remaining = self._runner.engine.steps(key, batch_size), self._loaded.entry(key).lowered.remaining
+        entry = self._runner.declared_entry
+        steps, remaining = self._runner.engine.steps(entry, batch_size), entry.lowered.remaining
         if remaining:
             why = f"{remaining[0].name} depends on the data or is too long to unroll, so from there on each sample "
             why += "runs alone on the CPU, outside the captured graph"
@@ -109,7 +105,7 @@ class Model(torch.nn.Module):
         self._runner.reset_state()
 
     def extra_repr(self) -> str:
-        options = self._loaded.options
+        options = self._runner.options
         inputs, outputs = (
             ", ".join(f"{str(info.dtype).removeprefix('torch.')}{list(info.shape)}" for info in side)
             for side in (self.inputs, self.outputs)
@@ -126,8 +122,8 @@ class Model(torch.nn.Module):
         return (_call_uncompiled if has_compiler else Model._call)(self, name, inputs, named)
 
     def _call(self, name: str | None, inputs: Sequence[Any], named: Mapping[str, Any]) -> Result:
-        batch = self._loaded.checkers[name](inputs, named)
-        results = self._runner.run(self._loaded.subgraph_index(name), batch)
+        batch = self._runner.checkers[name](inputs, named)
+        results = self._runner.run(self._runner.subgraph_index(name), batch)
         if batch.size != 1 and not batch.has_axis and any(result.shape[1:2] != (1,) for result in results):
             raise ValueError("at these sizes an output does not lead with 1; for a batch, put one more axis in front")
         return batch.present(results[0]) if len(results) == 1 else tuple(map(batch.present, results))
@@ -145,7 +141,7 @@ class Model(torch.nn.Module):
         state["_variables"] = {name: x.clone() for name, x in state.pop("_runner").state.tensors.items()}
         # A tensor stands for the device, so that torch.load's map_location applies.
         state["_device"] = None if device is None else torch.empty(1, device=device)
-        stored = FORMAT_VERSION, self._loaded.content, self._loaded.options.stored()
+        stored = FORMAT_VERSION, self._runner.content, self._runner.options.stored()
         return state | dict(zip(_STORED_KEYS, stored, strict=True))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -153,15 +149,15 @@ class Model(torch.nn.Module):
         own = *_STORED_KEYS, "_variables", "_device"
         super().__setstate__({name: value for name, value in state.items() if name not in own})
         device = None if state["_device"] is None else state["_device"].device
-        loaded = LoadedFile(state["content"], Options.restore(state["options"]))
-        self._runner = Runner(loaded, device, State(state.get("_variables")))
+        self._runner = Runner(state["content"], Options.restore(state["options"]), device)
+        self._runner.state = State(state.get("_variables"))
         self._runner.state.move(torch.clone)
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
         """Only tensors, so that weights_only loading and safetensors take it."""
-        options = json.dumps(self._loaded.options.stored()).encode()
+        options = json.dumps(self._runner.options.stored()).encode()
         destination[prefix + "format_version"] = torch.tensor(FORMAT_VERSION, device="cpu")
-        for key, content in ("content", self._loaded.content), ("options", options):
+        for key, content in ("content", self._runner.content), ("options", options):
             destination[prefix + key] = torch.frombuffer(bytearray(content), dtype=torch.uint8)
         for name, x in self._runner.state.tensors.items():
             destination[prefix + _STATE_PREFIX + name] = x.clone()
@@ -185,10 +181,10 @@ class Model(torch.nn.Module):
         missing_keys += [key for key in keys if key not in state_dict]
         if all(key in state_dict for key in keys):
             content, text = (state_dict[key].cpu().numpy().tobytes() for key in keys[1:])
-            stored, own = Options.restore(json.loads(text)), self._loaded.options
+            stored, own = Options.restore(json.loads(text)), self._runner.options
             options = replace(stored, **{name: getattr(own, name) for name in _RECEIVERS_OPTIONS})
-            if (content, options) != (self._loaded.content, self._loaded.options):
-                self._runner = Runner(LoadedFile(content, options), self._runner.requested_device)
+            if (content, options) != (self._runner.content, self._runner.options):
+                self._runner = Runner(content, options, self._runner.requested_device)
             self._runner.state = State({key.removeprefix(prefix + _STATE_PREFIX): x for key, x in variables.items()})
             self._runner.state.move(torch.clone)
 
@@ -222,13 +218,13 @@ def runner_of(model: Model) -> Runner:
     return model._runner
 
 
-def _load_file(source: Source, options: Options) -> LoadedFile:
+def _open(source: Source, options: Options, device: torch.device | None) -> Runner:
     if isinstance(source, bytes | bytearray | memoryview):
-        return LoadedFile(bytes(source), options)
+        return Runner(bytes(source), options, device)
     if not isinstance(source, str | os.PathLike):
         raise TypeError(f"the source must be a path or bytes, got {type(source).__name__}")
     try:
-        return LoadedFile(read_content(source), options)
+        return Runner(read_content(source), options, device)
     except FileNotFoundError:
         raise ModelNotFoundError(f"{source}: no such file") from None
     except OSError as error:

@@ -15,7 +15,8 @@ from ..backends.placement import Placement
 from ..ir.graph import Graph, Node, Value
 from ..limits import Limits
 from ..passes.memory import padded_bytes
-from .program import TYPICAL_BATCHES, Binding, Program
+from .plan import Plan
+from .program import TYPICAL_BATCHES, Program
 
 # These GPUs share the system's memory. With steps in plain torch, there is a mirror of the whole arena too.
 _ARENA_BYTES, _MIRRORED_ARENA_BYTES = 2**28, 2**26
@@ -34,7 +35,7 @@ class OpenClProgram(Program):
     def new_arena(self, size: int) -> Arena:
         return Arena(self._device, size)
 
-    def bind(self, arena: Any, samples: int) -> Binding:
+    def bind(self, arena: Any, samples: int) -> Plan:
         kernels, offsets = self.kernels(samples), self.memory.offsets
         mirrored = offsets if _on_host(kernels) else (*self.graph.inputs, *self.graph.outputs)
         mirror = arena.mirror(
@@ -58,7 +59,7 @@ class OpenClProgram(Program):
                 launches = kernel.bind(list(map(tensor, node.inputs)), tensor(node.output), None)
                 steps.append(sides.to_host(node.inputs) + launches)
             sides.write(node.output, on_device=isinstance(kernel, OpenClKernel))
-        return replace(self._binding(host, samples, steps), upload=first, download=sides.to_host(self.graph.outputs))
+        return replace(self._plan(host, samples, steps), upload=first, download=sides.to_host(self.graph.outputs))
 
     def _load_constants(self, kernels: Mapping[Node, Kernel]) -> None:
         super()._load_constants(_on_host(kernels))

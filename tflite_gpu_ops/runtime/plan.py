@@ -1,21 +1,31 @@
-"""A binding and the way that it is launched, on one slice of a batch after another."""
+"""A program laid over an arena for one batch size, and launched on one slice of a batch after another."""
 
 import itertools
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import torch
 
 from ..backends.kernel import Launch
 from ..backends.nvidia.graph import KernelGraph
-from .program import Binding
 from .stream_order import StreamOrder
 
 
+@dataclass(eq=False)
 class Plan:
-    def __init__(self, binding: Binding) -> None:
-        self.binding, self._is_recorded = binding, False
+    inputs: list[torch.Tensor]
+    steps: list[list[Launch]]
+    outputs: list[torch.Tensor]
+    upload: Sequence[Launch] = ()  # where those tensors only mirror the arena
+    download: Sequence[Launch] = ()
+    # For each input and then each output, the tensors through which steps reach it. One that shares bytes has none.
+    aliases: Sequence[Sequence[torch.Tensor]] = ()
+
+    def __post_init__(self) -> None:
+        self.launches = [launch for step in (self.upload, *self.steps, self.download) for launch in step]
+        self._is_recorded = False
         self._replay: Launch | None = None
-        self._launches: Sequence[Launch] = binding.launches
+        self._to_run: Sequence[Launch] = self.launches
         self._rebinders: dict[int, Callable[[torch.Tensor], None]] = {}  # by the position among inputs and outputs
 
     def wants_recording(self, order: StreamOrder) -> bool:
@@ -23,23 +33,23 @@ class Plan:
 
     def record(self, order: StreamOrder, prerequisites: Callable[[], list[list[int]]]) -> None:
         """Where the replay is a graph of our own kernels, they can be aimed at the caller's tensors."""
-        replay = order.record(self.binding.launches, lambda: _of_launches(self.binding.steps, prerequisites()))
+        replay = order.record(self.launches, lambda: _of_launches(self.steps, prerequisites()))
         self._replay, self._is_recorded = replay, True
-        self._launches = [replay] if replay else self._launches
+        self._to_run = [replay] if replay else self._to_run
         if isinstance(replay, KernelGraph):
-            self._rebinders = {end: replay.aim_of(each) for end, each in enumerate(self.binding.aliases) if each}
+            self._rebinders = {end: replay.aim_of(each) for end, each in enumerate(self.aliases) if each}
 
     def run(self, inputs: Sequence[torch.Tensor], results: Sequence[torch.Tensor]) -> None:
-        batch, size = results[0].shape[0], self.binding.outputs[0].shape[0]
+        batch, size = results[0].shape[0], self.outputs[0].shape[0]
         for start in range(0, batch, size):
             count = min(size, batch - start)
-            for end, (x, own) in enumerate(zip(inputs, self.binding.inputs, strict=True)):
+            for end, (x, own) in enumerate(zip(inputs, self.inputs, strict=True)):
                 x = x if x.shape[0] == 1 else _part(x, start, count)
                 if not self._aim(end, x, own):
                     _part(own, 0, count).copy_(x)
-            parts = zip((_part(y, start, count) for y in results), self.binding.outputs, strict=True)
+            parts = zip((_part(y, start, count) for y in results), self.outputs, strict=True)
             copies = [pair for end, pair in enumerate(parts, len(inputs)) if not self._aim(end, *pair)]
-            for launch in self._launches:
+            for launch in self._to_run:
                 launch()
             for y, own in copies:
                 y.copy_(_part(own, 0, count))

@@ -4,7 +4,7 @@ import functools
 import itertools
 import os
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence, Sized
+from collections.abc import Mapping, Sized
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any
@@ -20,6 +20,7 @@ from ..limits import Limits
 from ..passes.memory import ALIGNMENT, MemoryPlan, plan_memory, plan_without_reuse
 from ..passes.order import prerequisites
 from ..tensors import torch_dtype, upload
+from .plan import Plan
 
 # Kernels are tiled for the nearest of these, so that a new batch size seldom compiles anything.
 TYPICAL_BATCHES = 1, 16, 256, 4096
@@ -37,23 +38,6 @@ class Step:
     backend: str
     kernel: str
     why: str
-
-
-@dataclass(frozen=True)
-class Binding:
-    """A program laid over an arena, for one batch size."""
-
-    inputs: list[torch.Tensor]
-    steps: list[list[Launch]]
-    outputs: list[torch.Tensor]
-    upload: Sequence[Launch] = ()  # where those tensors only mirror the arena
-    download: Sequence[Launch] = ()
-    # For each input and then each output, the tensors through which steps reach it. One that shares bytes has none.
-    aliases: Sequence[Sequence[torch.Tensor]] = ()
-
-    @property
-    def launches(self) -> list[Launch]:
-        return [launch for step in (self.upload, *self.steps, self.download) for launch in step]
 
 
 class Program:
@@ -98,7 +82,7 @@ class Program:
     def new_arena(self, size: int) -> Sized:
         return torch.empty(size, dtype=torch.uint8, device=self.placement.device)
 
-    def bind(self, arena: Any, samples: int) -> Binding:
+    def bind(self, arena: Any, samples: int) -> Plan:
         """`load` must have run for this number of samples."""
         (memory, scratch), owners, made = self._layout(samples), self.memory.owners, defaultdict(list)
 
@@ -115,7 +99,7 @@ class Program:
         ends = [owners.get(value) for value in (*self.graph.inputs, *self.graph.outputs)]
         counts = Counter(ends)
         aliases = [made[owner] if owner and counts[owner] == 1 else [] for owner in ends]
-        return replace(self._binding(arena, samples, steps), aliases=aliases)
+        return replace(self._plan(arena, samples, steps), aliases=aliases)
 
     def prerequisites(self, samples: int) -> list[list[int]]:
         """For each step that launches something, those that it must follow."""
@@ -156,10 +140,10 @@ class Program:
         raw = arena.narrow(0, memory.offsets[value] * samples, value.operand.nbytes * samples)
         return raw.view(torch_dtype(value.dtype)).view(samples, *value.shape)
 
-    def _binding(self, arena: torch.Tensor, samples: int, steps: list[list[Launch]]) -> Binding:
+    def _plan(self, arena: torch.Tensor, samples: int, steps: list[list[Launch]]) -> Plan:
         tensor = functools.partial(self._tensor, arena, samples, self._layout(samples)[0])
         outputs = [tensor(value).expand(samples, *value.shape) for value in self.graph.outputs]
-        return Binding(list(map(tensor, self.graph.inputs)), steps, outputs)
+        return Plan(list(map(tensor, self.graph.inputs)), steps, outputs)
 
     def _vendor_note(self, node: Node, batch: int) -> str:
         rules = self.placement.rules

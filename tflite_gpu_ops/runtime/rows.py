@@ -213,7 +213,7 @@ def _row_axis(one: Value, many: Value) -> int | None:
     _require(not others and many.shape[axis] == PROBED_ROWS * one.shape[axis])
     if one.constant is not None and one.constant.size:
         first = one.constant.take([0], axis)
-        _require(bool((one.constant == first).all() and (many.constant == first).all()))
+        _require(bool(np.all(one.constant == first) and np.all(many.constant == first)))
     return axis
 
 

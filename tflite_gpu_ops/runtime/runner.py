@@ -1,39 +1,78 @@
-"""A loaded file with its engine and its state. A `Model` wraps one, and the package's own tools work through it."""
+"""A file with its options, its engine and its state. A `Model` wraps one, and the package's tools work through it."""
 
 import contextlib
 import functools
 import threading
+import warnings
 
 import torch
 
 from ..backends.placement import Placement, default_device, place, warn_once
+from ..backends.reference import evaluate
+from ..errors import ModelError
+from ..importer import Importer, check_supported, read_model
+from ..importer.metadata import Metadata, read_metadata
 from ..ir.operations import Shape
-from .batching import Batch
+from ..passes import Capabilities
+from ..quantization.profiles import PROFILES
+from .batching import Batch, InputChecker
 from .call import run
 from .engine import Engine
-from .entry import Entry, GraphKey
-from .loaded import LoadedFile
+from .entry import Entry
+from .free_axis import FreeAxis
+from .options import Options
 from .program import Program
 from .state import State
+from .tensor_info import TensorInfo
 
+_MAX_ENTRIES = 8
 _engine_lock = threading.Lock()
 
 
 class Runner:
-    def __init__(self, loaded: LoadedFile, device: torch.device | None, state: State | None = None) -> None:
-        self.loaded, self.requested_device, self.state = loaded, device, state or State()
+    """Nothing that it holds refers back to it, so a model's memory on the device goes with the last reference."""
+
+    def __init__(self, content: bytes, options: Options, device: torch.device | None) -> None:
+        self.content, self.options, self.requested_device = content, options, device
+        self.file = read_model(content, options.limits)
+        check_supported(self.file)
+        self.state = State()
         self._engine: Engine | None = None
+        self._warned: set[str] = set()
+        importer = Importer(self.file, PROFILES[options.arithmetic], options.limits, evaluate)
+        self._initial_state = importer.initial_state
+        self._entry = entry = functools.lru_cache(_MAX_ENTRIES)(functools.partial(Entry, importer))
+        self.free_axis = FreeAxis(
+            self.file, options.limits, lambda index, shapes: entry(index, shapes, (), False).lowered
+        )
+        called = {0, *(signature.subgraph for signature in self.file.signatures.values())}
+        output_shapes = {index: self._output_shapes(index) for index in called}
+        self.checkers: dict[str | None, InputChecker] = {}
+        for name in None, *self.file.signatures:
+            index = self.subgraph_index(name)
+            is_batch = functools.partial(self.free_axis.is_batch, index)
+            self.checkers[name] = InputChecker(self._input_infos(name), output_shapes[index], is_batch)
+        main = self.file.subgraphs[0]
+        self.inputs = self._input_infos(None)
+        outputs = zip(main.outputs, output_shapes[0], strict=True)
+        self.outputs = tuple(TensorInfo.of(main.tensors[index], shape) for index, shape in outputs)
+
+    @functools.cached_property
+    def metadata(self) -> Metadata | None:
+        return read_metadata(self.content)
 
     @property
     def engine(self) -> Engine:
         """Made on demand, so that a model can be moved or unpickled where its back end is missing."""
         with _engine_lock:
             if self._engine is None:
-                options, device = self.loaded.options, self.requested_device
+                options, device = self.options, self.requested_device
                 placement = place(options.backend, device, options.gpu_info, options.hints, options.opencl_device)
                 if placement.advice:
                     warn_once(placement.advice)
-                self._engine = Engine(placement, functools.partial(self.loaded.graph, placement), options.limits)
+                capabilities = Capabilities(evaluate, placement.rules.fuses_fc_fc_add, placement.supports)
+                halves = options.precision == "float16"
+                self._engine = Engine(placement, lambda entry: entry.graph(capabilities, halves), options.limits)
             return self._engine
 
     @property
@@ -45,12 +84,19 @@ class Runner:
         """Asking starts no engine."""
         if self._engine:
             return self._engine.placement.device
-        return self.requested_device or default_device(self.loaded.options.backend)
+        return self.requested_device or default_device(self.options.backend)
+
+    @property
+    def declared_entry(self) -> Entry:
+        """The first subgraph, at the file's own shapes."""
+        return self._declared_entry(0)
 
     @property
     def declared_program(self) -> Program:
-        """That of the first subgraph, at the file's own shapes."""
-        return self.engine.program(self.loaded.declared_key())
+        return self.engine.program(self.declared_entry)
+
+    def subgraph_index(self, signature: str | None) -> int:
+        return 0 if signature is None else self.file.signatures[signature].subgraph
 
     def move(self, device: torch.device) -> None:
         self.requested_device, self._engine = device, None
@@ -61,19 +107,54 @@ class Runner:
             self.state = State()
 
     def entry(self, subgraph: int, shapes: tuple[Shape, ...], traces: bool = False) -> Entry:
-        return self.loaded.entry(self._key(subgraph, shapes, traces))
+        return self._entry(subgraph, shapes, self.state.shapes(self._initial_state), traces)
 
     def run(self, subgraph: int, batch: Batch, traces: bool = False) -> list[torch.Tensor]:
-        key = self._key(subgraph, batch.shapes, traces)
-        entry = self.loaded.entry(key)
-        results = run(entry, key, self.engine, self.state, batch)
+        entry = self.entry(subgraph, batch.shapes, traces)
+        results = run(entry, self.engine, self.state, batch)
         if entry.lowered.context.approximated:
-            self.loaded.warn_of_approximations(entry)
+            self._warn_of_approximations(entry)
         return results
 
     def trace(self, subgraph: int, batch: Batch) -> dict[int, torch.Tensor]:
         indices = self.entry(subgraph, batch.shapes, traces=True).wanted
         return dict(zip(indices, self.run(subgraph, batch, traces=True), strict=True))
 
-    def _key(self, subgraph: int, shapes: tuple[Shape, ...], traces: bool) -> GraphKey:
-        return GraphKey(subgraph, shapes, traces, self.state.shapes(self.loaded.initial_state))
+    def _declared_entry(self, index: int) -> Entry:
+        subgraph = self.file.subgraphs[index]
+        return self._entry(index, tuple(subgraph.tensors[tensor].shape for tensor in subgraph.inputs), (), False)
+
+    def _warn_of_approximations(self, entry: Entry) -> None:
+        for name in sorted(entry.lowered.context.approximated - self._warned):
+            self._warned.add(name)
+            arithmetic = self.options.arithmetic
+            warnings.warn(
+                f"{name}: the {arithmetic!r} runtime refuses it as this file has it, or its bits cannot be promised, "
+                "so it runs with the reference arithmetic",
+                stacklevel=2,
+            )
+
+    def _output_shapes(self, index: int) -> list[Shape]:
+        """Lowering now finds a file's faults at load. But the sizes that stand in for dynamic axes need not fit."""
+        subgraph = self.file.subgraphs[index]
+        if not subgraph.outputs and index == 0:
+            raise ModelError("the model has no outputs")
+        values = {}
+        try:
+            entry = self._declared_entry(index)
+        except ModelError:
+            inputs = (subgraph.tensors[tensor] for tensor in subgraph.inputs)
+            if not any(x.dynamic_axes - {0} or (x.dynamic_axes and len(x.shape) == 1) for x in inputs):
+                raise
+        else:
+            values = entry.lowered.tensors
+            self._warn_of_approximations(entry)
+        return [values.get(tensor, subgraph.tensors[tensor]).shape for tensor in subgraph.outputs]
+
+    def _input_infos(self, name: str | None) -> tuple[TensorInfo, ...]:
+        index, signatures = self.subgraph_index(name), self.file.signatures
+        subgraph = self.file.subgraphs[index]
+        fitting = [signatures[name]] if name is not None else [s for s in signatures.values() if s.subgraph == 0]
+        keywords = {index: keyword for signature in fitting[:1] for keyword, index in signature.inputs.items()}
+        tensors = {index: subgraph.tensors[index] for index in subgraph.inputs}
+        return tuple(TensorInfo.of(tensor, tensor.shape, keywords.get(index)) for index, tensor in tensors.items())

@@ -62,7 +62,7 @@ class Pieces:
             piece()
 
 
-class GpuTimeline(StreamOrder):
+class GpuStreamOrder(StreamOrder):
     """What outlives a call belongs to a side stream, which waits for the last call before it reuses any memory."""
 
     def __init__(self, device: torch.device, records: bool) -> None:

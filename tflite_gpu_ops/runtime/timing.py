@@ -3,10 +3,11 @@
 import functools
 import statistics
 import time
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 
 from ..backends.kernel import Launch
 from .engine import Engine
+from .entry import Entry
 
 _ROUNDS = 3
 _TURNS_IN_A_GRAPH = 10  # which hide the cost of launching it
@@ -30,18 +31,18 @@ def seconds(call: Callable[[], object], wait: Callable[[], None], budget: float)
     return statistics.median(timed(calls) for _ in range(_ROUNDS))
 
 
-def step_seconds(engine: Engine, key: Hashable, batch: int, budget: float = 0.005) -> list[float]:
+def step_seconds(engine: Engine, entry: Entry, batch: int, budget: float = 0.005) -> list[float]:
     """In the order of `steps`. Each is repeated alone, so one with small tensors finds them in the cache."""
     with engine.turn() as order, order.setting_up():
-        program = engine.program(key)
+        program = engine.program(entry)
         samples = program.slice_size(batch)
         program.load(samples)
-        binding = program.bind(program.new_arena(program.arena_bytes(samples)), samples)
-        for slot in binding.inputs:
+        plan = program.bind(program.new_arena(program.arena_bytes(samples)), samples)
+        for slot in plan.inputs:
             slot.zero_()
-        _launch(binding.upload)
+        _launch(plan.upload)
         times = {}
-        for node, step in zip(program.kernels(samples), binding.steps, strict=True):
+        for node, step in zip(program.kernels(samples), plan.steps, strict=True):
             _launch(step)
             replay = order.record(step * _TURNS_IN_A_GRAPH) if program.is_recordable else None
             once = seconds(replay or functools.partial(_launch, step), engine.placement.wait, budget)

@@ -55,7 +55,7 @@ def time_steps(model: Model, sizes: Sequence[int]) -> list[tuple[Step, list[floa
     except ModelError:
         return []
     runner = runner_of(model)
-    columns = [step_seconds(runner.engine, runner.loaded.declared_key(), size) for size in sizes]
+    columns = [step_seconds(runner.engine, runner.declared_entry, size) for size in sizes]
     return [(step, times) for step, *times in zip(steps, *columns, strict=False)]
 
 
@@ -75,7 +75,7 @@ def _litert(model: Model, sample: Sequence[torch.Tensor], budget: float) -> Call
     """Gives the seconds for a number of samples."""
 
     def best(batch: int) -> float:
-        job = "LiteRT", runtimes.litert_seconds, runner_of(model).loaded.content, [x.numpy() for x in sample], batch
+        job = "LiteRT", runtimes.litert_seconds, runner_of(model).content, [x.numpy() for x in sample], batch
         return min(runtimes.apart(*job, threads, budget) for threads in {1, LITERT_THREADS})
 
     try:

@@ -47,7 +47,7 @@ def find_classifier(
 
     Among several outputs, the one that the labels fit is taken, or else the one that is a softmax or a sigmoid.
     """
-    subgraph = runner_of(model).loaded.file.subgraphs[0]
+    subgraph = runner_of(model).file.subgraphs[0]
     positions = range(len(model.outputs)) if scores is None else [_position(model, scores)]
     vectors = [n for n in positions if math.prod(model.outputs[n].shape) == max(model.outputs[n].shape, default=1)]
     if not vectors:
@@ -75,7 +75,7 @@ def find_classifier(
 
 
 def _position(model: Model, name: str) -> int:
-    file = runner_of(model).loaded.file
+    file = runner_of(model).file
     outputs = file.subgraphs[0].outputs
     positions = {str(position): position for position in range(len(outputs))}
     for signature in file.signatures.values():

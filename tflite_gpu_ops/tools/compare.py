@@ -19,7 +19,7 @@ _XNNPACK_ONLY = "custom operator 'Convolution2DTransposeBias'"
 
 def compare(model: Model, other: Side, batches: Iterable[Inputs], tolerance: float) -> Differences:
     """Floats may differ by `tolerance`, as a share of their tensor's range."""
-    differences = Differences(runner_of(model).loaded.file.subgraphs[0], tolerance)
+    differences = Differences(runner_of(model).file.subgraphs[0], tolerance)
     for inputs in batches:
         ours = _traced(model, inputs)
         differences.add(ours, other(inputs, list(ours)))
@@ -40,7 +40,7 @@ def compare_with_dump(model: Model, path: Path, batches: Sequence[Inputs], toler
 def random_batches(model: Model, samples: int, batch_size: int) -> Iterator[Inputs]:
     generator = torch.Generator().manual_seed(0)
     # Where lowering waits for the data, shapes may differ by sample.
-    size = 1 if runner_of(model).loaded.declared_entry.lowered.remaining else batch_size
+    size = 1 if runner_of(model).declared_entry.lowered.remaining else batch_size
     for start in range(0, samples, size):
         yield [random_input(info, min(size, samples - start), generator) for info in model.inputs]
 
@@ -50,7 +50,7 @@ def model_side(model: Model) -> Side:
 
 
 def litert_side(model: Model, takes_xnnpack: bool) -> Side:
-    operators = runner_of(model).loaded.file.subgraphs[0].operators
+    operators = runner_of(model).file.subgraphs[0].operators
     if not takes_xnnpack and any(operator.name == _XNNPACK_ONLY for operator in operators):
         raise ValueError(f"LiteRT runs the {_XNNPACK_ONLY} only under XNNPACK: pass --arithmetic xnnpack")
     return _runtime_side(model, "LiteRT", runtimes.litert_tensors, takes_xnnpack)
@@ -63,7 +63,7 @@ def micro_side(model: Model) -> Side:
 def _runtime_side(model: Model, runtime: str, function: Callable, *more: bool) -> Side:
     def compute(inputs: Inputs, wanted: list[int]) -> Tensors:
         samples = [[x.numpy() for x in sample] for sample in zip(*inputs, strict=True)]
-        runs = runtimes.apart(runtime, function, runner_of(model).loaded.content, samples, wanted, *more)
+        runs = runtimes.apart(runtime, function, runner_of(model).content, samples, wanted, *more)
         return {index: np.stack([run[index] for run in runs]) for index in runs[0]}
 
     return compute
@@ -74,11 +74,10 @@ def _traced(model: Model, inputs: Sequence[torch.Tensor]) -> Tensors:
     if not inputs:
         raise ValueError("verify needs a model with an input")
     runner = runner_of(model)
-    batch = runner.loaded.checkers[None](inputs, {})
+    batch = runner.checkers[None](inputs, {})
     values = runner.entry(0, batch.shapes, traces=True).lowered.tensors
     return {
         index: x.numpy()
         for index, x in runner.trace(0, batch).items()
-        if index not in runner.loaded.file.subgraphs[0].inputs
-        and (index not in values or values[index].constant is None)
+        if index not in runner.file.subgraphs[0].inputs and (index not in values or values[index].constant is None)
     }

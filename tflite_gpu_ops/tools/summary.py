@@ -25,7 +25,7 @@ def summarize(content: bytes, model: Model | None) -> dict[str, Any]:
     file, inferred = read_model(content, Limits()), {}
     main = file.subgraphs[0]
     with contextlib.suppress(ModelError):
-        inferred = runner_of(model).loaded.declared_entry.lowered.tensors if model else {}
+        inferred = runner_of(model).declared_entry.lowered.tensors if model else {}
     shapes = [[tensor.shape for tensor in subgraph.tensors] for subgraph in file.subgraphs]
     for index, value in inferred.items():
         shapes[0][index] = value.shape
@@ -51,7 +51,7 @@ def summarize(content: bytes, model: Model | None) -> dict[str, Any]:
 
 def delegate_choices(model: Model, gpu: selectors.GpuInfo) -> list[dict[str, Any]]:
     rules = VendorRules(gpu)
-    nodes = runner_of(model).loaded.declared_entry.graph(Capabilities(evaluate, rules.fuses_fc_fc_add)).nodes
+    nodes = runner_of(model).declared_entry.graph(Capabilities(evaluate, rules.fuses_fc_fc_add)).nodes
     return [
         {"operators": node.operators, "shape": list(node.output.shape), **_choice(node, rules)}
         for node in nodes

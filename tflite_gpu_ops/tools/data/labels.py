@@ -30,7 +30,7 @@ def embedded_label_texts(model: Model) -> list[list[str]]:
         # An empty line stands for a class there, as TFLite's own libraries read it.
         stated = (None if output.holds_classes else output.labels for output in metadata.outputs)
         return [["\n".join(x or f"class {n}" for n, x in enumerate(names))] if names else [] for names in stated]
-    appended, texts = AppendedTexts(runner_of(model).loaded.content), []
+    appended, texts = AppendedTexts(runner_of(model).content), []
     names = (name for name in appended.names if name.lower().endswith((".txt", ".csv", ".json", ".yaml")))
     for name in sorted(names, key=lambda name: "label" not in name.lower()):
         if "vocab" not in name.lower():

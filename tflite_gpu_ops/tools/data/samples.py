@@ -62,7 +62,7 @@ def _read(
         else:
             inputs[position] = torch.from_numpy(reader(position).read(path))[None]
     shapes = [arrays[at].shape if at in arrays else tuple(inputs[at].shape[1:]) for at in range(len(infos))]
-    if not runner_of(model).loaded.checkers[None].rows_are_samples(shapes):
+    if not runner_of(model).checkers[None].rows_are_samples(shapes):
         arrays = {position: array[None] for position, array in arrays.items()}
     dtypes = {position: array.dtype for position, array in arrays.items()}
     for position, convert in array_converters(model, dtypes, preprocessing, name).items():
