@@ -40,13 +40,18 @@ class InputChecker:
         self.has_shorthand = not has_list and all(shape[:1] == (1,) for shape in shapes)
         self.free = tuple(position for position, tensor in enumerate(tensors) if 0 in tensor.dynamic_axes)
         self._is_batch = is_batch
+        self._latest: tuple[list[torch.Size], bool] = [], True  # a call's shapes, and whether its rows were samples
 
     def __call__(self, positional: Sequence[Any], named: Mapping[str, Any]) -> Batch:
         inputs = self._arranged(positional, named)
         has_axis = any(x.dim() == len(tensor.shape) + 1 for x, tensor in zip(inputs, self.tensors, strict=True))
         splits_rows = self.has_shorthand and not has_axis
         if splits_rows and self.free:
-            splits_rows = self.rows_are_samples([x.shape for x in inputs])
+            shapes = [x.shape for x in inputs]
+            latest = self._latest
+            if latest[0] != shapes:
+                latest = self._latest = shapes, self.rows_are_samples(shapes)
+            splits_rows = latest[1]
         sizes: dict[int, TensorInfo] = {}
         for position, (x, tensor) in enumerate(zip(inputs, self.tensors, strict=True)):
             if x.dim() == len(tensor.shape) + 1:
