@@ -24,7 +24,7 @@ pytestmark = pytest.mark.gpu
 NETWORKS = {"kernels": networks.classifier, "mixed": networks.run_time_weights}
 
 
-@pytest.fixture(params=NETWORKS)
+@pytest.fixture(params=["kernels", pytest.param("mixed", marks=pytest.mark.plain_torch("all"))])
 def network(request):
     """A file, 40 samples on the GPU, and LiteRT's results."""
     content = NETWORKS[request.param]()
