@@ -11,7 +11,7 @@ from tflite_gpu_ops.runtime.model import runner_of
 from .support.cases import CASES
 from .support.generators import Generator
 from .support.litert import LiteRT, as_tuple, assert_same, random_array
-from .support.networks import SAME
+from .support.networks import SAME, accumulator
 from .test_interpreter import assert_alike
 
 SHAPE = 1, 4, 6, 2
@@ -249,6 +249,18 @@ def test_a_file_that_litert_cannot_resize_is_a_batch_unless_it_mixes_rows():
     mixing = tgo.load(file_of(lambda g, x: op(g, "RESHAPE", MIXING["centred"](g, x), [1, 48])))
     with pytest.raises(tgo.ModelError, match=r"\[5, 4, 6, 2\] cannot become \[1, 48\]"):
         mixing(torch.from_numpy(x))
+
+
+def test_rows_that_stay_apart_have_a_state_each():
+    model, x = tgo.load(accumulator([-1, 2])), rows_of(3, (2,))
+    model(torch.from_numpy(x[:, None]))
+    assert_same(model(torch.from_numpy(x)), 2 * x + np.float32([5, 7]))
+
+
+def test_rows_that_mix_only_in_a_later_call():
+    model, x = tgo.load(accumulator([-1, 2], mean_of_rows)), rows_of(3, (2,))
+    model(torch.from_numpy(x))
+    assert_same(model(torch.from_numpy(x)), x + x.mean(0) + np.float32([5, 7]))
 
 
 def test_a_batch_does_not_count_against_the_limits():

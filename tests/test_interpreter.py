@@ -211,30 +211,14 @@ def test_an_lstm_forgets_when_its_sequence_changes_length(data, name):
 
 @pytest.mark.parametrize("declared", [[1, 2], [-1, 2]], ids=str)
 def test_a_resource_outlives_a_resize(declared):
-    g = Generator(0, "float32")
-
-    def handle():
-        resource = g.tensor([], "int32")
-        g.subgraph.tensors[resource].type = schema.TensorType.RESOURCE
-        return g.operator("VAR_HANDLE", [], resource, sharedName="total", container="")
-
-    g.operator("CALL_ONCE", [], [], initSubgraphIndex=1)
-    x, total = g.tensor(declared, "float32"), handle()
-    y = g.operator("ADD", [x, g.operator("READ_VARIABLE", [total], g.tensor([1, 2], "float32"))], g.tensor([1, 2], "f"))
-    g.operator("ASSIGN_VARIABLE", [total, y], [])
-    g.connect([x], [y])
-    g.add_subgraph()
-    g.operator("ASSIGN_VARIABLE", [handle(), g.constant(np.float32([[5, 7]]))], [])
-    g.connect([], [])
-
     def script(interpreter):
         interpreter.allocate_tensors()
         first = step(interpreter)
-        interpreter.resize_tensor_input(x, [3, 2])
+        interpreter.resize_tensor_input(0, [3, 2])
         interpreter.allocate_tensors()
         return first, step(interpreter, 1)
 
-    on_both(script, g.content(), "BUILTIN_REF")
+    on_both(script, networks.accumulator(declared), "BUILTIN_REF")
 
 
 @pytest.mark.parametrize("rows", [4, 7])

@@ -1,6 +1,7 @@
 """Small whole networks for the tests of the runtime."""
 
 import numpy as np
+from ai_edge_litert import schema_py_generated as schema
 from flatbuffers import flexbuffers
 
 from .generators import Generator, added
@@ -131,3 +132,23 @@ def detector(dtype, count, threshold):
     outputs = [g.tensor([], "float32") for _ in range(4)]
     g.custom("TFLite_Detection_PostProcess", [encodings, scores, anchors], outputs, flexbuffers.Dumps(options))
     return g.done([encodings, scores], *outputs[3 * (count < 6) :])
+
+
+def accumulator(shape, carried=lambda g, total: total):
+    """Adds its input to what it has `carried` of its last result, and at first to [[5, 7]]."""
+    g = Generator(0, "float32")
+
+    def handle():
+        resource = g.tensor([], "int32")
+        g.subgraph.tensors[resource].type = schema.TensorType.RESOURCE
+        return g.operator("VAR_HANDLE", [], resource, sharedName="total", container="")
+
+    x, variable = g.tensor(shape, "float32"), handle()
+    g.operator("CALL_ONCE", [], [], initSubgraphIndex=1)
+    total = g.operator("READ_VARIABLE", [variable], g.tensor([1, 2], "float32"))
+    y = g.operator("ADD", [x, carried(g, total)], g.tensor([1, 2], "float32"))
+    g.operator("ASSIGN_VARIABLE", [variable, y], [])
+    g.connect([x], [y])
+    g.add_subgraph()
+    g.operator("ASSIGN_VARIABLE", [handle(), g.constant(np.float32([[5, 7]]))], [])
+    return g.done([])

@@ -143,7 +143,8 @@ class SubgraphTensors:
         if any(0 in tensors[position].dynamic_axes for position in grown):
             if not runner_of(self._model).free_axis.is_batch(self._index, one_row, grown, rows):
                 return [whole]
-            may_be_length |= self._preserves_all  # inner tensors need not lead with the rows
+            # Inner tensors need not lead with the rows, and LiteRT's resources outlive a change of their number.
+            may_be_length |= self._preserves_all or runner_of(self._model).file.changes_state
         return [whole, (rows, one_row)] if may_be_length else [(rows, one_row), whole]
 
     def _ready(self, error: type[Exception]) -> tuple[Batch, Entry]:

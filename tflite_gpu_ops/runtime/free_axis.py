@@ -39,7 +39,7 @@ class FreeAxis:
         return verdicts[key]
 
     def _is_refused(self, index: int, shapes: Shapes, grown: tuple[int, ...], rows: int) -> bool:
-        return self._lowered(index, shapes, grown, rows, []) is None
+        return self._lowered(index, shapes, grown, rows, {}, []) is None
 
     def _probe(self, index: int, shapes: Shapes, grown: tuple[int, ...]) -> bool | None:
         """Whether the rows stay apart, or None if the file does not take as many as are tried."""
@@ -47,24 +47,49 @@ class FreeAxis:
             one = self._lower_one_row(index, shapes)
         except ModelError:
             return False
-        visits: list[Visit] = []
-        many = self._lowered(index, shapes, grown, PROBED_ROWS, visits)
-        proof = Proof(one.context.visits, visits)
-        if many is None:
-            return False if proof.obstacle in COMBINING else None
-        if proof.obstacle or one.remaining or many.remaining or len(visits) != len(one.context.visits):
-            return False
-        outputs = self._file.subgraphs[index].outputs
-        return all(proof.leads_with_rows(one.tensors[output], many.tensors[output]) for output in outputs)
+        state_shapes: dict[str, Shape] = {}
+        for _ in range(len(one.context.state) + 1):  # each call may carry the rows into more of the variables
+            visits: list[Visit] = []
+            many = self._lowered(index, shapes, grown, PROBED_ROWS, state_shapes, visits)
+            proof = Proof(one.context.visits, visits)
+            if many is None:
+                return False if proof.obstacle in COMBINING else None
+            if not _gives_rows(proof, one, many):
+                return False
+            with_rows = {
+                name: x.shape for name, x in many.context.state.items() if x.shape != one.context.state[name].shape
+            }
+            if with_rows == state_shapes:
+                return True
+            state_shapes = with_rows
+        return False
 
     def _lowered(
-        self, index: int, shapes: Shapes, grown: tuple[int, ...], rows: int, visits: list[Visit]
+        self,
+        index: int,
+        shapes: Shapes,
+        grown: tuple[int, ...],
+        rows: int,
+        state_shapes: dict[str, Shape],
+        visits: list[Visit],
     ) -> Lowered | None:
         """Only its shapes are read, so any profile serves. The limits are for one row."""
         factor, own = max(rows, 1), self._limits
         limits = replace(own, tensor_bytes=own.tensor_bytes * factor, total_bytes=own.total_bytes * PROBED_ROWS)
         whole = [(rows, *shape[1:]) if position in grown else shape for position, shape in enumerate(shapes)]
         try:
-            return Importer(self._file, REFERENCE, limits, evaluate).lower(index, whole, {}, visits)
+            return Importer(self._file, REFERENCE, limits, evaluate).lower(index, whole, state_shapes, visits)
         except ModelError:
             return None
+
+
+def _gives_rows(proof: Proof, one: Lowered, many: Lowered) -> bool:
+    """Whether every output leads with the rows, and every variable does so or holds none, and keeps its shape."""
+    if proof.obstacle or one.remaining or many.remaining or len(one.context.visits) != len(many.context.visits):
+        return False
+    for name, x in one.context.state.items():
+        first, _ = one.context.state_inputs.get(name, (x, None))
+        if first.shape != x.shape or not proof.is_kept_apart(x, many.context.state[name]):
+            return False
+    outputs = one.context.file.subgraphs[one.subgraph].outputs
+    return all(proof.leads_with_rows(one.tensors[output], many.tensors[output]) for output in outputs)

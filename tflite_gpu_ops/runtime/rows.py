@@ -30,7 +30,8 @@ RESIZE_NEAREST_NEIGHBOR SPACE_TO_BATCH_ND SPACE_TO_DEPTH
 """
 _RESHAPING = "EXPAND_DIMS", "FULLY_CONNECTED", "RESHAPE", "SQUEEZE"
 _SPREADING = "BROADCAST_TO", "FILL", "TILE"  # they make equal rows from none
-_TRANSPARENT = "IF", "RANK", "SHAPE", "STABLEHLO_COMPOSITE", "WHILE"  # a subgraph's operators are visited themselves
+# These read no values, or pass them on as they are. A called subgraph's operators are visited themselves.
+_TRANSPARENT = "ASSIGN_VARIABLE", "IF", "RANK", "READ_VARIABLE", "SHAPE", "STABLEHLO_COMPOSITE", "WHILE"
 # Where a size that follows the number of rows may go: into other sizes, which stay proportional to it, or into a shape.
 _SIZE_PRODUCTS = "CAST", "CONCATENATION", "MUL", "PACK"
 _SIZE_SELECTIONS = "EXPAND_DIMS", "GATHER", "REDUCE_PROD", "RESHAPE", "SLICE", "SQUEEZE", "STRIDED_SLICE", "UNPACK"
@@ -156,6 +157,10 @@ class Proof:
         except _UnprovedError:
             return False
 
+    def is_kept_apart(self, one: Value, many: Value) -> bool:
+        """Whether a variable leads with the rows, or is the same for any number of them."""
+        return self.leads_with_rows(one, many) if one.shape != many.shape else not _is_size(one, many)
+
     def _follow(self, p: _Pair) -> None:
         name = p.many.operator.name
         _require(p.one.operator is p.many.operator)
@@ -168,7 +173,7 @@ class Proof:
             if (axis := _row_axis(one, many)) is not None:
                 _require(name in _RULES and _RULES[name](p, position, axis))
                 axes[position] = axis
-            elif one.constant is not None and one.constant.tobytes() != np.asarray(many.constant).tobytes():
+            elif _is_size(one, many):
                 _require(_takes_size(p, position))
         for one, many in zip(p.one.outputs, p.many.outputs, strict=True):
             axis = _row_axis(one, many)
@@ -192,6 +197,11 @@ class Proof:
             divisor = math.prod(p.integers(1))
         _require(divisor > 0 and blocks % divisor == 0 and result[axis] % (blocks // divisor) == 0)
         return blocks // divisor
+
+
+def _is_size(one: Value, many: Value) -> bool:
+    """Whether a constant of a fixed shape changes with the number of rows."""
+    return one.constant is not None and one.constant.tobytes() != np.asarray(many.constant).tobytes()
 
 
 def _takes_size(p: _Pair, position: int) -> bool:
