@@ -1,6 +1,5 @@
 """`eval` beside its two halves, decoding alone and the model alone, and its memory for two sizes of data."""
 
-import argparse
 import functools
 import json
 import os
@@ -13,12 +12,14 @@ from pathlib import Path
 import torch
 from measure import random_batch, seconds
 from PIL import Image
+from records import Run, gpu_name, make_parser
 
 import tflite_gpu_ops as tgo
-from tflite_gpu_ops.cli.parser import make_parser
-from tflite_gpu_ops.tools.data.classes import Classes
+from tflite_gpu_ops.tools.classifier import find_classifier
 from tflite_gpu_ops.tools.data.datasets import open_data
 from tflite_gpu_ops.tools.data.preprocessing import Preprocessing
+
+BATCH = 64
 
 
 def make_data(folder: Path, photograph: Path, count: int) -> Path:
@@ -30,38 +31,49 @@ def make_data(folder: Path, photograph: Path, count: int) -> Path:
     return folder
 
 
-def evaluated(arguments: list[str]) -> tuple[float, float]:
-    """Samples a second, and the peak memory in MB."""
-    with subprocess.Popen([sys.executable, "-m", "tflite_gpu_ops", *arguments], stdout=subprocess.PIPE) as process:
-        printed, usage = process.stdout.read(), os.wait4(process.pid, 0)[2]
-    return json.loads(printed)["samples_per_second"], usage.ru_maxrss / 1024
+def evaluated(path: Path, folder: Path, workers: int) -> tuple[float, float]:
+    """The command's samples a second, and its peak memory in GB."""
+    options = f"--workers {workers} --batch-size {BATCH} --class-offset 0 --json".split()
+    command = [sys.executable, "-m", "tflite_gpu_ops", "eval", path, folder, *options]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        printed = process.stdout.read()
+        usage = os.wait4(process.pid, 0)[2]
+    return json.loads(printed)["samples_per_second"], usage.ru_maxrss * 1024 / 1e9
 
 
-def decoding_rate(model: tgo.Model, options: argparse.Namespace) -> float:
-    data, size = open_data(options.data, model, Classes(2, None, 0), Preprocessing()), options.batch_size
-    batches = [range(len(data.targets))[start : start + size] for start in range(0, len(data.targets), size)]
+def decoding_rate(model: tgo.Model, folder: Path, workers: int) -> float:
+    data = open_data(folder, model, find_classifier(model, offset=0).classes, Preprocessing())
+    batches = [range(len(data.targets))[start : start + BATCH] for start in range(0, len(data.targets), BATCH)]
     start = time.perf_counter()
-    loader = torch.utils.data.DataLoader(data, None, sampler=batches, num_workers=options.workers)
+    loader = torch.utils.data.DataLoader(data, None, sampler=batches, num_workers=workers)
     return sum(len(loaded.samples) for loaded in loader) / (time.perf_counter() - start)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = make_parser(__doc__)
     parser.add_argument("model", type=Path, help="a classifier with an 8-bit input")
     parser.add_argument("photograph", type=Path)
-    parser.add_argument("--images", type=int, default=40_000)
+    parser.add_argument("--images", type=int, nargs="+", default=[10_000, 40_000])
+    parser.add_argument("--workers", type=int, default=os.cpu_count())
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        for count in options.images // 4, options.images:
-            data = make_data(Path(folder, str(count)), options.photograph, count)
-            arguments = f"--workers {os.cpu_count()} --class-offset 0 --json".split()
-            rate, memory = evaluated(arguments := ["eval", str(options.model), str(data), *arguments])
-            print(f"eval of {count:,} images: {rate:,.0f} a second, {memory:,.0f} MB")
-        model, settings = tgo.load(options.model), make_parser().parse_args(arguments)
-        decoding = decoding_rate(model, settings)
-    alone = settings.batch_size / seconds(functools.partial(model, random_batch(model, settings.batch_size)), 3)
-    share = rate / min(decoding, alone)
-    print(f"decoding: {decoding:,.0f}; the model: {alone:,.0f}; eval keeps {share:.0%} of the slower")
+    run = Run("evaluation", options, gpu_name())
+    model = tgo.load(options.model)
+    alone = BATCH / seconds(functools.partial(model, random_batch(model, BATCH)), 3)
+    for count in options.images:
+        with tempfile.TemporaryDirectory() as name:
+            folder = make_data(Path(name), options.photograph, count)
+            rate, memory = evaluated(options.model, folder, options.workers)
+            decoding = decoding_rate(model, folder, options.workers)
+        run.add(
+            model=options.model.stem,
+            workers=options.workers,
+            images=count,
+            peak_gb=memory,
+            eval_rate=rate,
+            decoding_rate=decoding,
+            model_rate=alone,
+            share=rate / min(decoding, alone),
+        )
 
 
 if __name__ == "__main__":

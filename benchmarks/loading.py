@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from records import Run, make_parser
 
 import tflite_gpu_ops as tgo
 
@@ -26,12 +27,18 @@ def chain(operators: int) -> bytes:
 
 
 def main() -> None:
+    parser = make_parser(__doc__)
+    parser.add_argument("--operators", type=int, nargs="+", default=[1000, 10_000])
+    options = parser.parse_args()
+    run = Run("loading", options, None)
     tgo.load(chain(4), "cpu")(torch.zeros(1, 8))
-    for operators in 1000, 10_000:
-        content, start = chain(operators), time.perf_counter()
-        model, loaded = tgo.load(content, "cpu"), time.perf_counter()
+    for operators in options.operators:
+        content = chain(operators)
+        start = time.perf_counter()
+        model = tgo.load(content, "cpu")
+        loaded = time.perf_counter()
         model(torch.zeros(1, 8))
-        print(f"{operators:,} operators: load {loaded - start:.2f} s, first call {time.perf_counter() - loaded:.2f} s")
+        run.add(operators=operators, load_seconds=loaded - start, first_call_seconds=time.perf_counter() - loaded)
 
 
 if __name__ == "__main__":

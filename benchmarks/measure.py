@@ -1,5 +1,6 @@
 """Timing, inputs and LiteRT, for all benchmarks."""
 
+import contextlib
 import functools
 import multiprocessing
 import statistics
@@ -15,6 +16,11 @@ import tflite_gpu_ops as tgo
 from tflite_gpu_ops.runtime.model import runner_of
 from tflite_gpu_ops.runtime.program import Program
 from tflite_gpu_ops.runtime.timing import back_to_back, step_seconds
+from tflite_gpu_ops.tools.runtimes import Sample, litert_seconds
+
+DEVICE = "cuda"
+CORES = 16  # of the CPU that LiteRT is credited with
+_COPY_BYTES = 2**30
 
 
 def seconds(call: Callable[[], object], calls: int, rounds: int = 7) -> float:
@@ -45,7 +51,7 @@ def floors(program: Program, batch: int, bandwidth: float) -> list[float]:
 
 
 def copy_bandwidth() -> float:
-    block = torch.empty(2**30, dtype=torch.uint8, device="cuda")
+    block = torch.empty(_COPY_BYTES, dtype=torch.uint8, device=DEVICE)
     return 2 * len(block) / seconds(functools.partial(torch.empty_like(block).copy_, block), 10)
 
 
@@ -59,10 +65,6 @@ def print_steps(model: tgo.Model, batch: int, bandwidth: float) -> None:
         shapes = " > ".join("x".join(map(str, value.shape[1:])) for value in (node.inputs[0], node.output))
         label = f"{'+'.join(node.operators)[:39]:40}{shapes:26}{kernel.backend + '.' + kernel.name:24}"
         print(f"    {label}{times[node] * 1e6:8.1f} µs, floor {floor * 1e6:6.1f}")
-
-
-def print_machine(bandwidth: float) -> None:
-    print(f"\n{torch.cuda.get_device_name()}, copying at {bandwidth / 1e12:.2f} TB/s; torch {torch.__version__}")
 
 
 def warm_caches(function: Callable, jobs: Sequence[tuple]) -> None:
@@ -92,6 +94,19 @@ def litert(path: Path, threads: int | None = None) -> Callable[[np.ndarray], np.
         return interpreter.get_tensor(last)
 
     return run
+
+
+def one_thread_seconds(path: Path, sample: Sample, budget: float = 0.2) -> float:
+    """XNNPACK's time for a sample on one thread, at the better of batch 1 and 64.
+
+    Over `CORES`, this is what a process on each core would give. One interpreter with a thread on each is slower.
+    """
+    timed = functools.partial(litert_seconds, path.read_bytes(), sample, threads=1, budget=budget)
+    times = [timed(batch=1)]
+    if times[0] < 2e-3:  # one thread needs seconds for 64 large samples, and gains nothing
+        with contextlib.suppress(RuntimeError, ValueError):  # it cannot batch many files
+            times.append(timed(batch=64))
+    return min(times)
 
 
 def check(path: Path, x: torch.Tensor, y: torch.Tensor, profile: str = "reference") -> None:

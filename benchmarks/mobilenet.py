@@ -1,22 +1,12 @@
 """MobileNetV2 files through model(x), beside torch.compile of the float16 network and the bandwidth floor."""
 
-import argparse
 import functools
 from pathlib import Path
 
 import torch
 import torchvision
-from measure import (
-    as_graph,
-    check,
-    copy_bandwidth,
-    floors,
-    print_machine,
-    print_steps,
-    random_batch,
-    seconds,
-    warm_caches,
-)
+from measure import DEVICE, as_graph, check, copy_bandwidth, floors, print_steps, random_batch, seconds, warm_caches
+from records import Run, gpu_name, make_parser
 from torch.fx.experimental.optimization import fuse
 
 import tflite_gpu_ops as tgo
@@ -29,8 +19,8 @@ CALLS = {256: 20, 1: 300}  # for each batch size
 def peer_seconds(batch: int) -> float:
     """What a PyTorch user would run instead: batch norm folded, float16, channels-last, compiled and replayed."""
     torch.backends.cudnn.benchmark = True
-    network = fuse(torchvision.models.mobilenet_v2().eval()).cuda().half().to(memory_format=torch.channels_last)
-    x = torch.randn(batch, 3, 224, 224, device="cuda").half().contiguous(memory_format=torch.channels_last)
+    network = fuse(torchvision.models.mobilenet_v2().eval()).to(DEVICE, torch.half, memory_format=torch.channels_last)
+    x = torch.randn(batch, 3, 224, 224, device=DEVICE).half().contiguous(memory_format=torch.channels_last)
     call = functools.partial(torch.compile(network, dynamic=False), x)
     call(), call()
     return seconds(as_graph(call), CALLS[batch])
@@ -53,30 +43,33 @@ def warm(setting: tuple[Path, str, str] | None, batch: int) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = make_parser(__doc__, compiles=True)
     parser.add_argument("models", nargs="+", type=Path, help="quantized MobileNetV2 files for 224x224 images")
     parser.add_argument("--steps", action="store_true", help="list each step beside its floor")
-    options, bandwidth = parser.parse_args(), copy_bandwidth()
+    options = parser.parse_args()
+    bandwidth = copy_bandwidth()
+    run = Run("mobilenet", options, gpu_name(), bandwidth)
     every = [setting for path in options.models for setting in settings(path)]
-    warm_caches(warm, [(setting, batch) for setting in (None, *every) for batch in CALLS])
-    peers, table = {batch: peer_seconds(batch) for batch in CALLS}, []
+    warm_caches(warm, [(setting, batch) for setting in (every if options.quick else [None, *every]) for batch in CALLS])
+    peers = {batch: None if options.quick else peer_seconds(batch) * 1e6 for batch in CALLS}
     for path, profile, backend in every:
         model = tgo.load(path, arithmetic=profile, backend=backend)
         for batch, calls in CALLS.items():
             x = random_batch(model, batch)
-            time = seconds(functools.partial(model, x), calls)
-            floor = sum(floors(runner_of(model).declared_program, batch, bandwidth))
+            ours = seconds(functools.partial(model, x), calls) * 1e6
             check(path, x, model(x), profile)
-            table.append(
-                f"| {path.stem} | {profile} | {backend} | {batch} | {time * 1e6:,.0f} | {peers[batch] * 1e6:,.0f} "
-                f"| {peers[batch] / time:.2f} | {floor * 1e6:,.0f} |"
+            run.add(
+                model=path.stem,
+                profile=profile,
+                backend=backend,
+                batch=batch,
+                ours_us=ours,
+                compiled_us=peers[batch],
+                speedup=peers[batch] and peers[batch] / ours,
+                floor_us=sum(floors(runner_of(model).declared_program, batch, bandwidth)) * 1e6,
             )
         if options.steps:
-            print(f"{path.stem}, {profile}, backend={backend}, batch {max(CALLS)}:")
             print_steps(model, max(CALLS), bandwidth)
-    print_machine(bandwidth)
-    print("| Model | Profile | Back end | Batch | Ours, µs | Peer, µs | Speed-up | Floor, µs |")
-    print("|---" * 3 + "|--:" * 5 + "|", *table, sep="\n")
 
 
 if __name__ == "__main__":

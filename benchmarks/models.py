@@ -1,21 +1,19 @@
-"""Any models through model(x), beside LiteRT at its best and the bandwidth floor."""
+"""Any models through model(x), beside LiteRT on 16 cores and the bandwidth floor."""
 
-import argparse
-import contextlib
 import functools
 import gc
-import os
+import statistics
 import warnings
 from pathlib import Path
 
 import torch
-from measure import copy_bandwidth, floors, print_machine, print_steps, warm_caches
+from measure import CORES, copy_bandwidth, floors, one_thread_seconds, print_steps, warm_caches
+from records import Row, Run, gpu_name, make_parser
 
 import tflite_gpu_ops as tgo
 from tflite_gpu_ops.runtime.model import runner_of
 from tflite_gpu_ops.runtime.timing import seconds
 from tflite_gpu_ops.tools.models import as_tuple, random_input
-from tflite_gpu_ops.tools.runtimes import litert_seconds
 
 BATCHES = 1, 256, 1024, 4096
 _MOST_BYTES = 2**31  # of a batch's inputs and outputs
@@ -39,17 +37,6 @@ def inputs_for(model: tgo.Model, batch: int) -> list[torch.Tensor]:
     generator = torch.Generator().manual_seed(0)
     some = (random_input(info, 16, generator).to(model.device) for info in model.inputs)
     return [x[torch.arange(batch) % len(x)] for x in some]
-
-
-def litert_best(path: Path, model: tgo.Model) -> float:
-    """The seconds for a sample under XNNPACK, at the best of 1 and 16 threads and of batch 1 and 64."""
-    sample, times = [x[0].cpu().numpy() for x in inputs_for(model, 1)], []
-    for threads in {1, min(os.cpu_count() or 1, 16)}:
-        times.append(litert_seconds(path.read_bytes(), sample, 1, threads, _BUDGET))
-        if times[-1] < 2e-3 or threads > 1:  # one thread needs seconds for 64 large samples, and gains nothing
-            with contextlib.suppress(RuntimeError, ValueError):  # it cannot batch many files
-                times.append(litert_seconds(path.read_bytes(), sample, 64, threads, _BUDGET))
-    return min(times)
 
 
 def check(path: Path, model: tgo.Model, inputs: list[torch.Tensor]) -> None:
@@ -83,31 +70,40 @@ def measured(path: Path, batch: int) -> tuple[float, float]:
     return seconds(call, torch.cuda.synchronize, _BUDGET) / batch, torch.cuda.max_memory_allocated()
 
 
-def row(path: Path, bandwidth: float, prints_steps: bool) -> str:
+def row(path: Path, bandwidth: float, prints_steps: bool) -> Row:
     model = tgo.load(path)
     results = {batch: measured(path, batch) for batch in batches_for(model)}
     best = min(results, key=results.__getitem__)
-    (time, memory), peer = results[best], litert_best(path, model)
+    time, memory = results[best]
+    one_thread = one_thread_seconds(path, [x[0].cpu().numpy() for x in inputs_for(model, 1)])
     check(path, model, inputs_for(model, best))
     floor = sum(floors(runner_of(model).declared_program, best, bandwidth)) / best
     if prints_steps:
-        print(f"{path.stem}, batch {best}:")
         print_steps(model, best, bandwidth)
-    cells = f"{results[1][0] * 1e6:,.0f}", best, f"{time * 1e6:,.2f}", f"{memory / 1e6:,.0f}", f"{peer * 1e6:,.1f}"
-    return f"| {path.stem} | {' | '.join(map(str, cells))} | {peer / time:,.1f} | {time / floor:,.1f} |"
+    return {
+        "model": path.stem,
+        "single_us": results[1][0] * 1e6,
+        "best_batch": best,
+        "sample_us": time * 1e6,
+        "peak_mb": memory / 1e6,
+        "litert_one_thread_us": one_thread * 1e6,
+        "speedup": one_thread / CORES / time,
+        "times_the_floor": time / floor,
+    }
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = make_parser(__doc__)
     parser.add_argument("models", nargs="+", type=Path)
     parser.add_argument("--steps", action="store_true", help="list each step beside its floor")
-    options, bandwidth = parser.parse_args(), copy_bandwidth()
+    options = parser.parse_args()
+    bandwidth = copy_bandwidth()
+    run = Run("models", options, gpu_name(), bandwidth)
     warm_caches(warm, [(path, batch) for path in options.models for batch in BATCHES])
-    print_machine(bandwidth)
-    print("| Model | Batch 1, µs | Best batch | µs a sample | Peak MB | LiteRT, µs | Speed-up | Times the floor |")
-    print("|---" + "|--:" * 7 + "|")
     for path in options.models:
-        print(row(path, bandwidth, options.steps), flush=True)
+        run.add(**row(path, bandwidth, options.steps))
+    ratios = [row["speedup"] for row in run.record.rows]
+    run.summarize(files=len(ratios), geometric_mean=statistics.geometric_mean(ratios), least=min(ratios))
 
 
 if __name__ == "__main__":

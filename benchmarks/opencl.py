@@ -1,12 +1,12 @@
-"""Models on OpenCL through model(x), transfers included, beside LiteRT's XNNPACK and the bandwidth floor."""
+"""Models on OpenCL through model(x), transfers included, beside LiteRT on 16 cores and the bandwidth floor."""
 
-import argparse
 import functools
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import pyopencl as cl
-from measure import check, floors, litert, random_batch, seconds
+from measure import CORES, check, floors, one_thread_seconds, random_batch, seconds
+from records import Run, make_parser
 
 import tflite_gpu_ops as tgo
 from tflite_gpu_ops.backends.opencl_fallback.device import Device, open_device
@@ -15,7 +15,7 @@ from tflite_gpu_ops.runtime.model import runner_of
 from tflite_gpu_ops.runtime.program import Program
 
 CALLS = {1: 100, 64: 10}  # for each batch size
-THREADS = 16
+_COPY_BYTES = 2**28
 
 
 def queued_seconds(device: Device, launches: Sequence[Callable[[], object]]) -> float:
@@ -24,7 +24,7 @@ def queued_seconds(device: Device, launches: Sequence[Callable[[], object]]) -> 
 
 
 def copy_bandwidth(device: Device) -> float:
-    size = min(2**28, device.capacity.buffer_bytes)
+    size = min(_COPY_BYTES, device.capacity.buffer_bytes)
     copy = functools.partial(cl.enqueue_copy, device.queue, *(allocate(device, size).buffer for _ in range(2)))
     return 2 * size / queued_seconds(device, [copy])
 
@@ -40,23 +40,28 @@ def print_steps(device: Device, program: Program, batch: int, bandwidth: float) 
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = make_parser(__doc__)
     parser.add_argument("models", nargs="+", type=Path, help="files with one 8-bit input")
     parser.add_argument("--steps", action="store_true", help="also time each step alone")
     options, device = parser.parse_args(), open_device(None)
     bandwidth = copy_bandwidth(device)
-    print(f"{device.name}, copying at {bandwidth / 1e9:,.0f} GB/s; µs for each image; XNNPACK on {THREADS} threads")
-    print("| Model | Batch | Ours | XNNPACK | Speed-up | Floor |\n|---" + "|--:" * 5 + "|")
+    run = Run("opencl", options, device.name, bandwidth)
     for path in options.models:
         model = tgo.load(path, backend="opencl")
         program = runner_of(model).declared_program
-        peer = seconds(functools.partial(litert(path, THREADS), random_batch(model, 1).numpy()), CALLS[1])
+        one_thread = one_thread_seconds(path, [random_batch(model, 1).numpy()])
         for batch, calls in CALLS.items():
             x = random_batch(model, batch)
             check(path, x, model(x))
-            time, floor = seconds(functools.partial(model, x), calls) / batch, sum(floors(program, 1, bandwidth))
-            figures = f"{time * 1e6:,.0f} | {peer * 1e6:,.0f} | {peer / time:.2f} | {floor * 1e6:,.0f}"
-            print(f"| {path.stem} | {batch} | {figures} |", flush=True)
+            time = seconds(functools.partial(model, x), calls) / batch
+            run.add(
+                model=path.stem,
+                batch=batch,
+                ours_us=time * 1e6,
+                litert_one_thread_us=one_thread * 1e6,
+                speedup=one_thread / CORES / time,
+                floor_us=sum(floors(program, 1, bandwidth)) * 1e6,
+            )
         for batch in CALLS if options.steps else ():
             print(f"  batch {batch}:")
             print_steps(device, program, batch, bandwidth)

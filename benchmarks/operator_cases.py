@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from functools import partial
 
 import torch
+from measure import DEVICE
 from torch.nn import functional
 
 import tflite_gpu_ops as tgo
-
-DEVICE = "cuda"
 
 
 @dataclass(frozen=True)

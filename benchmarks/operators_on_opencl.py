@@ -1,4 +1,4 @@
-"""The OpenCL and CLBlast columns of the operator benchmark. Tensors are on the device, and weights are packed."""
+"""Each operator on OpenCL, beside CLBlast and eager torch. Tensors are on the device, and weights are packed."""
 
 import ctypes
 import ctypes.util
@@ -10,7 +10,9 @@ from unittest import mock
 import pyopencl as cl
 import torch
 from opencl import queued_seconds
-from operator_cases import Case, checked
+from operator_cases import FAMILIES, Case, checked
+from operators import floor_microseconds, microseconds, products_per_microsecond
+from records import Run, make_parser
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
@@ -69,3 +71,27 @@ def _product(library: ctypes.CDLL, device: Device, m: int, n: int, k: int) -> Ca
             raise RuntimeError(f"CLBlast failed with status {status}")
 
     return launch
+
+
+@torch.no_grad()
+def main() -> None:
+    parser = make_parser(__doc__)
+    parser.add_argument("--families", nargs="+", choices=FAMILIES, default=list(FAMILIES))
+    options = parser.parse_args()
+    run = Run("operators_on_opencl", options, open_device(None).name)
+    torch.backends.cudnn.benchmark = True
+    rate = products_per_microsecond()
+    for family in options.families:
+        for case in (make() for make in FAMILIES[family]):
+            run.add(
+                family=family,
+                shape=case.label,
+                opencl_us=opencl_microseconds(case),
+                clblast_us=clblast_microseconds(case),
+                eager_us=microseconds(functools.partial(case.theirs, *case.inputs)),
+                floor_us=floor_microseconds(case, rate),
+            )
+
+
+if __name__ == "__main__":
+    main()

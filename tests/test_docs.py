@@ -17,7 +17,7 @@ from tflite_gpu_ops.importer.table import LOWERINGS
 
 ROOT = Path(__file__).parents[1]
 PAGES = {page.name: page for page in (*sorted(ROOT.glob("docs/*.md")), ROOT / "README.md")}
-# Installing is in test_packaging.py, and the benchmarks need a GPU.
+# Installing is in test_packaging.py, and the benchmarks are in test_benchmarks.py.
 NOT_RUN = "pip install", "python -m pytest", "python benchmarks/"
 
 
