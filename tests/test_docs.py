@@ -28,8 +28,12 @@ NOT_RUN = "pip install", "python -m pytest", "python benchmarks/"
 def test_examples(name, command, tmp_path):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     names = {}
+    printed = None
     for language, code in re.findall(r"^```(\w*)\n(.*?)^```", PAGES[name].read_text(encoding="utf-8"), re.S | re.M):
-        assert language in ("python", "sh")
+        assert language in ("python", "sh", "text")
+        if language == "text":  # what the command before it prints
+            assert printed == code
+            continue
         if language == "python":
             exec(code, names)
             continue
@@ -41,7 +45,7 @@ def test_examples(name, command, tmp_path):
                 )
             elif not line.startswith(NOT_RUN):
                 assert program == "tflite-gpu-ops"
-                command(*arguments)
+                printed = command(*arguments).out
 
 
 @pytest.mark.parametrize("name", PAGES)
