@@ -46,7 +46,7 @@ def replayed_seconds(call: Callable[[], object]) -> float:
 
 def floors(program: Program, batch: int, bandwidth: float) -> list[float]:
     """For each launch, the time to read its activations and write its result once."""
-    touched = ({*node.inputs, node.output} for node in program.kernels(program.slice_size(batch)))
+    touched = ({*node.inputs, *node.outputs} for node in program.kernels(program.slice_size(batch)))
     return [batch * sum(x.operand.nbytes for x in values if x.constant is None) / bandwidth for values in touched]
 
 

@@ -81,7 +81,7 @@ def timed(trial: Trial) -> dict[Any, float]:
     for tiling in trial.tilings:
         kernel, y = trial.kernel(tiling), inputs[0].new_zeros(trial.samples, width)
         kernel.load(y.device)
-        replay = KernelGraph(kernel.bind(inputs, y, None) * turns)
+        replay = KernelGraph(kernel.bind(inputs, [y], None) * turns)
         events = [torch.cuda.Event(enable_timing=True) for _ in range(5)]
         for event in events:
             replay()

@@ -10,6 +10,7 @@ import pyopencl as cl
 
 from tflite_gpu_ops.backends.kernel_cache import cached
 from tflite_gpu_ops.backends.packing import LAYOUT
+from tflite_gpu_ops.backends.printer import Generated
 from tflite_gpu_ops.errors import BackendError
 from tflite_gpu_ops.selectors import WeightStorage
 
@@ -27,7 +28,7 @@ def source_of(description: ClLaunchSpec) -> str:
     """Nothing from a model is in it but types and tiles."""
     macros = sorted((_CONSTANTS | description.macros).items())
     defines = "".join(f"#define {name.upper()} {_literal(value)}\n" for name, value in macros)
-    return defines + "".join(map(_read, ("common", *description.sources)))
+    return defines + "".join(x if isinstance(x, Generated) else _read(x) for x in ("common", *description.sources))
 
 
 def program_of(device: Device, description: ClLaunchSpec) -> cl.Program:
@@ -37,7 +38,9 @@ def program_of(device: Device, description: ClLaunchSpec) -> cl.Program:
             if key not in _programs:
                 _build(*key)
         except cl.Error as error:
-            raise BackendError(f"{device.name} could not build {description.sources[-1]}.cl: {error}") from error
+            last = description.sources[-1]
+            name = "a generated kernel" if isinstance(last, Generated) else f"{last}.cl"
+            raise BackendError(f"{device.name} could not build {name}: {error}") from error
     return _programs[key]
 
 

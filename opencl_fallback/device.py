@@ -35,6 +35,7 @@ class Capacity:
     buffer_bytes: int
     image_size: tuple[int, int]  # zeros where there are no images
     has_subgroups: bool  # whose size a kernel can fix at 16
+    has_float64: bool
     has_dp4a: bool  # NVIDIA's product of four pairs of bytes
     has_ieee_floats: bool = True  # which round to nearest, and have infinities and NaN
 
@@ -167,6 +168,7 @@ def _capacity(handle: "cl.Device") -> Capacity:
         buffer_bytes=min(handle.max_mem_alloc_size, 2**32 - 1),  # places in a buffer have 32 bits
         image_size=(handle.image2d_max_width, handle.image2d_max_height) if handle.image_support else (0, 0),
         has_subgroups={"cl_intel_subgroups", "cl_intel_required_subgroup_size"} <= {*extensions},
+        has_float64="cl_khr_fp64" in extensions,
         has_dp4a=is_nvidia and (handle.compute_capability_major_nv, handle.compute_capability_minor_nv) >= (6, 1),
         has_ieee_floats=all(handle.single_fp_config & bit for bit in (_INF_NAN, _ROUND_TO_NEAREST)),
     )

@@ -8,8 +8,8 @@ import numpy as np
 import pyopencl as cl
 import torch
 
-from tflite_gpu_ops.backends.kernel import Launch
-from tflite_gpu_ops.backends.spec import Call, Input, round_up
+from tflite_gpu_ops.backends.kernel import Launch, Tensors
+from tflite_gpu_ops.backends.spec import Call, Input, Output, round_up
 
 from .compiler import program_of
 from .device import Device
@@ -52,9 +52,15 @@ class OpenClKernel:
         return kept
 
     def launches(
-        self, prepared: Resources, inputs: Sequence[Place], output: Place, scratch: Place | None, samples: int
+        self,
+        prepared: Resources,
+        inputs: Sequence[Place],
+        outputs: Sequence[Place],
+        scratch: Place | None,
+        samples: int,
     ) -> list[Launch]:
-        resources = self._constants | prepared | {id(Call.OUTPUT): output}
+        resources = self._constants | prepared | {id(Call.OUTPUT): outputs[0]}
+        resources |= {id(y): outputs[y.position] for y in _arguments(self._main, Output)}
         for part in self._scratches:
             resources[id(part)] = scratch or allocate(self.device, part.size * samples)
             scratch = scratch and scratch._replace(start=scratch.start + round_up(part.size, _ALIGNMENT) * samples)
@@ -63,12 +69,14 @@ class OpenClKernel:
                 resources[id(part)] = new_image(self.device, part, samples)
         return [self._bound(each, inputs, resources, samples) for each in self._main]
 
-    def bind(self, inputs: Sequence[torch.Tensor], output: torch.Tensor, scratch: torch.Tensor | None) -> list[Launch]:
+    def bind(self, inputs: Tensors, outputs: Tensors, scratch: torch.Tensor | None) -> list[Launch]:
         def there_and_back() -> None:
-            places, result = [upload(self.device, bytes_of(x)) for x in inputs], allocate(self.device, output.nbytes)
-            for launch in self.launches(self.prepare(places), places, result, None, len(output)):
+            places = [upload(self.device, bytes_of(x)) for x in inputs]
+            results = [allocate(self.device, y.nbytes) for y in outputs]
+            for launch in self.launches(self.prepare(places), places, results, None, len(outputs[0])):
                 launch()
-            cl.enqueue_copy(self.device.queue, bytes_of(output), result.buffer)
+            for y, result in zip(outputs, results, strict=True):
+                cl.enqueue_copy(self.device.queue, bytes_of(y), result.buffer)
 
         return [there_and_back]
 

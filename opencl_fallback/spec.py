@@ -7,13 +7,15 @@ from typing import Any
 import numpy as np
 
 from tflite_gpu_ops.backends.packing import PackedEpilogue, pack_epilogue
-from tflite_gpu_ops.backends.spec import Call, Input, ceil_div, round_up
+from tflite_gpu_ops.backends.printer import grid_of
+from tflite_gpu_ops.backends.spec import Call, Input, Output, ceil_div, round_up
 from tflite_gpu_ops.backends.vendor_rules import VendorRules
+from tflite_gpu_ops.ir.dtypes import BFLOAT16, is_floating
 from tflite_gpu_ops.ir.epilogue import Epilogue
 from tflite_gpu_ops.ir.operations import Problem
-from tflite_gpu_ops.tensors import BFLOAT16
 
 from .device import Capacity
+from .printer import CPrinter
 
 Triple = tuple[int, int, int]
 
@@ -24,7 +26,6 @@ _FORM_MACROS = (
     "rounds_negatives",
     "looks_up",
     "looks_up_floats",
-    "curve",
     "is_float",
 )
 
@@ -69,7 +70,7 @@ class Local:
 
 
 # An array is a constant tensor, and None a tensor that this form of the kernel does not read.
-Tensor = Input | Call | Memory | np.ndarray | None
+Tensor = Input | Output | Call | Memory | np.ndarray | None
 Argument = Tensor | Texture | PerSample | Local | int | float
 Groups = Callable[[int, Triple], int]
 
@@ -78,7 +79,7 @@ Groups = Callable[[int, Triple], int]
 class ClLaunchSpec:
     """One launch, as a row of work groups."""
 
-    sources: tuple[str, ...]  # files, of which the last has the kernel
+    sources: tuple[str, ...]  # files or `Generated` text, of which the last has the kernel
     macros: dict[str, Any]
     arguments: tuple[Argument, ...]
     groups: Groups  # for a number of samples, and the work group that the device grants
@@ -124,7 +125,15 @@ def packed_epilogue_code(
         macros["other_type"] = type_name(problem.inputs[-1].dtype)
     bounds = [float(x) for name in ("bounds", "sum_bounds") for x in packed.float_bounds.get(name, unbounded)]
     other = Input(-1) if packed.form.addition else None
-    return EpilogueCode(("exact", "epilogue"), macros, (other, y, packed.words, packed.form.row_length, *bounds))
+    arguments = other, y, packed.words, packed.form.row_length, *bounds
+    if packed.tail is None:
+        return EpilogueCode(("exact", "epilogue"), macros, arguments)
+    printer = CPrinter(grid_of([packed.tail], problem))
+    sources = "exact", printer.tail(), "epilogue"
+    tensors: list[Any] = [memory.argument for memory in printer.memories]
+    return EpilogueCode(
+        sources, macros | {"has_tail": True}, (*arguments, *tensors, np.array([*printer.words, 0], np.int32))
+    )
 
 
 def row_length(channels: int) -> int:
@@ -133,7 +142,7 @@ def row_length(channels: int) -> int:
 
 
 def reading(dtype: np.dtype) -> dict[str, Any]:
-    return {"x_type": type_name(dtype), "sums_floats": dtype.kind == "f"}
+    return {"x_type": type_name(dtype), "sums_floats": is_floating(dtype)}
 
 
 def type_name(dtype: np.dtype) -> str:

@@ -17,7 +17,7 @@ from tflite_gpu_ops.backends.spec import Target
 from .support.problems import model_problems
 
 ROOT = Path(__file__).parents[1]
-HELPERS = "common", "epilogue", "matrix", "trial"
+HELPERS = "common", "epilogue", "functions", "matrix", "trial"
 
 
 def kernels_in_the_sources():
@@ -46,7 +46,7 @@ def test_integer_products_suit_amds_cards():
 @pytest.mark.parametrize(("vendor", "architecture"), [("nvidia", "80"), ("nvidia", "90"), ("amd", "gfx942")])
 def test_triton(vendor, architecture):
     compiled = without_the_interpreter("compile_kernels", vendor, architecture).split()
-    assert set(compiled) == set(kernels_in_the_sources())
+    assert set(compiled) == {"generated", *kernels_in_the_sources()}
 
 
 @pytest.mark.parametrize("architecture", ["80", "90"])

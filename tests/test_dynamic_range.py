@@ -96,7 +96,6 @@ def test_a_layer_takes_litert_s_steps(name, arithmetic):
 
 
 @each_general_backend
-@pytest.mark.plain_torch("some")
 @pytest.mark.parametrize("name", LAYERS)
 def test_every_back_end_sums_the_bytes_exactly(name, backend):
     for seed, arithmetic in (0, "xnnpack"), (8, "reference"):
@@ -107,7 +106,6 @@ def test_every_back_end_sums_the_bytes_exactly(name, backend):
 
 
 @each_general_backend
-@pytest.mark.plain_torch("some")
 def test_sums_past_the_whole_numbers_of_float32(backend):
     g = Generator(0, "float32")
     x, weights = g.tensor((2, 3001), "float32"), g.constant(g.rng.integers(90, 128, (5, 3001), "int8"), 0.001)

@@ -45,7 +45,7 @@ def random_graph(seed):
     for _ in range(40):
         inputs = tuple(values[index] for index in rng.integers(max(len(values) - 5, 0), len(values), 2))
         values.append(Value((int(rng.integers(1, 2000)),), np.dtype("int8")))
-        nodes.append(Node(None, inputs, values[-1], ()))
+        nodes.append(Node(None, inputs, (values[-1],), ()))
     return Graph((values[0],), tuple(nodes), (values[-1],))
 
 

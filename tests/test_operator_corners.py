@@ -108,11 +108,11 @@ def test_fully_connected_from_uint8_to_int16(shuffled, backend):
 
 @pytest.mark.parametrize("dtype", ["float32", "int8", "uint8"])
 @each_general_backend
-@pytest.mark.plain_torch("some")
-def test_weights_that_are_an_input_have_a_kernel_on_opencl_or_if_they_are_floats(dtype, backend):
+def test_weights_that_are_an_input_have_a_kernel(dtype, backend):
     kernels = check_against_litert(networks.run_time_weights(dtype), backend)
-    elsewhere = "triton.convolution" if backend == "triton" and dtype == "float32" else "reference.dynamic_convolution"
-    assert kernels[1] == ("opencl.convolution" if backend == "opencl" else elsewhere)
+    assert kernels[1].startswith(
+        "reference.dynamic_convolution" if backend == "reference" else f"{backend}.convolution"
+    )
 
 
 @pytest.mark.parametrize("target", [[6, -1], [-1], [2, 3, 4], [1, 24, 1]])

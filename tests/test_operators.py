@@ -17,15 +17,18 @@ KERNELS = {
     make.depthwise: "depthwise",
     make.aligned_depthwise: "depthwise",
     make.fully_connected: "convolution",
-    make.add: "elementwise",
+    make.add: "add",
     make.max_pool: "pool",
     make.average_pool: "pool",
-    make.global_average_pool: "reduce",
-    make.mean: "reduce",
+    make.global_average_pool: "average",
+    make.mean: "mean",
     make.softmax: "softmax",
-    make.quantize: "elementwise",
-    make.dequantize: "elementwise",
+    make.quantize: "quantize",
+    make.dequantize: "dequantize",
 }
+# Groups of one channel are a depthwise convolution, and a function of one byte is a table.
+OTHERWISE = {make.grouped_convolution: "depthwise"}
+OTHERWISE |= dict.fromkeys((make.add, make.global_average_pool, make.mean, make.quantize), "table")
 ON_CUDA = make.convolution, make.aligned_depthwise, make.fully_connected
 
 
@@ -37,8 +40,8 @@ def name_of(value):
 @pytest.mark.parametrize("generate", [*KERNELS, make.residual_block], ids=name_of)
 def test_reference(generate, dtype):
     for seed in range(60):
-        (kernel,) = check_against_litert(generate(Generator(seed, dtype)), "reference")
-        assert kernel.startswith("reference.")
+        kernels = check_against_litert(generate(Generator(seed, dtype)), "reference")
+        assert [name.partition(".")[0] for name in kernels] in ([], ["reference"])  # a mean of one value may vanish
 
 
 @pytest.mark.parametrize("seed", range(6 if HAS_GPU else 4))
@@ -46,8 +49,7 @@ def test_reference(generate, dtype):
 @pytest.mark.parametrize("generate", KERNELS, ids=name_of)
 def test_triton(generate, dtype, seed):
     kernels = check_against_litert(generate(Generator(seed, dtype)), "triton")
-    # A pool that happens to cover its image is a reduction, and groups of one channel are a depthwise convolution.
-    also = {make.average_pool: "reduce", make.grouped_convolution: "depthwise"}.get(generate)
+    also = OTHERWISE.get(generate)
     (kernel,) = kernels
     assert kernel.startswith("triton.")
     assert KERNELS[generate] in kernel.removeprefix("triton.").split("_") or kernel == f"triton.{also}"
@@ -64,11 +66,11 @@ def test_cuda(generate, dtype, seed):
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("generate", KERNELS, ids=name_of)
 def test_opencl(generate, dtype):
-    also = {make.average_pool: "reduce", make.grouped_convolution: "depthwise", make.depthwise: "convolution"}
+    also = OTHERWISE | {make.depthwise: "convolution"}
     with contextlib.closing(one_gpu_for_each_choice()) as gpus:
         for seed, gpu in enumerate(itertools.chain(gpus, [None, None])):  # the last two are the device's own
             (kernel,) = check_against_litert(generate(Generator(seed, dtype)), "opencl", gpu_info=gpu)
-            assert kernel.partition("_")[0] in (f"opencl.{KERNELS[generate]}", f"opencl.{also.get(generate)}")
+            assert {KERNELS[generate], also.get(generate)} & {*kernel.removeprefix("opencl.").split("_")}
 
 
 @pytest.mark.parametrize("seed", range(8))

@@ -36,7 +36,11 @@ def test_what_could_overflow_or_is_quantized_stays_float32():
     squares = g.operator("SQUARE", [second], g.like(x))
     total = g.operator("SUM", [squares, g.integers(3)], g.like(x))
     content = g.done([x], g.operator("QUANTIZE", [total], g.tensor([], "int8", 0.1)))
-    assert list(stored_dtypes(content).values()) == ["float16", "float32", "float32", "float32", "int8"]
+    assert stored_dtypes(content) == {
+        "CONV_2D": "float16",
+        "DEPTHWISE_CONV_2D": "float32",
+        "SQUARE+SUM+QUANTIZE": "int8",
+    }
 
 
 def test_the_command_line_takes_it(command, tmp_path):

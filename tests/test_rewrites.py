@@ -49,7 +49,7 @@ def test_other_padding_stays():
         "PADV2", [x, g.integers([[0, 0], [1, 1], [0, 0], [0, 0]]), g.integers(1, dtype="f4")], g.like(x)
     )
     content = g.done([x], depthwise(g, of_channels, **VALID), g.filtered("CONV_2D", of_ones, (4, 3, 3, 6), **VALID))
-    assert sorted(kernels(content)) == ["convolution", "convolution", "pad", "padv2"]
+    assert sorted(kernels(content)) == ["convolution", "convolution", "pad", "pad"]
 
 
 def atrous(dtype, blocks, gathered=None, images=1, options=VALID):
@@ -71,7 +71,7 @@ def test_space_to_batch_becomes_dilation(blocks, images, options, dtype):
 
 
 def test_blocks_that_are_gathered_otherwise_stay():
-    assert "copy" in kernels(atrous("int8", (2, 3), gathered=(3, 2)))
+    assert kernels(atrous("int8", (2, 3), gathered=(3, 2))) == ["fused_pointwise", "convolution", "fused_pointwise"]
 
 
 def test_transposes_cancel():
@@ -153,7 +153,7 @@ def test_floats_between_bytes_become_a_table():
     y = g.operator("SUB", [y, g.constant(np.full((1, 1), 9, np.int8), 0.1)], g.tensor([], "int8", 0.07, -90))
     content = g.done([x], y)
     assert check_against_litert(content, "reference", [np.arange(256, dtype=np.uint8)[None, None]]) == [
-        "reference.elementwise"
+        "reference.table"
     ]
 
 
@@ -164,7 +164,7 @@ def test_a_round_trip_through_floats_leaves_one_selection():
     y = g.operator("RESIZE_NEAREST_NEIGHBOR", [y, g.integers(9, 7)], g.tensor([], "float32"))
     y = g.operator("MIRROR_PAD", [y, g.integers([[0, 0], [2, 1], [1, 2], [0, 0]])], g.tensor([], "float32"))
     content = g.done([x], g.operator("QUANTIZE", [y], g.like(x)))
-    assert kernels(content) == ["mirror_pad"]
+    assert kernels(content) == ["take"]
     assert "+".join("+".join(step.operators) for step in tgo.load(content).steps()).count("QUANTIZE") == 2
 
 
@@ -205,5 +205,5 @@ def test_a_part_that_others_read_is_copied_into_a_concatenation(dtype):
         added(g, x, x),
     ]
     ran = check_against_litert(g.done([x, small], joined(g, parts, 3)), "triton")
-    names = "copy", "elementwise", "maximum", "pad", "pool", "resize_bilinear"
-    assert sorted(ran) == [f"triton.{name}" for name in names]
+    # The copy, the maximum and the sum read one tensor, and so do the resize and the padding.
+    assert sorted(ran) == ["triton.fused_pointwise", "triton.fused_pointwise", "triton.pool"]

@@ -24,7 +24,7 @@ EDGES = [NAN, INF, -INF, 0.0, -0.0, 0.3, -0.3, 1.0, -2.0, 4.0]
 HUGE = [MAX, -MAX, 1e20, -1e20, 88.5, -100.0]
 OUT_OF_RANGE = [sign * size for size in (127.5, 255.5, 300, 4e4, 7e4, 2**31, 3e9, 5e9, 2**63) for sign in (1, -1)]
 ACTIVATIONS = "NONE", "RELU", "RELU6"
-MAY_BE_PLAIN_TORCH = "recurrent_layers", "searches"
+MAY_BE_PLAIN_TORCH = "recurrent_layers", "searches"  # which include sorting
 OPTIONS = {"two_layers_and_their_sum": {"gpu_info": GPUS["nvidia"]}}  # only some vendors fuse them
 CASES = {}
 
@@ -321,12 +321,12 @@ def sweep_of(name, arithmetic):
     return s, with_shapes(s.content()), [torch.from_numpy(x) for x in s.values.values()]
 
 
-def assert_as_the_runtime(s, content, results, adjust=lambda x: x):
+def assert_as_the_runtime(s, content, results, adjust=lambda x: x, but=None):
     expected = runtime_for(s.arithmetic, content).run([x[None] for x in s.values.values()])
     failures = []
     for (label, *rule), result, (want,) in zip(s.checks.values(), as_tuple(results), expected, strict=True):
         got, want = adjust(result.numpy(force=True).reshape(want.shape)), adjust(want)
-        if (is_wrong := mismatch(got, want, *rule)).any():
+        if (is_wrong := mismatch(got, want, *rule)).any() and label.split()[0] != but:
             failures.append(f"{label} at {np.flatnonzero(is_wrong)[:6]}: {got[is_wrong][:6]}, not {want[is_wrong][:6]}")
     if failures:
         pytest.fail("\n".join(failures))
@@ -351,7 +351,7 @@ def test_special_values(backend, arithmetic, name):
     "name", ["functions_of_one_value", "searches", "extremes", "whole_rows", "transposed_convolutions"]
 )
 def test_special_values_in_to_torch(name):
-    """The module has infinities where the reference kernels have the largest floats."""
+    """The module has infinities where the reference kernels have the largest floats, and torch's own GELU."""
     s, content, inputs = sweep_of(name, "reference")
     results = tgo.to_torch(content)(*inputs)
-    assert_as_the_runtime(s, content, results, lambda x: x.clip(-MAX, MAX) if x.dtype.kind == "f" else x)
+    assert_as_the_runtime(s, content, results, lambda x: x.clip(-MAX, MAX) if x.dtype.kind == "f" else x, "GELU")

@@ -18,7 +18,7 @@ from .support.networks import detector, resized
 def test_resize(channels, then, dtype, arithmetic):
     content = resized(dtype, channels, then)
     kernels = check_against_litert(content, "triton", oracle=runtime_for(arithmetic, content), arithmetic=arithmetic)
-    assert kernels == [f"triton.resize_{(then or 'bilinear').lower()}"]
+    assert kernels == ["triton.fused_rows" if then else "triton.resize_bilinear"]
 
 
 @pytest.mark.parametrize(("name", "dtype"), [("ARG_MAX", "uint8"), ("ARG_MIN", "int8"), ("ARG_MAX", "float32")])
@@ -37,7 +37,7 @@ def test_the_first_of_equal_extremes_wins(shape, axis, name, dtype):
     [
         ("PAD", [[0, 0], [1, 2], [0, 1], [0, 0]], "pad"),
         ("PADV2", [[0, 0]] * 3 + [[1, 2]], "pad"),
-        ("MIRROR_PAD", [[0, 0], [2, 1], [1, 0], [0, 0]], "select"),
+        ("MIRROR_PAD", [[0, 0], [2, 1], [1, 0], [0, 0]], "take"),
     ],
 )
 def test_padding(name, pads, kernel, dtype):
@@ -64,7 +64,7 @@ def test_a_wide_max_pool(padding, stride, dtype):
 @pytest.mark.parametrize(
     ("dtype", "arithmetic"), [*((dtype, "reference") for dtype in (*DTYPES, "int16")), ("int8", "xnnpack")]
 )
-@pytest.mark.parametrize(("shape", "axes"), [((2, 48, 50, 3), (1, 2)), ((40, 2, 9, 7), (3, 0, 2))])
+@pytest.mark.parametrize(("shape", "axes"), [((2, 48, 50, 3), (1, 2)), ((40, 1, 70, 7), (3, 0, 2))])
 def test_a_long_mean(shape, axes, dtype, arithmetic):
     g = Generator(0, dtype)
     x = g.activation(shape, 0.05)
@@ -73,7 +73,9 @@ def test_a_long_mean(shape, axes, dtype, arithmetic):
     kernels = check_against_litert(
         content, "triton", inputs, oracle=runtime_for(arithmetic, content), arithmetic=arithmetic
     )
-    assert kernels[0] == "triton.reduce_in_stages"
+    assert kernels == ["triton.mean"]
+    (step,) = tgo.load(content, backend="triton").steps()
+    assert step.why.startswith("2 generated kernels")
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -81,7 +83,7 @@ def test_a_broadcast_product(dtype):
     g = Generator(0, dtype)
     x, gate = g.activation((1, 9, 8, 24), 0.05), g.activation((1, 1, 1, 24), 0.01)
     content = g.done([x, gate], g.operator("MUL", [x, gate], g.activation([], 0.04), fusedActivationFunction="RELU6"))
-    assert check_against_litert(content, "triton") == ["triton.mul" if g.is_float else "triton.lookup"]
+    assert check_against_litert(content, "triton") == ["triton.mul"]
 
 
 @pytest.mark.parametrize(
@@ -104,7 +106,7 @@ def test_gathering(name, depth, dtype, index_type, has_constant_source):
     content = g.done([x, indices][has_constant_source:], y)
     inputs = [random_array(g.rng, (3, *shape), dtype), g.rng.integers(0, 4, (3, 7, depth)).astype(index_type)]
     inputs = inputs[has_constant_source:]
-    assert check_against_litert(content, "triton", inputs)[:2] == ["triton.check_indices", "triton.gather"]
+    assert check_against_litert(content, "triton", inputs)[:2] == [f"triton.{name.lower()}"] * 2
     for bad in -1, 6:
         inputs[-1][2, 5] = bad
         with pytest.raises(ValueError, match=r"an index is outside .*sample 2"):
@@ -122,5 +124,4 @@ def test_places_are_decoded_without_plain_torch():
         [x], g.operator("PACK", [g.integers(*range(9)), row, column, after], g.like(x), valuesCount=4, axis=1)
     )
     kernels = check_against_litert(content, "triton", [g.rng.integers(-3000, 3000, (3, 9)).astype(np.int32)])
-    assert {"triton.floor_div", "triton.mul", "triton.sub", "triton.add"} <= set(kernels)
-    assert all(name.startswith("triton.") for name in kernels)
+    assert set(kernels) == {"triton.fused_pointwise", "triton.copy"}

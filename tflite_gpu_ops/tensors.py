@@ -6,13 +6,12 @@ import numpy as np
 import torch
 from torch.autograd import forward_ad
 
-# numpy has no bfloat16. Byte-swapped float16 stands for it in descriptions: a float of two bytes that no file has.
-BFLOAT16 = np.dtype(np.float16).newbyteorder()
+from .ir.dtypes import BFLOAT16
 
 
 @functools.cache
 def torch_dtype(dtype: np.dtype) -> torch.dtype:
-    return torch.bfloat16 if dtype == BFLOAT16 else getattr(torch, dtype.name)
+    return getattr(torch, dtype.name)
 
 
 @functools.cache

@@ -19,7 +19,7 @@ def select(target: Target, problem: Problem, batch: int) -> CompiledKernel | Non
 
 def try_out(target: Target, device: torch.device) -> None:
     """This raises unless Triton can compile for the GPU and load the result. It launches nothing."""
-    problem = Problem(Concat(0), (), Operand((1,), np.dtype(np.int32)))
+    problem = Problem(Concat(0), (), (Operand((1,), np.dtype(np.int32)),))
     function = _function_type(target)(problem, LaunchSpec("trial", (Call.OUTPUT,), {}, lambda _: 1), target)
     if isinstance(function, JitFunction):
         with torch.cuda.device(device):

@@ -13,10 +13,21 @@ from tflite_gpu_ops.backends.kernel import Launch
 from tflite_gpu_ops.backends.kernel_cache import cached, fingerprint
 from tflite_gpu_ops.backends.nvidia.kernel import Binary, NvidiaFunction
 from tflite_gpu_ops.backends.packing import LAYOUT
-from tflite_gpu_ops.backends.spec import Argument, Call, Input, LaunchSpec, Scratch, Target, mapped, slot_constants
+from tflite_gpu_ops.backends.printer import Generated
+from tflite_gpu_ops.backends.spec import (
+    Argument,
+    Call,
+    Input,
+    LaunchSpec,
+    Output,
+    Scratch,
+    Target,
+    mapped,
+    slot_constants,
+)
+from tflite_gpu_ops.ir.dtypes import BFLOAT16
 from tflite_gpu_ops.ir.operations import Problem
 from tflite_gpu_ops.quantization import softmax
-from tflite_gpu_ops.tensors import BFLOAT16
 
 _SOURCES = (
     *sorted(Path(__file__).with_name("kernels").glob("*.py")),
@@ -32,7 +43,8 @@ class Specialization:
     def __init__(self, problem: Problem, description: LaunchSpec, target: Target) -> None:
         self.source, self.target = description.source, target
         self.types = mapped(functools.partial(_type, problem, target), description.arguments)
-        self.constants = LAYOUT | slot_constants(problem.slot) | description.constants
+        layout = {} if isinstance(self.source, Generated) else LAYOUT | slot_constants(problem.slot)
+        self.constants = layout | description.constants
         self.constants |= {
             "is_nvidia": target.vendor == "nvidia",
             "is_interpreted": target.vendor == "interpreter",
@@ -41,7 +53,8 @@ class Specialization:
             "has_wide_indices": target.has_wide_indices,
         }
         # Contracting a product and a sum into one instruction would change the bits of a rounding.
-        contracts = self.constants.get("is_float", True) and not self.constants.get("scaling")
+        is_library = not isinstance(self.source, Generated) and not self.constants.get("tail_multiplies")
+        contracts = is_library and self.constants.get("is_float", True) and not self.constants.get("scaling")
         self.options = {"num_warps": description.warps, "num_stages": description.stages, "enable_fp_fusion": contracts}
 
     def __repr__(self) -> str:
@@ -50,9 +63,15 @@ class Specialization:
     def function(self) -> tuple[Any, Any]:
         """The kernel and its last argument. This imports Triton."""
         from .kernels.common import Constants
+        from .kernels.generated import function_of
 
+        constants = Constants(self.constants)
+        if self.constants.get("tail"):
+            constants.replace("tail", function_of(self.constants["tail"]))
+        if isinstance(self.source, Generated):
+            return function_of(self.source), constants
         module, _, name = self.source.partition(".")
-        return getattr(import_module(f"{__package__}.kernels.{module}"), name or "kernel"), Constants(self.constants)
+        return getattr(import_module(f"{__package__}.kernels.{module}"), name or "kernel"), constants
 
     def compile(self) -> Any:
         """Needs no GPU."""
@@ -81,6 +100,8 @@ def _type(problem: Problem, target: Target, argument: Argument) -> str:
             return "fp32"
         case Input(position):
             dtype = problem.inputs[position].dtype
+        case Output(position):
+            dtype = problem.outputs[position].dtype
         case Scratch() | np.ndarray():
             dtype = argument.dtype
         case Call.OUTPUT:

@@ -5,6 +5,7 @@ from dataclasses import astuple, replace
 import numpy as np
 
 from tflite_gpu_ops.backends.spec import Input, ceil_div, pack_convolution_epilogue
+from tflite_gpu_ops.ir.dtypes import is_floating
 from tflite_gpu_ops.ir.operations import Convolution, DynamicConvolution, Problem
 from tflite_gpu_ops.selectors import ConvolutionKernel, WeightStorage
 from tflite_gpu_ops.selectors.weights import slices
@@ -33,8 +34,8 @@ _DEPTHWISE_ROWS = 2
 
 def convolution_recipe(op: AnyConvolution, problem: Problem, batch: int, target: ClTarget) -> ClKernelSpec | None:
     x, weights = problem.inputs[0], packing.weights_of(op, problem)
-    is_float = x.dtype.kind == "f"
-    if weights is None or is_float != (weights.dtype.kind == "f") or not (is_float or _has_bytes(op, problem)):
+    is_float = is_floating(x.dtype)
+    if weights is None or is_float != (is_floating(weights.dtype)) or not (is_float or _has_bytes(op, problem)):
         return None
     product = ProductOperands(op.window, Input(0), x.dtype, weights, zero_point=op.zero_point)
     if isinstance(op, DynamicConvolution) and op.has_bias:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tflite_gpu_ops.backends.spec import ceil_div
+from tflite_gpu_ops.ir.dtypes import is_floating
 from tflite_gpu_ops.ir.operations import Window
 from tflite_gpu_ops.selectors import GenericParams, WeightLayout, WeightStorage
 from tflite_gpu_ops.selectors.weights import slices
@@ -59,7 +60,7 @@ class ProductOperands:
 
     @property
     def is_float(self) -> bool:
-        return self.dtype.kind == "f"
+        return is_floating(self.dtype)
 
     @property
     def stored_dtype(self) -> np.dtype:

@@ -1,4 +1,4 @@
-"""Steps that only move bytes, whatever their type: concatenation, strided copies, padding and selections."""
+"""Steps that only move bytes, whatever their type: concatenation, strided copies, padding and takes."""
 
 import math
 
@@ -6,8 +6,7 @@ import numpy as np
 
 from tflite_gpu_ops.backends.moves import MAX_UNIT, NAMES, move_of
 from tflite_gpu_ops.backends.spec import Call, Input
-from tflite_gpu_ops.ir.meanings import Padding, Selection
-from tflite_gpu_ops.ir.operations import Concat, Copy, Problem
+from tflite_gpu_ops.ir.operations import Concat, Move, Problem
 from tflite_gpu_ops.selectors import ConcatVariant
 
 from ..spec import Argument, ClKernelSpec, ClLaunchSpec, ClTarget, PerSample, threads
@@ -39,7 +38,7 @@ def concat_recipe(op: Concat, problem: Problem, batch: int, target: ClTarget) ->
     return ClKernelSpec(name, "a thread for each pixel" if walks else f"a thread for every {unit} bytes", passes)
 
 
-def move_recipe(op: Copy | Padding | Selection, problem: Problem, batch: int, target: ClTarget) -> ClKernelSpec:
+def move_recipe(op: Move, problem: Problem, batch: int, target: ClTarget) -> ClKernelSpec:
     axes, unit, start, sample_step, fill = move_of(op, problem)
     lists: list[np.ndarray] = []
     numbers: list[int] = []

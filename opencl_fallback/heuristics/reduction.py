@@ -1,25 +1,23 @@
-"""Pooling, sums and softmax."""
+"""Pooling and softmax."""
 
-import math
 from dataclasses import astuple
 from typing import Any
 
 import numpy as np
 
-from tflite_gpu_ops.backends.spec import Input, power_of_two
-from tflite_gpu_ops.ir.indexing import reduction_axes
-from tflite_gpu_ops.ir.operations import Pool, Problem, Reduce, Softmax
+from tflite_gpu_ops.backends.spec import Input
+from tflite_gpu_ops.ir.dtypes import is_floating
+from tflite_gpu_ops.ir.operations import Pool, Problem, Softmax
 from tflite_gpu_ops.quantization.softmax import NEWTON_INTERCEPT, NEWTON_SLOPE
 from tflite_gpu_ops.selectors import softmax_work_group
 from tflite_gpu_ops.selectors.weights import slices
 
 from ..spec import ClKernelSpec, ClLaunchSpec, ClTarget, Local, PerSample, epilogue_code, reading, threads
-from .elementwise import axis_table
 
 
 def pool_recipe(op: Pool, problem: Problem, batch: int, target: ClTarget) -> ClKernelSpec | None:
     window, dtype = op.window, problem.inputs[0].dtype
-    if op.average and dtype.kind != "f" and window.taps * 256**dtype.itemsize >= 2**31:
+    if op.average and not is_floating(dtype) and window.taps * 256**dtype.itemsize >= 2**31:
         return None
     code = epilogue_code(problem, op.epilogue, is_aligned=window.channels % 4 == 0)
     only = ClLaunchSpec(
@@ -29,22 +27,6 @@ def pool_recipe(op: Pool, problem: Problem, batch: int, target: ClTarget) -> ClK
         threads(window.places * slices(window.channels)),
     )
     return ClKernelSpec("pool", "a thread for each slice of the result", [only])
-
-
-def reduce_recipe(op: Reduce, problem: Problem, batch: int, target: ClTarget) -> ClKernelSpec:
-    (kept, summed), outputs = reduction_axes(op), math.prod(op.shape) // op.count
-    code = epilogue_code(problem, op.epilogue, accumulator_bound=2**16 * op.count)
-    # The work group is long on the side that is contiguous.
-    sharers = min(power_of_two(op.count // 8 + 1), 8 if kept[0][1] == 1 else 64)
-    axes = axis_table(kept), len(kept), axis_table(summed), len(summed)
-    only = ClLaunchSpec(
-        (*code.sources, "reduce"),
-        reading(problem.inputs[0].dtype) | code.macros,
-        (Input(0), *code.arguments, *axes, PerSample(outputs), op.count, Local(4)),
-        threads(outputs),
-        (32 if kept[0][1] == 1 else 64 // sharers, sharers, 1),
-    )
-    return ClKernelSpec("reduce", f"sums of {op.count} values, each shared by {sharers} threads", [only])
 
 
 def softmax_recipe(op: Softmax, problem: Problem, batch: int, target: ClTarget) -> ClKernelSpec:

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tflite_gpu_ops.backends.spec import Input
-from tflite_gpu_ops.ir.operations import Convolution, DynamicConvolution, Problem, strides_of
+from tflite_gpu_ops.ir.indexing import strides_of
+from tflite_gpu_ops.ir.operations import Convolution, DynamicConvolution, Problem
 
 from ..spec import ClLaunchSpec, Memory, PerSample, Tensor, Texture, reading, threads, type_name
 

@@ -8,7 +8,8 @@ from tflite_gpu_ops.backends import winograd
 from tflite_gpu_ops.backends.packing import pack_epilogue
 from tflite_gpu_ops.backends.spec import Input
 from tflite_gpu_ops.ir.epilogue import Epilogue
-from tflite_gpu_ops.ir.operations import Convolution, Problem, Shape, Window, strides_of
+from tflite_gpu_ops.ir.indexing import Shape, strides_of
+from tflite_gpu_ops.ir.operations import Convolution, Problem, Window
 from tflite_gpu_ops.selectors import Vendor
 from tflite_gpu_ops.selectors.weights import slices
 

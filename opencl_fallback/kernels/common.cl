@@ -113,14 +113,6 @@ static inline void move(Destination to, Source from, int unit) {
   else *to = *from;
 }
 
-// Where an index lies in up to three tensors. An axis is a size and three strides; the last has no end.
-static inline int3 locate(Source table, int rank, int index) {
-  global const int4* axes = (global const int4*)table;
-  int3 offsets = 0;
-  for (int axis = 0; axis < rank - 1; axis++) offsets += next_digit(&index, axes[axis].x) * axes[axis].yzw;
-  return offsets + index * axes[rank - 1].yzw;
-}
-
 #define NEAREST (CLK_NORMALIZED_COORDS_FALSE | CLK_ADDRESS_NONE | CLK_FILTER_NEAREST)
 
 // A bias that is a tensor. A constant one is part of the epilogue.

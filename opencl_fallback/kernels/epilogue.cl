@@ -1,9 +1,18 @@
 // The packed epilogue of backends/packing.py, on a slice of four channels.
 
-#define EPILOGUE \
-  INPUT(other), OUTPUT(y), INPUT(words), int row_length, float low, float high, float sum_low, float sum_high
-#define OPEN_EPILOGUE \
-  const Epilogue epilogue = {AT(other), AT(y), AT(words), row_length, (float4)(low, high, sum_low, sum_high)}
+// A tail is printed in front of this file, with its own macros.
+#if !HAS_TAIL
+#define TAIL_PARAMETERS
+#define TAIL_TENSORS 0
+#define TAIL_COUNT 1
+#endif
+
+#define EPILOGUE                                                                                              \
+  INPUT(other), OUTPUT(y), INPUT(words), int row_length, float low, float high, float sum_low, float sum_high \
+      TAIL_PARAMETERS
+#define OPEN_EPILOGUE                                                                                       \
+  const Epilogue epilogue = {AT(other), AT(y), AT(words), row_length, (float4)(low, high, sum_low, sum_high), \
+                             {TAIL_TENSORS}}
 
 typedef struct {
   Source other;
@@ -11,6 +20,7 @@ typedef struct {
   Source words;
   int row_length;
   float4 bounds;
+  Source tail_tensors[TAIL_COUNT];
 } Epilogue;
 
 static inline int word(const Epilogue* e, int index) { return load_i32(e->words, index); }
@@ -46,19 +56,18 @@ static inline float4 clamp_floats(float4 a, float2 bounds) {
   return select(select(a, (float4)(bounds.x), a < bounds.x), (float4)(bounds.y), a > bounds.y);
 }
 
+#if IS_FLOAT || LOOKS_UP_FLOATS
+#define Result4 float4
+#else
+#define Result4 int4
+#endif
+
 #if IS_FLOAT
 static inline float4 finished(const Epilogue* e, Value4 sum, int channel, float4 residual) {
   float4 a = floats_of(sum);
   if (SCALING == SCALING_UNROUNDED) a = product_of(a, as_float4(row(e, ROW_MULTIPLIER, channel)));
   a = clamp_floats(a, e->bounds.xy);
   if (ADDITION) a = clamp_floats(a + residual, e->bounds.zw);
-#if CURVE == CURVE_TANH
-  a = tanh(a);
-#elif CURVE == CURVE_HARD_SWISH
-  a = a * clamp(a + 3, 0.0f, 6.0f) / 6;
-#elif CURVE == CURVE_SIGMOID
-  a = 1 / (1 + exp(-a));
-#endif
   return a;
 }
 #else
@@ -79,8 +88,8 @@ static inline int4 scaled(const Epilogue* e, Value4 a, int channel) {
 #elif SCALING == SCALING_QUOTIENT
   const float4 scale = as_float4(row(e, ROW_MULTIPLIER, channel));
   const float4 x = floats_of(a);
-  const int4 steps = (int4)(round_away(divide(x.x, scale.x)), round_away(divide(x.y, scale.y)),
-                            round_away(divide(x.z, scale.z)), round_away(divide(x.w, scale.w)));
+  const int4 steps = (int4)(round_away(divide_float(x.x, scale.x)), round_away(divide_float(x.y, scale.y)),
+                            round_away(divide_float(x.z, scale.z)), round_away(divide_float(x.w, scale.w)));
 #else
   const int4 steps = a;
 #endif
@@ -100,12 +109,6 @@ static inline int4 added(const Epilogue* e, int4 a, int4 b) {
 // Oclgrind gets `min` wrong for a vector and a scalar.
 static inline int4 bounded(int4 a, int low, int high) { return min(max(a, (int4)(low)), (int4)(high)); }
 
-#if LOOKS_UP_FLOATS
-#define Result4 float4
-#else
-#define Result4 int4
-#endif
-
 static inline Result4 finished(const Epilogue* e, Value4 sum, int channel, int4 residual) {
   int4 a = bounded(scaled(e, sum, channel), word(e, WORD_LOW), word(e, WORD_HIGH));
   if (ADDITION) a = bounded(added(e, a, residual), word(e, WORD_SUM_LOW), word(e, WORD_SUM_HIGH));
@@ -113,8 +116,8 @@ static inline Result4 finished(const Epilogue* e, Value4 sum, int channel, int4 
 }
 #endif
 
-// Stores `lanes` results from `at` on. Their residuals start at `other_at`.
-static inline void finish_apart(const Epilogue* e, Value4 sum, int channel, int at, int other_at, int lanes) {
+// Stores `lanes` results from `at` on.
+static inline void finish_slice(const Epilogue* e, Value4 sum, int channel, int at, int lanes) {
   channel = max(channel, 0);
 #if ADDS_BIAS && SUMS_FLOATS
   sum += as_float4(row(e, ROW_BIAS, channel));
@@ -122,12 +125,18 @@ static inline void finish_apart(const Epilogue* e, Value4 sum, int channel, int 
   sum = wrapping_sum(sum, row(e, ROW_BIAS, channel));
 #endif
 #if ADDITION
-#define RESIDUAL load_slice(OTHER_TYPE, Y_ALIGNED, e->other, other_at, lanes)
+#define RESIDUAL load_slice(OTHER_TYPE, Y_ALIGNED, e->other, at, lanes)
 #else
 #define RESIDUAL 0
 #endif
-  store_slice(Y_TYPE, Y_ALIGNED, e->y, at, finished(e, sum, channel, RESIDUAL), lanes);
+  const Result4 result = finished(e, sum, channel, RESIDUAL);
+#if HAS_TAIL
+#define TAIL(lane) (lane < lanes ? tail(result.s##lane, at + lane, e->tail_tensors) : 0)
+  store_slice(Y_TYPE, Y_ALIGNED, e->y, at, ((Tail4)(TAIL(0), TAIL(1), TAIL(2), TAIL(3))), lanes);
+#else
+  store_slice(Y_TYPE, Y_ALIGNED, e->y, at, result, lanes);
+#endif
 }
 
-#define finish(sum, channel, at, lanes) finish_apart(&epilogue, sum, channel, at, at, lanes)
+#define finish(sum, channel, at, lanes) finish_slice(&epilogue, sum, channel, at, lanes)
 #define finish_one(value, at) finish((Value4)(value), 0, at, 1)

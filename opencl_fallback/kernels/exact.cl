@@ -34,6 +34,9 @@ static inline int nearest_int(float a) {
 #else
 #define floats_of(a) EACH_LANE(float4, nearest_float, a)
 #endif
+#define multiply_float nearest_product
+#define int_to_float nearest_float
+static inline float nearest_whole(float a) { return fabs(a) < 0x1p23f ? copysign((float)nearest_int(a), a) : a; }
 static inline int4 rounded_to_even(float4 a) { return EACH_LANE(int4, nearest_int, a); }
 static inline float4 product_of(float4 a, float4 b) {
   return (float4)(nearest_product(a.x, b.x), nearest_product(a.y, b.y),
@@ -41,12 +44,15 @@ static inline float4 product_of(float4 a, float4 b) {
 }
 #else
 #define floats_of convert_float4
+#define multiply_float(a, b) ((a) * (b))
+#define int_to_float convert_float
+#define nearest_whole rint
 #define rounded_to_even convert_int4_rte
 #define product_of(a, b) ((a) * (b))
 #endif
 
 // IEEE's a / b, where that is a normal number.
-static inline float divide(float a, float b) {
+static inline float divide_float(float a, float b) {
   if (!(isnormal(a) && isnormal(b))) return a / b;
   const ulong dividend = (ulong)((as_uint(a) & 0x7FFFFF) | 0x800000) << 32, divisor = (as_uint(b) & 0x7FFFFF) | 0x800000;
   const ulong quotient = dividend / divisor;
@@ -54,6 +60,26 @@ static inline float divide(float a, float b) {
   const int exponent = (int)(as_uint(a) >> 23 & 255) - (int)(as_uint(b) >> 23 & 255) + extra - 32;
   const float magnitude = ldexp((float)shift_to_even(quotient | (quotient * divisor != dividend), extra), exponent);
   return (a < 0) != (b < 0) ? -magnitude : magnitude;
+}
+
+// IEEE's square root. That of OpenCL may be 3 ulp off, so it is moved until its square fits.
+static inline float square_root(float x) {
+  if (!(isnormal(x) && x > 0)) return sqrt(x);
+  const int exponent = (int)(as_uint(x) >> 23) - 127, half_exponent = exponent >> 1;
+  const long square = (long)((as_uint(x) & 0x7FFFFF) | 0x800000) << (23 + (exponent & 1));
+  long root = (long)sqrt((float)square);
+  while (root * (root + 1) < square) root++;
+  while (root * (root - 1) >= square) root--;
+  return ldexp((float)root, half_exponent - 23);
+}
+
+// Some drivers' tanh never reaches 1.
+static inline float saturating_tanh(float x) { return fabs(x) > 10 ? copysign(1.0f, x) : tanh(x); }
+
+static inline float round_to_half(float x) {
+  ushort bits;
+  vstore_half_rte(x, 0, (half*)&bits);
+  return vload_half(0, (const half*)&bits);
 }
 
 // Ties go away from zero. NaN and what does not fit give -2**31, as on x86.

@@ -61,7 +61,7 @@ kernel void run(INPUT(x), INPUT(exponentials), EPILOGUE, int rows, int width, in
 #define EXPONENTIAL(i) load_f32(AT(exponentials), peak - X(i))
   float total = 0;
   for (int i = 0; i < width; i++) total += EXPONENTIAL(i);  // the order decides the bits, so no thread takes a share
-  const float inverse = divide(1.0f, total * out_scale);
+  const float inverse = divide_float(1.0f, total * out_scale);
   EACH_OWN(i) {
     const float share = fmin(EXPONENTIAL(i) * inverse, 0x1p20f);
     finish_one((int)(ADDS_HALF ? floor(share + 0.5f) : round(share)), start + i);

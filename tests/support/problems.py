@@ -12,6 +12,7 @@ from . import networks
 from .backends import load_on_cpu
 from .calls import CALLS
 from .cases import CASES
+from .sketch import Sketch
 
 _GENERATORS = (
     *(make.convolution, make.aligned_depthwise, make.fully_connected, make.residual_block, make.add),
@@ -29,6 +30,10 @@ def _files():
     yield networks.segmenter(), {"precision": "float16"}
     yield networks.resized("uint8", 21, "ARG_MAX"), {}
     yield networks.detector("uint8", 300, 0.1), {}
+    for dtype in "float32", "int8":
+        s = Sketch(0, dtype)
+        product = s.matmul(s.layer_norm(s.input((3, 20, 24)), [2]), s.input((3, 24, 17)))
+        yield s.finish(s.binary("MUL", s.unary("TANH", product), s.weights((17,)))), {}
 
 
 def model_problems(select):

@@ -1,6 +1,6 @@
 """Runs the passes of a recipe, each through a function that a back end has made of it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import numpy as np
@@ -8,8 +8,8 @@ import torch
 
 from ..ir.operations import Problem
 from ..tensors import torch_dtype, upload
-from .kernel import Launch
-from .spec import Call, Input, KernelSpec, LaunchSpec, Scratch, Target, flattened, mapped, round_up
+from .kernel import Launch, Tensors
+from .spec import Call, Input, KernelSpec, LaunchSpec, Output, Scratch, Target, flattened, mapped, round_up
 
 
 class Function(Protocol):
@@ -46,7 +46,8 @@ class CompiledKernel:
         for function in self.functions:
             function.load(device)
 
-    def bind(self, inputs: Sequence[torch.Tensor], output: torch.Tensor, scratch: torch.Tensor | None) -> list[Launch]:
+    def bind(self, inputs: Tensors, outputs: Tensors, scratch: torch.Tensor | None) -> list[Launch]:
+        output = outputs[0]
         samples = output.shape[0]
         known: dict[int, Any] = {id(Call.OUTPUT): output, id(Call.SAMPLES): samples, **self._constants}
         start = 0
@@ -60,6 +61,8 @@ class CompiledKernel:
                 start += _padded_bytes(part) * samples
 
         def resolved(argument: Any) -> Any:
+            if type(argument) is Output:
+                return outputs[argument.position]
             return inputs[argument.position] if type(argument) is Input else known.get(id(argument), argument)
 
         return [

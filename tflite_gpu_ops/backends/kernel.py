@@ -8,6 +8,7 @@ import torch
 from ..ir.operations import Problem
 
 Launch = Callable[[], object]
+Tensors = Sequence[torch.Tensor]
 
 
 class Kernel(Protocol):
@@ -24,10 +25,10 @@ class Kernel(Protocol):
     def load(self, device: torch.device) -> None:
         """Put code and packed constants on the device. It runs once, after `compile`."""
 
-    def bind(self, inputs: Sequence[torch.Tensor], output: torch.Tensor, scratch: torch.Tensor | None) -> list[Launch]:
+    def bind(self, inputs: Tensors, outputs: Tensors, scratch: torch.Tensor | None) -> list[Launch]:
         """Calls that run on the current stream. Tensors are contiguous and, unless shared, lead with the samples.
 
-        With a slot, `output` is the larger tensor. Every tensor owns the bytes up to the next multiple of 16.
+        With a slot, an output is the larger tensor. Every tensor owns the bytes up to the next multiple of 16.
         `scratch` is bytes that other steps may overwrite. With None the kernel allocates its own.
         """
 

@@ -1,4 +1,4 @@
-"""Strided copies, padding and selections in one form: units of bytes, whatever their type, found along axes."""
+"""Strided copies, padding and takes in one form: units of bytes, whatever their type, found along axes."""
 
 import math
 from collections.abc import Sequence
@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..ir.meanings import Padding, Selection
-from ..ir.operations import Copy, Problem, strides_of
+from ..ir.indexing import strides_of
+from ..ir.operations import Copy, Move, Pad, Problem, Take
 from .spec import slot_constants
 
 MAX_UNIT = 16
-NAMES = {Copy: "copy", Padding: "pad", Selection: "select"}
+NAMES = {Copy: "copy", Pad: "pad", Take: "take"}
 
 
 class MoveAxis(NamedTuple):
@@ -24,7 +24,7 @@ class MoveAxis(NamedTuple):
     places: np.ndarray | None = None
 
 
-class Move(NamedTuple):
+class ByteMove(NamedTuple):
     axes: list[MoveAxis]  # innermost first, and that one counts units
     unit: int
     start: int  # in bytes, as is the next
@@ -32,7 +32,7 @@ class Move(NamedTuple):
     fill: np.ndarray  # the words of the largest unit
 
 
-def move_of(op: Copy | Padding | Selection, problem: Problem) -> Move:
+def move_of(op: Move, problem: Problem) -> ByteMove:
     x, dtype = problem.inputs[0], problem.output.dtype
     inner, *outer = _in_bytes(_axes(op, problem), dtype.itemsize)
     start, sample_step = getattr(op, "offset", 0) * dtype.itemsize, x.nbytes * (not x.shared)
@@ -40,15 +40,15 @@ def move_of(op: Copy | Padding | Selection, problem: Problem) -> Move:
     unit = math.gcd(MAX_UNIT, inner.size, inner.before, inner.extent, start, sample_step, *steps)
     axes = [MoveAxis(inner.size // unit, unit, inner.before // unit, inner.extent // unit), *outer]
     fill = np.full(MAX_UNIT // dtype.itemsize, getattr(op, "fill", 0), dtype).view(np.int32)
-    return Move(axes, unit, start, sample_step, fill)
+    return ByteMove(axes, unit, start, sample_step, fill)
 
 
-def _axes(op: Copy | Padding | Selection, problem: Problem) -> list[MoveAxis]:
+def _axes(op: Move, problem: Problem) -> list[MoveAxis]:
     """Outermost first, and counting values."""
     if isinstance(op, Copy):
         return [MoveAxis(size, stride, 0, size) for size, stride in zip(op.shape, op.strides, strict=True)]
     shape = problem.inputs[0].shape
-    if isinstance(op, Padding):
+    if isinstance(op, Pad):
         return list(map(MoveAxis, problem.output.shape, strides_of(shape), op.before, shape))
     sizes = enumerate(zip(problem.output.shape, strides_of(shape), shape, strict=True))
     return [MoveAxis(size, stride, 0, extent, op.places.get(axis)) for axis, (size, stride, extent) in sizes]

@@ -5,7 +5,9 @@ from enum import IntEnum
 
 import numpy as np
 
-from ..ir.epilogue import Curve, Epilogue, dtype_range
+from ..ir.dtypes import is_floating
+from ..ir.epilogue import Epilogue
+from ..ir.expr import Expr, dtype_range
 from ..ir.rounding import FixedPoint, Float32Product, Float64Product, Quotient, Unrounded
 from ..ir.sums import FloatSum, LinearSum, StagedSum, Sum
 
@@ -64,7 +66,7 @@ class Addition(IntEnum):
 
 
 # Kernels get these as compile-time constants, such as WORD_LOW and ROW_BIAS.
-_PREFIXES = {"WORD": ParamOffset, "ROW": ChannelParam, "SCALING": Scaling, "ADDITION": Addition, "CURVE": Curve}
+_PREFIXES = {"WORD": ParamOffset, "ROW": ChannelParam, "SCALING": Scaling, "ADDITION": Addition}
 LAYOUT = {f"{prefix}_{x.name}": x.value for prefix, kind in _PREFIXES.items() for x in kind}
 
 _FLOAT_SCALINGS = {Float32Product: Scaling.FLOAT32, Quotient: Scaling.QUOTIENT, Unrounded: Scaling.UNROUNDED}
@@ -82,7 +84,6 @@ class EpilogueConfig:
     moves_sum: bool  # a linear sum has a zero point of its own
     looks_up: bool
     looks_up_floats: bool
-    curve: int
     is_float: bool  # the value after scaling
 
 
@@ -92,6 +93,7 @@ class PackedEpilogue:
     words: np.ndarray
     reads_words: bool  # an epilogue that does not needs no memory on the device
     float_bounds: dict[str, tuple[float, float]]
+    tail: Expr | None  # which each back end prints
 
 
 def pack_epilogue(
@@ -116,7 +118,7 @@ def pack_epilogue(
     elif rounding:
         scaling, rows[ChannelParam.MULTIPLIER] = _FLOAT_SCALINGS[type(rounding)], rounding.scale.astype(np.float32)
 
-    is_float = epilogue.dtype.kind == "f"
+    is_float = is_floating(epilogue.dtype)
     words = np.zeros(ParamOffset.ROWS + len(ChannelParam) * row_length, np.int32)
     float_bounds = {}
     if is_float:
@@ -140,11 +142,10 @@ def pack_epilogue(
         moves_sum=isinstance(epilogue.residual, LinearSum) and epilogue.residual.zero_point != 0,
         looks_up=epilogue.table is not None,
         looks_up_floats=epilogue.table is not None and epilogue.table.dtype.kind == "f",
-        curve=int(epilogue.curve),
         is_float=is_float,
     )
     saturates = not is_float and (epilogue.dtype != np.int32 or form.clamps or np.any(epilogue.zero_point))
-    return PackedEpilogue(form, words, bool(form.adds_bias or rounding or saturates), float_bounds)
+    return PackedEpilogue(form, words, bool(form.adds_bias or rounding or saturates), float_bounds, epilogue.tail)
 
 
 def _high_word(

@@ -43,9 +43,9 @@ class Placement:
         elif self.device.type == "cuda":
             torch.cuda.synchronize(self.device)
 
-    def supports(self, problem: Problem) -> bool:
-        """Whether there is a kernel, which never depends on the batch."""
-        return any(selector(problem, 1) for selector in self.selectors.values())
+    def supports(self, problem: Problem) -> str | None:
+        """The first back end that has a kernel, which never depends on the batch."""
+        return next((name for name, selector in self.selectors.items() if selector(problem, 1)), None)
 
     def select(self, problem: Problem, batch: int) -> Kernel:
         for selector in self.selectors.values():

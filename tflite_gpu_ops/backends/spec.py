@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ..ir.dtypes import is_floating
 from ..ir.operations import Concat, ConcatSlice, Convolution, Problem
 from ..ir.sums import StagedSum
 from .packing import PackedEpilogue, ParamOffset, pack_epilogue
@@ -47,6 +48,13 @@ class Input:
     position: int
 
 
+@dataclass(frozen=True)
+class Output:
+    """One of several. `Call.OUTPUT` is the first."""
+
+    position: int
+
+
 @dataclass(frozen=True, eq=False)
 class Scratch:
     """A tensor that one pass writes and a later one reads. `size` is for one sample, unless it is shared."""
@@ -62,14 +70,14 @@ class Call(Enum):
 
 
 # An array is a constant tensor, and None an argument that this form of the kernel does not use.
-Argument = Input | Scratch | Call | np.ndarray | int | float | tuple | None
+Argument = Input | Output | Scratch | Call | np.ndarray | int | float | tuple | None
 
 
 @dataclass(frozen=True, eq=False)
 class LaunchSpec:
     """One launch, on a one-dimensional grid."""
 
-    source: str  # a file, with ".function" where it holds several
+    source: str  # a file, with ".function" where it holds several, or else `Generated` text
     arguments: tuple[Argument, ...]
     constants: dict[str, Any]  # fixed at compile time
     blocks: Callable[[int], int]  # the size of the grid for a number of samples
@@ -87,25 +95,6 @@ class KernelSpec:
     name: str
     why: str
     passes: Sequence[LaunchSpec]
-
-
-def epilogue_launch(
-    source: str,
-    constants: dict[str, Any],
-    epilogue: PackedEpilogue,
-    blocks: Callable[[int], int],
-    warps: int = 4,
-    stages: int = 3,
-    *,
-    x: Argument = Input(0),
-    y: Argument = Call.OUTPUT,
-    more: tuple[Argument, ...] = (),
-) -> LaunchSpec:
-    """For a kernel that ends in an epilogue. It takes (x, other, y, words, samples, *more); `other` is the residual."""
-    arguments = x, Input(-1), y, epilogue.words if epilogue.reads_words else None, Call.SAMPLES, *more
-    return LaunchSpec(
-        source, arguments, asdict(epilogue.form) | epilogue.float_bounds | constants, blocks, warps, stages
-    )
 
 
 def slot_constants(slot: ConcatSlice | None) -> dict[str, int]:
@@ -126,18 +115,20 @@ def flattened(arguments: tuple) -> Iterator[Any]:
 
 
 def fits_32_bits(problem: Problem) -> bool:
-    return all(0 < operand.nbytes <= MAX_TENSOR_BYTES for operand in (*problem.inputs, problem.output))
+    return all(0 < operand.nbytes <= MAX_TENSOR_BYTES for operand in (*problem.inputs, *problem.outputs))
 
 
 def has_served_types(problem: Problem) -> bool:
-    """Kernels compute in 32 bits, and the tables of a sum are for bytes."""
-    dtypes = [operand.dtype for operand in (*problem.inputs, problem.output)]
+    """Library kernels compute in 32 bits, and the tables of a sum are for bytes."""
+    dtypes = [operand.dtype for operand in (*problem.inputs, *problem.outputs)]
     if isinstance(problem.operation, Concat):
-        return dtypes[0].kind in "fiu"
+        return dtypes[0].kind != "c"
     total = getattr(getattr(problem.operation, "epilogue", None), "residual", None)
     if isinstance(total, StagedSum) and total.first.size > 256:
         return False
-    return all((dtype.kind in "fi" and dtype.itemsize <= 4) or dtype == "uint8" for dtype in dtypes)
+    return all(
+        ((is_floating(dtype) or dtype.kind == "i") and dtype.itemsize <= 4) or dtype == "uint8" for dtype in dtypes
+    )
 
 
 def ceil_div(dividend: int, divisor: int) -> int:

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from .. import selectors
-from ..ir.operations import Concat, Convolution, DynamicConvolution, FcFcAdd, Problem, Shape, Softmax, Window
+from ..ir.dtypes import is_floating
+from ..ir.indexing import Shape
+from ..ir.operations import Concat, Convolution, DynamicConvolution, FcFcAdd, Problem, Softmax, Window
 from ..selectors import ConcatVariant, ConvolutionKernel, GenericParams, GpuInfo, Hints
 from ..selectors.concat import AXES
 
@@ -76,7 +78,7 @@ def _convolution_problem(window: Window, groups: int, dtype: np.dtype, batch: in
         "dilation": (window.dilation_y, window.dilation_x),
         "padding": window.pads,
         "groups": groups,
-        "precision": "f32_f16" if dtype.kind == "f" and dtype.itemsize == 2 else "f32",
+        "precision": "f32_f16" if is_floating(dtype) and dtype.itemsize == 2 else "f32",
     }
 
 

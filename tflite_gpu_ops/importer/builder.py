@@ -9,10 +9,25 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ..errors import ModelError
-from ..ir.epilogue import Epilogue, dtype_range
+from ..ir.epilogue import Epilogue
+from ..ir.expansion import elementwise
+from ..ir.expr import Expr, dtype_range, ordered
 from ..ir.graph import Node, Value
-from ..ir.meanings import Meaning
-from ..ir.operations import Copy, Elementwise, Formula, Operand, Operation, Shape, View, strides_of
+from ..ir.indexing import (
+    Shape,
+    flat,
+    indices,
+    load,
+    load_all,
+    look_up,
+    offset_in,
+    size_of,
+    store,
+    strides_of,
+    without_divisions,
+)
+from ..ir.operations import Copy, Extern, Fused, Operation, View
+from ..ir.regions import renamed, sources_of
 from ..quantization.profiles import Feature, Profile
 from .checks import BadValueError, affine, broadcast_shape, known, require
 from .context import Context
@@ -26,6 +41,8 @@ ACTIVATIONS = {
     ActivationFunctionType.RELU6: (0.0, 6.0),
 }
 CURVED_ACTIVATIONS = ActivationFunctionType.TANH, ActivationFunctionType.SIGN_BIT
+
+Result = tuple[Sequence[int], DTypeLike]
 
 
 class Builder:
@@ -56,6 +73,10 @@ class Builder:
     def input(self, position: int) -> Value:
         require(self.has(position), f"input {position} is missing")
         return self.value(self.operator.inputs[position])
+
+    def load(self, position: int) -> Expr:
+        """An input's value at each place. Its axes are the last of the expression, so that inputs broadcast."""
+        return loaded(self.input(position))
 
     def constant(self, position: int) -> np.ndarray:
         return known(self.input(position))
@@ -110,20 +131,24 @@ class Builder:
         self, operation: Operation, inputs: Sequence[Value], shape: Sequence[int], dtype: DTypeLike | None = None
     ) -> Value:
         """A step, by default with the result's dtype. With constant inputs it is computed now."""
-        output = self._checked(shape, self.result.dtype if dtype is None else np.dtype(dtype))
-        node = Node(operation, tuple(inputs), output, (self.operator.name,))
+        return self.add_all(operation, inputs, [(shape, self.result.dtype if dtype is None else dtype)])[0]
+
+    def add_all(self, operation: Operation, inputs: Sequence[Value], results: Sequence[Result]) -> list[Value]:
+        outputs = tuple(self._checked(shape, np.dtype(dtype)) for shape, dtype in results)
+        node = Node(operation, tuple(inputs), outputs, (self.operator.name,))
         constants = [value.constant for value in inputs if value.constant is not None]
-        if output.operand.size == 0:
-            return literal(np.zeros(output.shape, output.dtype))
+        values = [y if y.operand.size else literal(np.zeros(y.shape, y.dtype)) for y in outputs]
+        if not any(y.operand.size for y in outputs):
+            return values
         if len(constants) < len(inputs):
             self.context.nodes.append(node)
-            return output
+            return values
         if node.problem is None:
-            return literal(constants[0].reshape(output.shape))
+            return [literal(constants[0].reshape(node.output.shape))]
         if not self.context.is_run:
-            self.context.folded_bytes += output.operand.nbytes
+            self.context.folded_bytes += sum(y.operand.nbytes for y in outputs)
             self.limits.check("total_bytes", self.context.folded_bytes, "the size of the constants computed at load")
-        return literal(self.context.evaluate(node.problem, constants))
+        return list(map(literal, self.context.evaluate(node.problem, constants)))
 
     def emit(self, operation: Operation, inputs: Sequence[Value], shape: Sequence[int]) -> None:
         self.define(self.add(operation, inputs, shape))
@@ -136,35 +161,45 @@ class Builder:
             require(index not in self.values, f"tensor {tensor.name!r} is written twice")
             require(value.dtype == tensor.dtype, f"tensor {tensor.name!r} must be {value.dtype}, not {tensor.type}")
             if tensor.bounds:
-                value = self.add(Elementwise(Epilogue(value.dtype, clamp=tensor.bounds)), [value], value.shape, "f4")
+                value = self.elementwise(Epilogue(value.dtype, clamp=tensor.bounds), [value])
             self.values[index] = value
 
-    def formula(
-        self,
-        function: Callable,
-        inputs: Sequence[Value],
-        shape: Sequence[int],
-        dtype: DTypeLike | None = None,
-        meaning: Meaning | None = None,
+    def compute(self, value: Expr, shape: Sequence[int]) -> None:
+        """The operator's one result."""
+        self.define(self.fused(value, shape))
+
+    def fused(self, value: Expr, shape: Sequence[int], dtype: DTypeLike | None = None) -> Value:
+        """The expression as a tensor, by default of the result's dtype. Its axes are in order, but may be reshaped."""
+        return self.fused_all([value], [(shape, self.result.dtype if dtype is None else dtype)])[0]
+
+    def fused_all(self, values: Sequence[Expr], results: Sequence[Result]) -> list[Value]:
+        stores = []
+        for position, (value, (shape, dtype)) in enumerate(zip(values, results, strict=True)):
+            is_whole = size_of(value.free) == math.prod(shape)
+            place = flat(ordered(value.free)) if is_whole else offset_in(shape, indices(shape))
+            stores.append(store(position, place, value.cast(dtype)))
+        inputs = sorted(sources_of(stores), key=self._rank)
+        positioned = renamed(without_divisions(stores), {x: position for position, x in enumerate(inputs)})
+        return self.add_all(Fused(self.operator.name.lower(), positioned), inputs, results)
+
+    def elementwise(self, epilogue: Epilogue, inputs: Sequence[Value], channel_axis: int | None = None) -> Value:
+        """Stages that a library kernel can also take into its epilogue. A second input is the residual."""
+        shape, operands = broadcast_shape(*(x.shape for x in inputs)), tuple(x.operand for x in inputs)
+        operation = elementwise(self.operator.name.lower(), epilogue, operands, shape, channel_axis)
+        return self.add(operation, inputs, shape, epilogue.dtype if epilogue.table is None else epilogue.table.dtype)
+
+    def looked_up(self, x: Value, table: np.ndarray) -> Value:
+        """The table is indexed by the bits of an 8-bit or 16-bit value."""
+        if x.dtype.itemsize == table.itemsize == 1:
+            return self.elementwise(Epilogue(x.dtype, table=table), [x])
+        return self.fused(look_up(table, loaded(x)), x.shape, table.dtype)
+
+    def extern(
+        self, function: Callable, inputs: Sequence[Value], shape: Sequence[int], dtype: DTypeLike | None = None
     ) -> Value:
         """`function` takes and gives torch tensors of one sample. Its result is cast and broadcast."""
-        return self.add(Formula(self.operator.name.lower(), function, meaning=meaning), inputs, shape, dtype)
-
-    def formulas(
-        self,
-        function: Callable,
-        inputs: Sequence[Value],
-        results: Sequence[tuple[Shape, np.dtype]],
-        is_foreign: bool = False,
-        meaning: Meaning | None = None,
-    ) -> list[Value]:
-        """For several results. They pass through one tensor of bytes."""
-        parts = tuple(self._checked(shape, dtype).operand for shape, dtype in results)
-        starts = np.cumsum([0, *(part.nbytes for part in parts)]).tolist()
-        joined = self.add(
-            Formula(self.operator.name.lower(), function, parts, is_foreign, meaning), inputs, starts[-1:], np.uint8
-        )
-        return [self._part(joined, start, part) for start, part in zip(starts, parts, strict=False)]
+        operation = Extern(self.operator.name.lower(), lambda *tensors: [function(*tensors)])
+        return self.add(operation, inputs, shape, dtype)
 
     def reshaped(self, x: Value, shape: Sequence[int]) -> Value:
         require(math.prod(shape) == x.operand.size, f"the shape {list(x.shape)} cannot become {list(shape)}")
@@ -187,7 +222,7 @@ class Builder:
             return self.reshaped(x, result_shape)
         ends = [offset + sum(side((size - 1) * stride, 0) for size, stride in axes) for side in (min, max)]
         require(0 in shape or (ends[0] >= 0 and ends[1] < x.operand.size), "it reads outside its input")
-        copy, key = Copy(sizes, steps, offset, Epilogue(x.dtype)), (x, sizes, steps, offset, tuple(result_shape))
+        copy, key = Copy(sizes, steps, offset), (x, sizes, steps, offset, tuple(result_shape))
         return self.context.once(key, lambda: self.add(copy, [x], result_shape, x.dtype))
 
     def permuted(self, x: Value, order: Sequence[int], shape: Shape | None = None) -> Value:
@@ -204,26 +239,39 @@ class Builder:
         strides = [stride * (size > 1) for size, stride in zip(x.shape, strides_of(x.shape), strict=True)]
         return self.strided(x, shape, [0] * (len(shape) - len(strides)) + strides)
 
-    def fail_where(self, is_bad: Callable, x: Value, message: str, meaning: Meaning | None = None) -> None:
-        """Makes a call raise if `is_bad` holds for any value of `x`. The operator must still be safe to run."""
-        flag = self.formula(lambda x: is_bad(x).any(), [x], (1,), np.uint8, meaning)
+    def fail_where(self, is_bad: Expr, message: str) -> None:
+        """Makes a call raise if `is_bad` holds anywhere. The operator must still be safe to run."""
+        if not all(x.operand.size for x in sources_of([is_bad])):
+            return
+        flag = self.fused(is_bad.amax(*(axis.value.label[0] for axis in is_bad.free)), (1,), np.uint8)
         message = f"{self.operator.name}: {message}"
         if flag.constant is None:
             self.context.faults.append((flag, message))
         elif flag.constant.any():
             raise BadValueError(message) if self.context.is_run else ModelError(message)
 
+    def _rank(self, x: Value) -> int:
+        """A step's inputs keep the operator's order, by which `to_torch` numbers a module's constants."""
+        for rank, index in enumerate(self.operator.inputs):
+            data = self.subgraph.tensors[index].data
+            if x is self.values.get(index) or (data is not None and x.constant is data):
+                return rank
+        return len(self.operator.inputs)
+
     def _checked(self, shape: Sequence[int], dtype: np.dtype) -> Value:
         require(min(shape, default=0) >= 0, f"the result would have the shape {list(shape)}")
         self.limits.check_tensor("the result", tuple(shape), dtype.itemsize)
         return Value(tuple(shape), dtype)
 
-    def _part(self, joined: Value, start: int, part: Operand) -> Value:
-        raw = self.strided(joined, (part.nbytes,), (1,), start)
-        if raw.constant is not None:
-            return literal(raw.constant.view(part.dtype).reshape(part.shape))
-        return self.add(View(), [raw], part.shape, part.dtype)
-
 
 def literal(array: np.ndarray) -> Value:
     return Value(array.shape, array.dtype, array)
+
+
+def loaded(x: Value, shape: Sequence[int] | None = None) -> Expr:
+    """All of `x`, perhaps viewed in another shape."""
+    return load_all(x, x.dtype, x.shape if shape is None else shape)
+
+
+def loaded_at(x: Value, place: Expr) -> Expr:
+    return load(x, x.dtype, x.operand.size, place)

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from ..errors import ModelError
-from ..ir.epilogue import dtype_range
+from ..ir.expr import dtype_range
 from ..ir.graph import Value
-from ..ir.operations import Shape
+from ..ir.indexing import Shape
 from ..quantization.affine import Affine
 from .file import Quantization, Tensor
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..ir.graph import Node, Value
-from ..ir.operations import Shape
+from ..ir.indexing import Shape
 from ..limits import Limits
 from ..passes.rewriting import Evaluate
 from ..quantization.profiles import Profile

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import ModelError
-from ..ir.operations import Shape
+from ..ir.indexing import Shape
 
 _PLAIN = "bool", "complex64", "float16", "float32", "float64", "int8", "int16", "int32", "int64"
 # int4 is unpacked when it is read, and a resource is its number in the file.

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..ir.operations import Shape
+from ..ir.indexing import Shape
 from .schema import model_generated as schema
 
 _VECTORS: dict[int, Any] = {1: schema.Int32Vector, 2: schema.Uint16Vector, 3: schema.Uint8Vector}

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..errors import ModelError
 from ..ir.graph import Value
-from ..ir.operations import Shape
+from ..ir.indexing import Shape
 from ..limits import Limits
 from ..passes.rewriting import Evaluate
 from ..quantization.profiles import REFERENCE, DeclinedError, Profile

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..importer import Subgraph, Tensor
 from ..importer.file import DTYPES
-from ..ir.operations import Shape
+from ..ir.indexing import Shape
 
 Details = dict[str, Any]
 

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from ..errors import ModelError
 from ..importer import BadValueError, Tensor
-from ..ir.operations import Shape
+from ..ir.indexing import Shape
 from ..runtime.batching import Batch
 from ..runtime.entry import Entry
 from ..runtime.model import Model, runner_of

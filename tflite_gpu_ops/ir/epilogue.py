@@ -1,19 +1,15 @@
 """What happens to an accumulator on its way to memory, as data that every back end reads."""
 
 from dataclasses import dataclass
-from enum import IntEnum
 
 import numpy as np
 
+from .expr import Expr, dtype_range
+from .indexing import Shape, load_all
 from .rounding import Rounding
 from .sums import Sum
 
-
-class Curve(IntEnum):
-    NONE = 0
-    TANH = 1
-    SIGMOID = 2
-    HARD_SWISH = 3
+ACCUMULATOR = "accumulator"  # the tensor that a tail loads for the value in hand
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,22 +23,22 @@ class Epilogue:
     clamp: tuple[float, float] | None = None
     residual: Sum | None = None  # adds the step's last input
     table: np.ndarray | None = None  # indexed by the value's byte; it may change the dtype
-    curve: Curve = Curve.NONE  # for floats
+    # Any pointwise expression of the value. It has the result's axes, and loads the step's inputs by position.
+    tail: Expr | None = None
 
     @property
     def has_stages(self) -> bool:
-        stages = self.bias, self.rounding, self.clamp, self.residual, self.table
-        return bool(self.curve or np.any(self.zero_point)) or any(stage is not None for stage in stages)
+        stages = self.bias, self.rounding, self.clamp, self.residual, self.table, self.tail
+        return bool(np.any(self.zero_point)) or any(stage is not None for stage in stages)
 
     @property
     def bounds(self) -> tuple[float, float]:
         return self.clamp or dtype_range(self.dtype)
 
 
-def dtype_range(dtype: np.dtype) -> tuple[float, float]:
-    if dtype.kind not in "iu":
-        return -np.inf, np.inf
-    return np.iinfo(dtype).min, np.iinfo(dtype).max
+def accumulator(dtype: np.dtype, shape: Shape = ()) -> Expr:
+    """A tail that loads nothing else needs no shape."""
+    return load_all(ACCUMULATOR, dtype, shape)
 
 
 def values_by_byte(dtype: np.dtype) -> np.ndarray:

@@ -1,12 +1,14 @@
 """Values, and the nodes that compute them."""
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from .meanings import Meaning
-from .operations import ConcatSlice, Formula, Operand, Operation, Problem, Shape, View
+from .indexing import Shape
+from .operations import ConcatSlice, Operand, Operation, Problem, View
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,25 +24,39 @@ class Value:
         return Operand(self.shape, self.dtype, self.constant is not None)
 
 
+class Part(NamedTuple):
+    """A result that is written straight into a concatenation."""
+
+    whole: Value
+    slot: ConcatSlice
+
+
 @dataclass(frozen=True, eq=False)
 class Node:
     operation: Operation
     inputs: tuple[Value, ...]
-    output: Value
+    outputs: tuple[Value, ...]
     operators: tuple[str, ...]  # those of the source that this node stands for
-    slot: ConcatSlice | None = None  # where in `whole` the output goes, if it is part of a concatenation
-    whole: Value | None = None
+    parts: Mapping[Value, Part] = field(default_factory=dict)
 
     @property
-    def meaning(self) -> Meaning | None:
-        return self.operation.meaning if isinstance(self.operation, Formula) else None
+    def output(self) -> Value:
+        """The first, which most operations have alone."""
+        return self.outputs[0]
+
+    @property
+    def targets(self) -> tuple[Value, ...]:
+        """For each output, the tensor that it is written to."""
+        return tuple(self.parts[y].whole if y in self.parts else y for y in self.outputs)
 
     @property
     def problem(self) -> Problem | None:
         """What a back end must compute, if anything."""
-        if isinstance(self.operation, View) or self.output.operand.size == 0:
+        if isinstance(self.operation, View) or not any(y.operand.size for y in self.outputs):
             return None
-        return Problem(self.operation, tuple(value.operand for value in self.inputs), self.output.operand, self.slot)
+        inputs, outputs = (tuple(x.operand for x in values) for values in (self.inputs, self.outputs))
+        slots = {position: self.parts[y].slot for position, y in enumerate(self.outputs) if y in self.parts}
+        return Problem(self.operation, inputs, outputs, slots)
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +75,7 @@ class Graph:
         """Without the nodes that no output needs."""
         needed, nodes = set(self.outputs), []
         for node in reversed(self.nodes):
-            if node.output in needed:
+            if not needed.isdisjoint(node.outputs):
                 needed.update(node.inputs)
                 nodes.append(node)
         return replace(self, nodes=tuple(reversed(nodes)))

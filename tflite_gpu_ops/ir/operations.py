@@ -4,16 +4,15 @@ An operation describes one sample. Its tensors are contiguous, and it views them
 """
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from ..selectors import ConvolutionKernel
 from .epilogue import Epilogue
-from .meanings import Meaning
-
-Shape = tuple[int, ...]
+from .expr import Expr
+from .indexing import Shape
 
 
 @dataclass(frozen=True)
@@ -107,10 +106,7 @@ class InvertedResidual:
 
 @dataclass(frozen=True, eq=False)
 class DynamicConvolution:
-    """A convolution whose inputs are x, the weights, and then any bias and Winograd filters. All may differ by sample.
-
-    With a matrix for each sample it is a batched matrix product.
-    """
+    """Its inputs are x, the weights, and then any bias and Winograd filters. All may differ by sample."""
 
     window: Window
     groups: int
@@ -130,6 +126,29 @@ class DynamicConvolution:
     @property
     def is_depthwise(self) -> bool:
         return self.groups == self.window.channels > 1
+
+
+@dataclass(frozen=True)
+class Strided:
+    """Where the values of a stack of matrices lie: a stride for each axis of the stack, then for rows and columns."""
+
+    strides: Shape
+    offset: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class MatMul:
+    """[*stack, rows, depth] times [*stack, depth, columns], each less its zero point. A stride of 0 broadcasts."""
+
+    stack: Shape
+    rows: int
+    depth: int
+    columns: int
+    left: Strided
+    right: Strided
+    result: Strided
+    epilogue: Epilogue
+    zero_points: tuple[int, int] = (0, 0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -172,19 +191,6 @@ class Pool:
 
 
 @dataclass(frozen=True, eq=False)
-class Reduce:
-    """The sum over `axes` of `shape`."""
-
-    shape: Shape
-    axes: tuple[int, ...]
-    epilogue: Epilogue
-
-    @property
-    def count(self) -> int:
-        return math.prod(self.shape[axis] for axis in self.axes)
-
-
-@dataclass(frozen=True, eq=False)
 class Softmax:
     """Over the middle axis of [..., width, inner]. Bytes take `exponentials` by their distance below the maximum.
 
@@ -200,11 +206,15 @@ class Softmax:
 
 
 @dataclass(frozen=True, eq=False)
-class Elementwise:
-    """Only an epilogue, with its channels along `channel_axis`. The input and the residual broadcast."""
+class Fused:
+    """Pointwise arithmetic and reductions, as the stores of a region. See regions.py.
 
-    epilogue: Epilogue
-    channel_axis: int | None = None
+    Its loads and stores name their tensors by their positions among the inputs and the outputs.
+    """
+
+    name: str
+    stores: tuple[Expr, ...]
+    stages: Epilogue | None = None  # the record that the expression was made from, which a library kernel can take in
 
 
 @dataclass(frozen=True, eq=False)
@@ -218,30 +228,61 @@ class Copy:
 
     shape: Shape
     strides: Shape
-    offset: int
-    epilogue: Epilogue
+    offset: int = 0
+
+
+@dataclass(frozen=True)
+class Pad:
+    before: Shape
+    fill: float
 
 
 @dataclass(frozen=True, eq=False)
-class Formula:
-    """A function of one sample's torch tensors, which must suit torch.vmap and graph capture.
+class Take:
+    places: dict[int, np.ndarray]  # for some axes, where in the input each index of the result reads
 
-    A `meaning` says the same as data, for a back end that has a kernel for it.
 
-    With `parts` it gives several tensors, and the output is their bytes. A foreign function is a user's: it need suit
-    neither, and is called for each sample in turn.
+@dataclass(frozen=True, eq=False)
+class Resize:
+    """Bilinear resizing. Integer weights multiply to `fraction_bits`. With none they are floats."""
+
+    tables: tuple[np.ndarray, ...]  # two neighbours for each row, their weights, and the same for the columns
+    fraction_bits: int
+    ties_away: bool
+    lerps: bool  # floats go from one neighbour towards the other, first across and then down
+
+
+@dataclass(frozen=True)
+class Detection:
+    """TFLite_Detection_PostProcess. It gives the boxes, their classes, their scores and their number."""
+
+    classes: int
+    detections: int
+    classes_per_detection: int
+    detections_per_class: int
+    is_per_class: bool
+    score_threshold: float
+    overlap_threshold: float
+    box_scales: tuple[float, ...]  # y, x, height, width
+    scales: tuple[float, ...]  # of the three inputs; floats have 1, and a zero point of 0
+    zero_points: tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Extern:
+    """A function from one sample's torch tensors to a list of them, which must suit torch.vmap and graph capture.
+
+    A foreign function is a user's: it need suit neither, and is called for each sample in turn.
     """
 
     name: str
     function: Callable
-    parts: tuple["Operand", ...] = ()
     is_foreign: bool = False
-    meaning: Meaning | None = None
 
 
 @dataclass(frozen=True)
 class View:
-    """The same bytes under another shape or dtype."""
+    """The same bytes under another shape, or those of the parts of a concatenation."""
 
 
 def has_narrow_groups(group_depth: int, out_channels: int, groups: int) -> bool:
@@ -249,24 +290,10 @@ def has_narrow_groups(group_depth: int, out_channels: int, groups: int) -> bool:
     return groups > 1 and (group_depth == 1 or max(group_depth, out_channels // groups) <= min(8, groups))
 
 
-def strides_of(shape: Shape) -> Shape:
-    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-
-
-Computation = (
-    Convolution
-    | InvertedResidual
-    | DynamicConvolution
-    | FcFcAdd
-    | QuantizedGemm
-    | Pool
-    | Reduce
-    | Softmax
-    | Elementwise
-    | Concat
-    | Copy
-    | Formula
-)
+# The operations that have kernels of their own, and end in an epilogue.
+Library = Convolution | DynamicConvolution | MatMul | FcFcAdd | Pool | Softmax
+Move = Copy | Pad | Take
+Computation = Library | Move | InvertedResidual | QuantizedGemm | Fused | Resize | Concat | Detection | Extern
 Operation = Computation | View
 
 
@@ -302,5 +329,14 @@ class Problem:
 
     operation: Computation
     inputs: tuple[Operand, ...]
-    output: Operand
-    slot: ConcatSlice | None = None
+    outputs: tuple[Operand, ...]
+    slots: Mapping[int, ConcatSlice] = field(default_factory=dict)  # by the position of the output
+
+    @property
+    def output(self) -> Operand:
+        """The first, which most operations have alone."""
+        return self.outputs[0]
+
+    @property
+    def slot(self) -> ConcatSlice | None:
+        return self.slots.get(0)

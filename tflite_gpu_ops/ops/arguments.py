@@ -7,22 +7,19 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from ..ir.epilogue import Curve, Epilogue
+from ..ir.epilogue import Epilogue, accumulator
+from ..ir.expr import FLOAT32, call
 
 FLOATS = torch.float32, torch.float16, torch.bfloat16
 _CLAMPS = {None: None, "relu": (0.0, math.inf), "relu6": (0.0, 6.0), "relu_n1_to_1": (-1.0, 1.0)}
-_CURVES = {"tanh": Curve.TANH, "sigmoid": Curve.SIGMOID}
+_TAILS = {name: call(name, accumulator(FLOAT32)) for name in ("tanh", "sigmoid")}
 
 
 @functools.cache
 def activation_epilogue(activation: str | None) -> Epilogue:
-    if activation not in _CLAMPS and activation not in _CURVES:
-        raise ValueError(
-            f"activation is {activation!r}; it must be one of {', '.join(map(repr, (*_CLAMPS, *_CURVES)))}"
-        )
-    return Epilogue(
-        np.dtype(np.float32), clamp=_CLAMPS.get(activation), curve=_CURVES.get(activation or "", Curve.NONE)
-    )
+    if activation not in _CLAMPS and activation not in _TAILS:
+        raise ValueError(f"activation is {activation!r}; it must be one of {', '.join(map(repr, (*_CLAMPS, *_TAILS)))}")
+    return Epilogue(np.dtype(np.float32), clamp=_CLAMPS.get(activation), tail=_TAILS.get(activation or ""))
 
 
 def check_tensor(

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import torch
 
-from ..ir.operations import DynamicConvolution, Shape, Window
+from ..ir.indexing import Shape
+from ..ir.operations import DynamicConvolution, Window
 from ..selectors import ConvolutionKernel
 from .arguments import FLOATS, activation_epilogue, check_tensor, is_channels_last, new_result, with_depth
 from .dispatch import CACHED_CALLS, Run, run

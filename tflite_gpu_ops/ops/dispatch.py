@@ -78,7 +78,7 @@ def run(
     is_large = max([x.nbytes for x in (*inputs, output)]) > MAX_TENSOR_BYTES
     batch = _typical(output.shape[0])
     kernel = _kernel(operation, tuple(operands), batch, is_large, output.device, choice.get(), os.getpid())
-    done = Run(f"{kernel.backend}.{kernel.name}", inputs, output, kernel.bind(inputs, output, None))
+    done = Run(f"{kernel.backend}.{kernel.name}", inputs, output, kernel.bind(inputs, [output], None))
     for launch in done.launches:
         launch()
     record(done.kernel)
@@ -117,7 +117,7 @@ def _kernel(
     placement = place(
         chosen.backend, device, chosen.gpu_info, chosen.hints, chosen.opencl_device, has_wide_indices=is_large
     )
-    kernel = placement.select(Problem(operation, tuple(inputs), output), batch)
+    kernel = placement.select(Problem(operation, tuple(inputs), (output,)), batch)
     if kernel.scratch_bytes * batch > MAX_TENSOR_BYTES and not is_large:
         return _kernel(operation, operands, batch, True, device, chosen, process)
     if kernel.backend == "reference" and (placement.selectors or placement.advice):

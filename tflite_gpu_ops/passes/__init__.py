@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 from ..ir.graph import Graph
 from ..ir.operations import Problem
-from . import movement, tables
+from . import matmul, movement, tables
 from .concat_in_place import join
-from .fusion import BLOCK_RULES, RULES, fc_fc_add, fuse
+from .fusion import BLOCK_RULES, RULES, fc_fc_add, fuse, reshape_into_producer
 from .precision import in_half
+from .regions import fuse_chains, fuse_regions
 from .rewriting import Evaluate, Rewriter
 
 _REWRITES = (
@@ -16,10 +17,12 @@ _REWRITES = (
     tables.table_that_changes_nothing,
     tables.hoisted,
     movement.resize_that_blends_nothing,
-    movement.selection_of_selection,
+    movement.take_of_take,
     movement.copy_of_copy,
     movement.blocks_into_dilation,
     movement.reshape_of_reshape,
+    matmul.copies_into_matmul,
+    matmul.matmul_into_copy,
     movement.padding_into_convolution,
 )
 
@@ -30,11 +33,14 @@ class Capabilities:
 
     evaluate: Evaluate
     fuses_fc_fc_add: bool = False
-    supports: Callable[[Problem], bool] = lambda problem: False  # asked of the steps that plain torch cannot run
+    supports: Callable[[Problem], str | None] = lambda problem: None  # the first back end with a kernel for it
 
 
 def optimized(graph: Graph, capabilities: Capabilities, stores_halves: bool = False) -> Graph:
     graph = Rewriter(graph, _REWRITES, capabilities.evaluate).graph
     graph = fuse(graph, [*RULES, *[fc_fc_add] * capabilities.fuses_fc_fc_add])
     graph = in_half(graph) if stores_halves else graph
-    return join(fuse(graph, BLOCK_RULES, capabilities.supports), capabilities.supports)
+    graph = fuse(graph, BLOCK_RULES, capabilities.supports)
+    graph = fuse_chains(graph, capabilities.supports)
+    graph = join(graph, capabilities.supports)
+    return fuse(fuse_regions(graph), [reshape_into_producer])

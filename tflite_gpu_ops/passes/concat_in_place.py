@@ -4,25 +4,24 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 
-from ..ir.epilogue import Epilogue
-from ..ir.graph import Graph, Node, Value
+from ..ir.graph import Graph, Node, Part, Value
 from ..ir.operations import Concat, ConcatSlice, Copy, Problem, View
 from .rewriting import is_reshape
 
 
-def join(graph: Graph, supports: Callable[[Problem], bool]) -> Graph:
+def join(graph: Graph, supports: Callable[[Problem], object]) -> Graph:
     """The concatenation becomes a view of its parts. An input that cannot be written in place is copied there."""
     readers = graph.readers()
     nodes: dict[Value, Node] = {}
 
     def writer(x: Value) -> Node | None:
         node = nodes.get(x) if readers[x] == 1 else None
-        while node and is_reshape(node) and len(node.inputs) == 1:
+        while node and is_reshape(node):
             node = nodes.get(node.inputs[0]) if readers[node.inputs[0]] == 1 else None
-        return node
+        return node if node and len(node.outputs) == 1 else None
 
     def placed(node: Node | None, slot: ConcatSlice, whole: Value) -> Node | None:
-        node = node and replace(node, slot=slot, whole=whole)
+        node = node and replace(node, parts={node.output: Part(whole, slot)})
         return node if node and _is_served(node, supports) else None
 
     for node in graph.nodes:
@@ -39,12 +38,12 @@ def join(graph: Graph, supports: Callable[[Problem], bool]) -> Graph:
         if parts and len(writers) == len(parts) and (len(parts) >= 2 * copies or not _is_served(node, supports)):
             nodes.update((each.output, each) for each in writers)
             node = replace(node, operation=View(), inputs=tuple(inputs))
-        nodes[node.output] = node
-    return replace(graph, nodes=tuple(nodes.values()))
+        nodes |= dict.fromkeys(node.outputs, node)
+    return replace(graph, nodes=tuple(dict.fromkeys(nodes.values())))
 
 
-def _is_served(node: Node, supports: Callable[[Problem], bool]) -> bool:
-    return node.problem is not None and supports(node.problem)
+def _is_served(node: Node, supports: Callable[[Problem], object]) -> bool:
+    return node.problem is not None and bool(supports(node.problem))
 
 
 def _slots(node: Node, axis: int) -> list[tuple[Value, ConcatSlice]]:
@@ -66,4 +65,4 @@ def _is_aligned(slot: ConcatSlice, x: Value) -> bool:
 
 
 def _copy(x: Value, concat: Node) -> Node:
-    return Node(Copy((x.operand.size,), (1,), 0, Epilogue(x.dtype)), (x,), Value(x.shape, x.dtype), concat.operators)
+    return Node(Copy((x.operand.size,), (1,)), (x,), (Value(x.shape, x.dtype),), concat.operators)

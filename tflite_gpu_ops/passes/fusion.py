@@ -9,33 +9,30 @@ import numpy as np
 
 from ..ir.epilogue import Epilogue, values_by_byte
 from ..ir.graph import Graph, Node, Value
-from ..ir.indexing import merged_axes
-from ..ir.meanings import ArgExtreme, Bilinear
+from ..ir.indexing import merged_axes, strides_of
 from ..ir.operations import (
-    Concat,
     Convolution,
     Copy,
-    Elementwise,
     FcFcAdd,
-    Formula,
+    Fused,
     InvertedResidual,
+    Library,
+    MatMul,
     Operation,
     Problem,
-    QuantizedGemm,
     Softmax,
     View,
-    strides_of,
 )
 from ..ir.rounding import Float32Product, Quotient, Unrounded
 from ..ir.sums import FloatSum
-from .tables import is_identity, plain_table
+from .rewriting import as_view, is_reshape, stages_of
+from .tables import is_identity, plain_table, table_node
 
 # A rule gets the producer and the consumer, and returns the node that replaces both, or None to decline.
 Rule = Callable[[Node, Node], Node | None]
-_WITHOUT_EPILOGUE = View | InvertedResidual | Concat | QuantizedGemm | Formula
 
 
-def fuse(graph: Graph, rules: Sequence[Rule], supports: Callable[[Problem], bool] = lambda problem: True) -> Graph:
+def fuse(graph: Graph, rules: Sequence[Rule], supports: Callable[[Problem], object] = lambda problem: True) -> Graph:
     """The merged node takes the consumer's place, where all of its inputs exist."""
     readers = graph.readers()
     producers: dict[Value, Node] = {}
@@ -43,15 +40,16 @@ def fuse(graph: Graph, rules: Sequence[Rule], supports: Callable[[Problem], bool
         pending = list(node.inputs)
         while pending:
             producer = producers.get(pending.pop(0))
-            if producer and readers[producer.output] == 1 and (merged := _merge(producer, node, rules, supports)):
+            is_private = producer and len(producer.outputs) == 1 and readers[producer.output] == 1
+            if producer and is_private and (merged := _merge(producer, node, rules, supports)):
                 del producers[producer.output]
                 node = merged
                 pending += producer.inputs * isinstance(merged.operation, InvertedResidual)  # which may grow further
-        producers[node.output] = node
-    return replace(graph, nodes=tuple(producers.values()))
+        producers |= dict.fromkeys(node.outputs, node)
+    return replace(graph, nodes=tuple(dict.fromkeys(producers.values())))
 
 
-def _merge(producer: Node, consumer: Node, rules: Sequence[Rule], supports: Callable[[Problem], bool]) -> Node | None:
+def _merge(producer: Node, consumer: Node, rules: Sequence[Rule], supports: Callable[[Problem], object]) -> Node | None:
     for rule in rules:
         if (merged := rule(producer, consumer)) and (merged.problem is None or supports(merged.problem)):
             return replace(merged, operators=producer.operators + consumer.operators)
@@ -61,7 +59,7 @@ def _merge(producer: Node, consumer: Node, rules: Sequence[Rule], supports: Call
 def _view_into_producer(producer: Node, consumer: Node) -> Node | None:
     """What a rewrite has left of a step that changes nothing."""
     is_same = isinstance(consumer.operation, View) and consumer.output.operand == producer.output.operand
-    return replace(producer, output=consumer.output) if is_same else None
+    return replace(producer, outputs=consumer.outputs) if is_same else None
 
 
 def _crop_into_convolution(producer: Node, consumer: Node) -> Node | None:
@@ -70,26 +68,26 @@ def _crop_into_convolution(producer: Node, consumer: Node) -> Node | None:
     if not (isinstance(op, Convolution) and isinstance(crop, Copy) and len(shape) == 4) or op.epilogue.residual:
         return None
     full = op.window.output_shape
-    if crop.offset or crop.epilogue.has_stages or shape[::3] != full[::3] or any(map(operator.gt, shape, full)):
+    if crop.offset or shape[::3] != full[::3] or any(map(operator.gt, shape, full)):
         return None
     if merged_axes(zip(crop.shape, crop.strides, strict=True)) != merged_axes(
         zip(shape, strides_of(full), strict=True)
     ):
         return None
     window = replace(op.window, out_height=shape[1], out_width=shape[2])
-    return replace(producer, operation=replace(op, window=window), output=consumer.output)
+    return replace(producer, operation=replace(op, window=window), outputs=consumer.outputs)
 
 
 def _residual_into_epilogue(producer: Node, consumer: Node) -> Node | None:
-    host, add = producer.operation, consumer.operation
-    if not (isinstance(host, Convolution | Softmax) and isinstance(add, Elementwise) and add.epilogue.residual):
+    host, add = producer.operation, stages_of(consumer)
+    if not (isinstance(host, Convolution | Softmax) and add and add.residual):
         return None
-    if host.epilogue.residual or host.epilogue.table is not None or host.epilogue.curve:
+    if host.epilogue.residual or host.epilogue.table is not None:
         return None
     if any(value.operand != consumer.output.operand for value in consumer.inputs):
         return None
     first, second = consumer.inputs
-    residual, other = add.epilogue.residual, second
+    residual, other = add.residual, second
     if second is producer.output:
         residual, other = residual.swapped(), first
     fused = replace(host, epilogue=replace(host.epilogue, residual=residual))
@@ -119,52 +117,56 @@ def _is_bare_float_layer(op: Operation) -> TypeGuard[Convolution]:
         return False
     low, high = op.epilogue.bounds
     is_layer = op.window.is_pointwise and op.groups == op.window.height == op.window.width == 1
-    return is_layer and not op.epilogue.curve and min(-low, high) >= np.finfo(op.epilogue.dtype).max
+    return is_layer and min(-low, high) >= np.finfo(op.epilogue.dtype).max
 
 
 def _conversion_into_softmax(producer: Node, consumer: Node) -> Node | None:
     """Quantizing floats becomes the softmax's own rounding, and dequantizing bytes becomes a table."""
-    softmax, step = producer.operation, consumer.operation
-    if not (isinstance(softmax, Softmax) and isinstance(step, Elementwise)) or step.channel_axis is not None:
+    softmax, conversion = producer.operation, stages_of(consumer)
+    if not (isinstance(softmax, Softmax) and conversion):
         return None
-    own, conversion = softmax.epilogue, step.epilogue
-    if own.residual or own.table is not None or own.curve or (own.clamp and own.dtype.kind == "f"):
+    own = softmax.epilogue
+    if own.residual or own.table is not None or (own.clamp and own.dtype.kind == "f"):
         return None
     if own.dtype.kind == "f" and isinstance(conversion.rounding, Quotient | Float32Product):
-        return replace(producer, operation=replace(softmax, epilogue=conversion), output=consumer.output)
+        return replace(producer, operation=replace(softmax, epilogue=conversion), outputs=consumer.outputs)
     if own.dtype.itemsize == 1 and isinstance(conversion.rounding, Unrounded) and conversion.bias is not None:
         table = (values_by_byte(own.dtype) + conversion.bias).astype(np.float32) * conversion.rounding.scale
-        return replace(producer, operation=replace(softmax, epilogue=replace(own, table=table)), output=consumer.output)
+        return replace(
+            producer, operation=replace(softmax, epilogue=replace(own, table=table)), outputs=consumer.outputs
+        )
     return None
 
 
 def _table_into_epilogue(producer: Node, consumer: Node) -> Node | None:
-    table = plain_table(consumer)
-    if table is None or isinstance(producer.operation, _WITHOUT_EPILOGUE):
+    host, table = producer.operation, plain_table(consumer)
+    if table is None or not isinstance(host, Library):
         return None
-    epilogue = producer.operation.epilogue
-    if epilogue.table is not None:
-        table = table[epilogue.table.view(np.uint8)]
-    if is_identity(table, epilogue.dtype):
-        fused = replace(producer.operation, epilogue=replace(epilogue, table=None))
-        is_void = isinstance(fused, Elementwise) and not fused.epilogue.has_stages
-        return replace(producer, operation=View() if is_void else fused, output=consumer.output)
-    fused = replace(producer.operation, epilogue=replace(epilogue, table=table))
-    return replace(producer, operation=fused, output=consumer.output)
+    table = table if host.epilogue.table is None else table[host.epilogue.table.view(np.uint8)]
+    epilogue = replace(host.epilogue, table=None if is_identity(table, host.epilogue.dtype) else table)
+    return replace(producer, operation=replace(host, epilogue=epilogue), outputs=consumer.outputs)
 
 
-def _activation_into_epilogue(producer: Node, consumer: Node) -> Node | None:
-    """A float RELU narrows the last clamp, and a curve follows it."""
-    host, step = producer.operation, consumer.operation
-    if not isinstance(step, Elementwise) or isinstance(host, _WITHOUT_EPILOGUE):
+def _table_into_table(producer: Node, consumer: Node) -> Node | None:
+    first, second = plain_table(producer), plain_table(consumer)
+    if first is None or second is None:
         return None
-    own, added = host.epilogue, step.epilogue
-    if not own.dtype == added.dtype == np.float32 or own.curve or added.residual or added.rounding:
+    (x,), table = producer.inputs, second[first.view(np.uint8)]
+    both = table_node(x, table, consumer.output, ())
+    return as_view(both) if is_identity(table, x.dtype) else both
+
+
+def _clamp_into_epilogue(producer: Node, consumer: Node) -> Node | None:
+    """A float RELU narrows the last clamp."""
+    host, added = producer.operation, stages_of(consumer)
+    if not (isinstance(host, Library) and added and added.clamp) or host.epilogue.table is not None:
         return None
-    low, high = np.clip(own.residual.clamp if own.residual else own.bounds, *added.bounds).tolist()
+    own = host.epilogue
+    if not own.dtype == added.dtype == np.float32 or replace(added, clamp=None).has_stages:
+        return None
+    low, high = np.clip(own.residual.clamp if own.residual else own.bounds, *added.clamp).tolist()
     clamped = replace(own, residual=FloatSum((low, high))) if own.residual else replace(own, clamp=(low, high))
-    fused = replace(host, epilogue=replace(clamped, curve=added.curve))
-    return replace(producer, operation=fused, output=consumer.output)
+    return replace(producer, operation=replace(host, epilogue=clamped), outputs=consumer.outputs)
 
 
 def _offset_into_convolution(producer: Node, consumer: Node) -> Node | None:
@@ -204,14 +206,13 @@ def _layer_into_block(producer: Node, consumer: Node) -> Node | None:
     )
 
 
-def _resize_into_arg_extreme(producer: Node, consumer: Node) -> Node | None:
-    """The scores of a segmentation are then never stored at full size."""
-    resize, extreme, op = producer.meaning, consumer.meaning, consumer.operation
-    if not (isinstance(resize, Bilinear) and isinstance(extreme, ArgExtreme) and isinstance(op, Formula)):
+def reshape_into_producer(producer: Node, consumer: Node) -> Node | None:
+    """These operations state their own shapes, so their results may have any."""
+    is_free = isinstance(producer.operation, MatMul | Fused | Copy)
+    if not (is_free and is_reshape(consumer)):
         return None
-    if extreme.axis != 3 or extreme.resize:
-        return None
-    return replace(consumer, operation=replace(op, meaning=replace(extreme, resize=resize)), inputs=producer.inputs[:1])
+    parts = {consumer.output: producer.parts[producer.output]} if producer.parts else {}
+    return replace(producer, outputs=consumer.outputs, parts=parts)
 
 
 RULES: list[Rule] = [
@@ -219,9 +220,10 @@ RULES: list[Rule] = [
     _crop_into_convolution,
     _residual_into_epilogue,
     _conversion_into_softmax,
-    _activation_into_epilogue,
+    _clamp_into_epilogue,
     _table_into_epilogue,
+    _table_into_table,
     _offset_into_convolution,
 ]
 # What these give has no form in plain torch.
-BLOCK_RULES: list[Rule] = [_layer_into_block, _resize_into_arg_extreme]
+BLOCK_RULES: list[Rule] = [_layer_into_block]

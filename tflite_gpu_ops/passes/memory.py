@@ -61,8 +61,9 @@ def _lifetimes(graph: Graph) -> tuple[dict[Value, Value], dict[Value, int], dict
         if isinstance(node.operation, View):
             owners[node.output] = owners[node.inputs[0]]
         else:
-            owners[node.output] = node.whole or node.output
-            births.setdefault(owners[node.output], time)
-        deaths.update((owners[value], time) for value in (*node.inputs, node.output) if value in owners)
+            owners.update(zip(node.outputs, node.targets, strict=True))
+            for target in node.targets:
+                births.setdefault(target, time)
+        deaths.update((owners[value], time) for value in (*node.inputs, *node.outputs) if value in owners)
     deaths.update((owners[value], len(graph.nodes)) for value in graph.outputs if value in owners)
     return owners, births, deaths

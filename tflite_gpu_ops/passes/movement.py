@@ -1,16 +1,13 @@
 """Rewrites that spare a model the moving of bytes."""
 
-import functools
 import math
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from ..ir.graph import Node, Value
-from ..ir.indexing import merged_axes
-from ..ir.meanings import Bilinear, Padding, Selection
-from ..ir.operations import Convolution, Copy, Formula, Shape, Window, strides_of
+from ..ir.indexing import Shape, merged_axes, strides_of
+from ..ir.operations import Convolution, Copy, Pad, Resize, Take, Window
 from .rewriting import Rewriter, as_view, bypassing, is_reshape
 
 
@@ -31,29 +28,29 @@ def copy_of_copy(r: Rewriter, node: Node) -> Node | None:
 
 def resize_that_blends_nothing(r: Rewriter, node: Node) -> Node | None:
     """Floats stay, because an infinity times a weight of zero is NaN."""
-    if not isinstance(resize := node.meaning, Bilinear) or node.output.dtype.kind == "f":
+    if not isinstance(resize := node.operation, Resize) or node.output.dtype.kind == "f":
         return None
     rows, downs, columns, acrosses = resize.tables
     if downs[1].any() or acrosses[1].any():
         return None
-    return _selection(node, {1: rows[0], 2: columns[0]})
+    return _take(node, {1: rows[0], 2: columns[0]})
 
 
-def selection_of_selection(r: Rewriter, node: Node) -> Node | None:
-    if not isinstance(outer := node.meaning, Selection):
+def take_of_take(r: Rewriter, node: Node) -> Node | None:
+    if not isinstance(outer := node.operation, Take):
         return None
     inner = r.producer(node.inputs[0])
-    if not (inner and isinstance(first := inner.meaning, Selection)):
-        return _selection(node, outer.places)
+    if not (inner and isinstance(first := inner.operation, Take)):
+        return _take(node, outer.places)
     places = {axis: first.places[axis][at] if axis in first.places else at for axis, at in outer.places.items()}
-    return _selection(bypassing(inner, node), first.places | places)
+    return _take(bypassing(inner, node), first.places | places)
 
 
 def padding_into_convolution(r: Rewriter, node: Node) -> Node | None:
     if not isinstance(op := node.operation, Convolution) or not (inner := r.source(node.inputs[0])):
         return None
-    window, shape, padding = op.window, inner.inputs[0].shape, inner.meaning
-    if not isinstance(padding, Padding) or padding.fill != op.zero_point or inner.output.shape != window.input_shape:
+    window, shape, padding = op.window, inner.inputs[0].shape, inner.operation
+    if not isinstance(padding, Pad) or padding.fill != op.zero_point or inner.output.shape != window.input_shape:
         return None
     if shape[::3] != window.input_shape[::3] or 0 in shape:
         return None
@@ -79,7 +76,7 @@ def blocks_into_dilation(r: Rewriter, node: Node) -> Node | None:
                 continue
             if _axes(gather.shape, gather.strides) == _from_blocks(op.window.output_shape, down, across):
                 dilated = bypassing(first, middle, operation=replace(op, window=whole))
-                result = r.add(replace(dilated, output=Value(whole.output_shape, node.output.dtype)))
+                result = r.add(replace(dilated, outputs=(Value(whole.output_shape, node.output.dtype),)))
                 return replace(as_view(node), inputs=(result,))
     return None
 
@@ -119,7 +116,7 @@ def _divisors(number: int) -> list[int]:
 
 
 def _plain_copy(node: Node) -> Copy | None:
-    return op if isinstance(op := node.operation, Copy) and not op.epilogue.has_stages else None
+    return op if isinstance(op := node.operation, Copy) else None
 
 
 def _composed(first: Copy, second: Copy) -> Copy | None:
@@ -141,18 +138,10 @@ def _composed(first: Copy, second: Copy) -> Copy | None:
     if (low < 0).any() or (high >= sizes).any():
         return None
     shape, steps = (tuple(axis[side] for axis in reversed(axes)) for side in (0, 1))
-    return Copy(shape, steps, first.offset + int(start @ strides), second.epilogue)
+    return Copy(shape, steps, first.offset + int(start @ strides))
 
 
-def _selection(node: Node, places: dict[int, np.ndarray]) -> Node:
+def _take(node: Node, places: dict[int, np.ndarray]) -> Node:
     x = node.inputs[0]
     places = {axis: at for axis, at in places.items() if not np.array_equal(at, np.arange(x.shape[axis]))}
-    if not places:
-        return as_view(node)
-
-    def selected(x: Any, *lists: Any) -> Any:
-        return functools.reduce(lambda y, pair: y.index_select(*pair), zip(places, lists, strict=True), x)
-
-    assert isinstance(node.operation, Formula)
-    operation = replace(node.operation, function=selected, meaning=Selection(places))
-    return replace(node, operation=operation, inputs=(x, *(Value(at.shape, at.dtype, at) for at in places.values())))
+    return replace(node, operation=Take(places)) if places else as_view(node)

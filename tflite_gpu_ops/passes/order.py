@@ -11,13 +11,15 @@ from .memory import MemoryPlan, padded_bytes
 def prerequisites(steps: Sequence[Node], memory: MemoryPlan, use_scratch: Collection[Node]) -> list[list[int]]:
     """For each step, the earlier ones that it must follow directly: one of the two writes bytes that both touch."""
     spans = []  # step, start, end, whether it is written, and which joined tensor it is a part of
-    wholes = {step.whole: number for number, step in enumerate(steps)}
+    wholes = {part.whole for step in steps for part in step.parts.values()}
+    numbers = {whole: number for number, whole in enumerate(wholes)}
     for index, step in enumerate(steps):
-        part_of = -1 if step.whole is None else wholes[step.whole]
-        for value, writes in *((x, False) for x in step.inputs), (step.whole or step.output, True):
+        for value, writes in *((x, False) for x in step.inputs), *((y, True) for y in step.targets):
             if value.constant is None:
                 start = memory.offsets[value]
-                spans.append((index, start, start + padded_bytes(value), writes, part_of if writes else -1))
+                spans.append(
+                    (index, start, start + padded_bytes(value), writes, numbers.get(value, -1) if writes else -1)
+                )
         spans += [(index, memory.size, memory.size + 1, True, -1)] * (step in use_scratch)
     owner, starts, ends, are_written, parts_of = np.array(spans, np.int64).reshape(-1, 5).T
 

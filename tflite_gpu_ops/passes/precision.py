@@ -6,12 +6,14 @@ from dataclasses import replace
 import numpy as np
 
 from ..ir.graph import Graph, Node, Value
-from ..ir.meanings import Arithmetic, Bilinear, Padding, Selection
-from ..ir.operations import Concat, Convolution, Copy, Elementwise, Pool, Reduce, Softmax, View
+from ..ir.operations import Concat, Convolution, Fused, Move, Pad, Pool, Resize, Softmax, View
 
 _HALF = np.dtype(np.float16)
 # The others, such as squares and exponentials, soon leave float16's range.
-_TAME_FUNCTIONS = "abs", "elu", "leaky_relu", "maximum", "minimum", "mul", "neg", "prelu", "sub"
+_TAME_OPERATORS = {
+    *("abs", "add", "average_pool_2d", "dequantize", "elu", "hard_swish", "leaky_relu", "logistic", "maximum", "mean"),
+    *("minimum", "mul", "neg", "prelu", "relu", "relu6", "relu_0_to_1", "relu_n1_to_1", "sub", "sum", "tanh"),
+}
 
 
 def in_half(graph: Graph) -> Graph:
@@ -29,19 +31,18 @@ def in_half(graph: Graph) -> Graph:
         if isinstance(op, Convolution) and _is_convolution(node):
             op = replace(op, weights=op.weights.astype(_HALF))
         inputs = tuple(halves.get(x, x) for x in node.inputs)
-        return replace(node, operation=op, inputs=inputs, output=halves.get(node.output, node.output))
+        return replace(node, operation=op, inputs=inputs, outputs=tuple(halves.get(y, y) for y in node.outputs))
 
     return replace(graph, nodes=tuple(map(changed, graph.nodes)))
 
 
 def _values(node: Node) -> list[Value]:
-    """Without the lists of places that some steps take."""
-    return [*node.inputs[: 1 if isinstance(node.meaning, Bilinear | Selection) else None], node.output]
+    return [*node.inputs, *node.outputs]
 
 
 def _only_moves(node: Node) -> bool:
     """Such a step gives the dtype that it gets."""
-    return isinstance(node.operation, View | Concat | Copy) or isinstance(node.meaning, Padding | Selection)
+    return isinstance(node.operation, View | Concat | Move)
 
 
 def _is_convolution(node: Node) -> bool:
@@ -49,16 +50,16 @@ def _is_convolution(node: Node) -> bool:
 
 
 def _takes_half(node: Node) -> bool:
-    op, meaning, largest = node.operation, node.meaning, np.finfo(_HALF).max
+    op, largest = node.operation, np.finfo(_HALF).max
     if any(x.dtype != np.float32 for x in _values(node)):
         return False
     if isinstance(op, Convolution):
         return bool(np.abs(op.weights).max(initial=0) <= largest)
-    if isinstance(meaning, Padding):
-        return not largest < abs(meaning.fill) < np.inf
-    if isinstance(meaning, Arithmetic):
-        return meaning.function in _TAME_FUNCTIONS
-    return _only_moves(node) or isinstance(op, Pool | Reduce | Softmax | Elementwise) or isinstance(meaning, Bilinear)
+    if isinstance(op, Pad):
+        return not largest < abs(op.fill) < np.inf
+    if isinstance(op, Fused):
+        return op.name in _TAME_OPERATORS
+    return _only_moves(node) or isinstance(op, Pool | Softmax | Resize)
 
 
 def _spread(values: set[Value], groups: Iterable[list[Value]]) -> set[Value]:

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..ir.epilogue import dtype_range, values_by_byte
+from ..ir.epilogue import values_by_byte
+from ..ir.expr import Expr, dtype_range, param
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,9 @@ class Affine:
     @property
     def real_values(self) -> np.ndarray:
         return np.float32(self.scale) * self.steps.astype(np.float32)
+
+    def centered(self, q: Expr) -> Expr:
+        return q - param(self.zero_point, self.dtype)
 
     def stored(self, steps: np.ndarray, clamp: tuple[float, float] | None = None) -> np.ndarray:
         """From whole steps to q. Floats that do not fit int32 go to its minimum, as on x86."""

@@ -1,4 +1,4 @@
-"""gemmlowp's fixed-point functions, on int64 values. They take numpy arrays and torch tensors alike.
+"""gemmlowp's fixed-point functions, on int64 values. They take NumPy arrays, torch tensors and expressions alike.
 
 A value of `width` bits with k integer bits has width - 1 - k fraction bits.
 """

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..ir.operations import Shape
+from ..ir.indexing import Shape
 from ..tensors import needs_gradient
 from .tensor_info import TensorInfo
 

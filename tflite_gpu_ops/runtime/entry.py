@@ -4,7 +4,8 @@ import numpy as np
 
 from ..importer import Importer
 from ..ir.graph import Graph, Node, Value
-from ..ir.operations import Concat, Shape
+from ..ir.indexing import Shape
+from ..ir.operations import Concat
 from ..passes import Capabilities, optimized
 
 
@@ -47,6 +48,6 @@ class Entry:
         outputs = [*(lowered.tensors[index] for index in self.carried), *(context.state[name] for name in self.writes)]
         if self.faults:
             outputs.append(Value((len(self.faults),), np.dtype(np.uint8)))
-            nodes.append(Node(Concat(0), tuple(flag for flag, _ in context.faults), outputs[-1], ()))
+            nodes.append(Node(Concat(0), tuple(flag for flag, _ in context.faults), (outputs[-1],), ()))
         graph = Graph(inputs, tuple(nodes), tuple(outputs)).pruned()
         return graph if self.traces else optimized(graph, capabilities, stores_halves)

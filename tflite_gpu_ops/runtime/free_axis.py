@@ -7,7 +7,7 @@ from ..backends.reference import evaluate
 from ..errors import ModelError
 from ..importer import Importer, Lowered, ModelFile
 from ..importer.context import Visit
-from ..ir.operations import Shape
+from ..ir.indexing import Shape
 from ..limits import Limits
 from ..quantization.profiles import REFERENCE
 from .rows import COMBINING, PROBED_ROWS, Proof

@@ -53,12 +53,15 @@ class OpenClProgram(Program):
         for node, kernel in kernels.items():
             if isinstance(kernel, OpenClKernel):
                 scratch, inputs = Place(arena.buffer, self.memory.size * samples), list(map(place, node.inputs))
-                launches = kernel.launches(self._prepared[kernel], inputs, place(node.output), scratch, samples)
+                launches = kernel.launches(
+                    self._prepared[kernel], inputs, list(map(place, node.outputs)), scratch, samples
+                )
                 steps.append(sides.to_device(node.inputs) + launches)
             else:
-                launches = kernel.bind(list(map(tensor, node.inputs)), tensor(node.output), None)
+                launches = kernel.bind(list(map(tensor, node.inputs)), list(map(tensor, node.outputs)), None)
                 steps.append(sides.to_host(node.inputs) + launches)
-            sides.write(node.output, on_device=isinstance(kernel, OpenClKernel))
+            for y in node.outputs:
+                sides.write(y, on_device=isinstance(kernel, OpenClKernel))
         return replace(self._plan(host, samples, steps), upload=first, download=sides.to_host(self.graph.outputs))
 
     def _load_constants(self, kernels: Mapping[Node, Kernel]) -> None:

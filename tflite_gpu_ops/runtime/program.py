@@ -15,7 +15,7 @@ from ..backends.kernel import Kernel, Launch
 from ..backends.placement import Placement
 from ..backends.spec import MAX_TENSOR_BYTES, ceil_div, round_up
 from ..ir.graph import Graph, Node, Value
-from ..ir.operations import Formula, InvertedResidual
+from ..ir.operations import Extern, InvertedResidual
 from ..limits import Limits
 from ..passes.memory import ALIGNMENT, MemoryPlan, plan_memory, plan_without_reuse
 from ..passes.order import prerequisites
@@ -48,7 +48,7 @@ class Program:
         results = sum(value.operand.nbytes for value in graph.outputs)
         limits.check("total_bytes", max(self.memory.size, results), "the size of the tensors that are alive at once")
         self.is_recordable = not any(
-            isinstance(node.operation, Formula) and node.operation.is_foreign for node in graph.nodes
+            isinstance(node.operation, Extern) and node.operation.is_foreign for node in graph.nodes
         )
         self._kernels: dict[int, dict[Node, Kernel]] = {}
         self._loaded: set[int] = set()
@@ -92,7 +92,7 @@ class Program:
 
         steps = [
             kernel.bind(
-                list(map(tensor, node.inputs)), tensor(node.whole or node.output), arena[scratch[node] * samples :]
+                list(map(tensor, node.inputs)), list(map(tensor, node.targets)), arena[scratch[node] * samples :]
             )
             for node, kernel in self.kernels(samples).items()
         ]
@@ -147,7 +147,7 @@ class Program:
 
     def _vendor_note(self, node: Node, batch: int) -> str:
         rules = self.placement.rules
-        if isinstance(node.operation, Formula) and node.operation.is_foreign:
+        if isinstance(node.operation, Extern) and node.operation.is_foreign:
             return "; it is called for each sample, so the model is not captured as a graph"
         choice = node.problem and rules.describe(node.problem, batch)
         return f"; TFLite's choice for {rules.gpu.vendor} is {choice}" if choice else ""
@@ -164,7 +164,7 @@ class Program:
             default=0,
         )
         in_torch = (
-            {*node.inputs, node.output} for node, kernel in self.kernels(1).items() if kernel.backend == "reference"
+            {*node.inputs, *node.outputs} for node, kernel in self.kernels(1).items() if kernel.backend == "reference"
         )
         largest = max((sum(x.operand.nbytes for x in step if x.constant is None) for step in in_torch), default=0)
         scratch = max((kernel.scratch_bytes for kernel in self.kernels(1).values()), default=0)

@@ -13,7 +13,7 @@ import numpy as np
 
 from ..importer.context import Visit
 from ..ir.graph import Value
-from ..ir.operations import Shape
+from ..ir.indexing import Shape
 
 PROBED_ROWS = 3
 

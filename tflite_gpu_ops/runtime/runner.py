@@ -12,7 +12,7 @@ from ..backends.reference import evaluate
 from ..errors import ModelError
 from ..importer import Importer, check_supported, read_model
 from ..importer.metadata import Metadata, read_metadata
-from ..ir.operations import Shape
+from ..ir.indexing import Shape
 from ..passes import Capabilities
 from ..quantization.profiles import PROFILES
 from .batching import Batch, InputChecker

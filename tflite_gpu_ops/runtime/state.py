@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 import torch
 
-from ..ir.operations import Shape
+from ..ir.indexing import Shape
 from ..tensors import upload
 
 

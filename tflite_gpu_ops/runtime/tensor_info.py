@@ -8,7 +8,7 @@ import torch
 
 from ..importer import Tensor
 from ..importer.file import Quantization
-from ..ir.operations import Shape
+from ..ir.indexing import Shape
 from ..tensors import torch_dtype, upload
 
 

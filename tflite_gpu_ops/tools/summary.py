@@ -15,7 +15,8 @@ from ..importer import Subgraph, Tensor, read_model
 from ..importer.file import Operator, Signature
 from ..importer.table import unsupported_operators
 from ..ir.graph import Node
-from ..ir.operations import Convolution, DynamicConvolution, FcFcAdd, Shape, Softmax
+from ..ir.indexing import Shape
+from ..ir.operations import Convolution, DynamicConvolution, FcFcAdd, Softmax
 from ..limits import Limits
 from ..passes import Capabilities
 from ..runtime.model import Model, runner_of

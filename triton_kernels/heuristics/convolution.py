@@ -1,5 +1,6 @@
 """Chooses a convolution's algorithm, and describes the direct ones."""
 
+import math
 from dataclasses import asdict, dataclass, replace
 
 import numpy as np
@@ -9,15 +10,16 @@ from tflite_gpu_ops.backends.spec import (
     KernelSpec,
     Target,
     ceil_div,
-    epilogue_launch,
     pack_convolution_epilogue,
     power_of_two,
     round_up,
 )
+from tflite_gpu_ops.ir.dtypes import is_floating
 from tflite_gpu_ops.ir.operations import Convolution, DynamicConvolution, Problem, Window, has_narrow_groups
 from tflite_gpu_ops.selectors import ConvolutionKernel
 
 from . import tiling as tilings
+from .epilogue import epilogue_launch
 from .matrix import Matrix, geometry, matrix_pass, product_of
 from .weights import HWIO, OHWI, AnyConvolution, bias_of, float_matrix, float_weights
 from .winograd import winograd_recipe, winograd_wins
@@ -33,8 +35,10 @@ class DepthwiseTiling:
 
 
 def convolution_recipe(op: AnyConvolution, problem: Problem, batch: int, target: Target) -> KernelSpec | None:
-    is_float, window = op.epilogue.dtype.kind == "f", op.window
+    is_float, window = is_floating(op.epilogue.dtype), op.window
     takes_integers = isinstance(op, Convolution) and problem.inputs[0].dtype.itemsize == 1
+    if _multiplies_plain_bytes(op, problem):
+        return _run_time_bytes_recipe(op, problem, batch, target)
     if problem.inputs[0].shared or not (is_float or takes_integers):
         return None
     is_narrow = has_narrow_groups(window.channels // op.groups, window.out_channels, op.groups)
@@ -54,8 +58,24 @@ def convolution_recipe(op: AnyConvolution, problem: Problem, batch: int, target:
     return _float_recipe(op, problem, batch, target, is_simd=algorithm == ConvolutionKernel.SIMD)
 
 
+def _multiplies_plain_bytes(op: AnyConvolution, problem: Problem) -> bool:
+    """As a dynamic-range layer does. With no zero points, weights need no packing."""
+    if not isinstance(op, DynamicConvolution) or op.zero_point or op.weight_zero_point or op.is_depthwise:
+        return False
+    are_bytes = all(x.dtype == np.int8 for x in problem.inputs[:2]) and not problem.inputs[0].shared
+    return are_bytes and math.prod(op.weight_shape[1:]) <= tilings.MAX_EXACT_DEPTH
+
+
+def _run_time_bytes_recipe(op: AnyConvolution, problem: Problem, batch: int, target: Target) -> KernelSpec:
+    matrix, conversion = float_matrix(op, problem)
+    tiling = tilings.choose_tiling(product_of(op.window, op.groups, batch, 1, matrix.differs_by_sample), target)
+    epilogue = replace(pack_epilogue(op.epilogue, _row_length(op, tiling)), reads_words=True)
+    last = matrix_pass(problem, op.window, op.groups, matrix, epilogue, tiling, op.window.is_pointwise)
+    return KernelSpec("convolution", f"a matrix product in {tiling}", [*conversion, last])
+
+
 def _shares_weights(op: AnyConvolution, problem: Problem) -> bool:
-    return isinstance(op, Convolution) or all(operand.shared for operand in problem.inputs[1:])
+    return isinstance(op, Convolution) or all(operand.shared for operand in problem.inputs[1 : 2 + op.has_bias])
 
 
 def _algorithm(op: AnyConvolution, problem: Problem, batch: int, target: Target) -> ConvolutionKernel:
@@ -75,7 +95,7 @@ def _float_recipe(op: AnyConvolution, problem: Problem, batch: int, target: Targ
     product = product_of(op.window, op.groups, batch, itemsize, matrix.differs_by_sample)
     tiling = tilings.choose_tiling(product, target)
     epilogue = pack_epilogue(op.epilogue, _row_length(op, tiling) if isinstance(op, Convolution) else 1)
-    passes = [*conversion, matrix_pass(op.window, op.groups, matrix, epilogue, tiling, is_simd)]
+    passes = [*conversion, matrix_pass(problem, op.window, op.groups, matrix, epilogue, tiling, is_simd)]
     return KernelSpec("convolution_simd" if is_simd else "convolution", f"a matrix product in {tiling}", passes)
 
 
@@ -93,7 +113,7 @@ def _integer_recipe(op: Convolution, problem: Problem, batch: int, target: Targe
     epilogue = pack_convolution_epilogue(op, _row_length(op, tiling), op.zero_point - offset)
     epilogue.words[ParamOffset.PADDING] = op.zero_point  # padding is read before that
     matrix = Matrix(planes, padded.shape[1], padded.shape[2], column_stride=padded.shape[2], planes=len(planes))
-    only = matrix_pass(window, groups, matrix, epilogue, tiling, window.is_pointwise)
+    only = matrix_pass(problem, window, groups, matrix, epilogue, tiling, window.is_pointwise)
     return KernelSpec("convolution", f"a matrix product in {tiling}", [only])
 
 
@@ -114,6 +134,7 @@ def _constants_recipe(op: AnyConvolution, problem: Problem) -> KernelSpec:
     depth, columns = window.taps * window.channels, power_of_two(window.out_channels)
     rows, unrolled = max(1024 // columns, 128), max(n for n in range(1, 33) if depth % n == 0)
     last = epilogue_launch(
+        problem,
         "convolution.constants",
         geometry(window) | {"depth": depth, "unrolled": unrolled, "block_rows": rows, "block_columns": columns},
         pack_epilogue(op.epilogue, columns),
@@ -136,6 +157,7 @@ def _depthwise_recipe(op: AnyConvolution, problem: Problem, tiling: DepthwiseTil
     constants = {"runs": runs, "strips": strips, "waits_for_weights": isinstance(op, DynamicConvolution)}
     constants |= {"group_depth": window.channels // op.groups, "group_columns": window.out_channels // op.groups}
     last = epilogue_launch(
+        problem,
         "depthwise",
         asdict(window) | asdict(tiling) | constants,
         epilogue,

@@ -13,20 +13,18 @@ from tflite_gpu_ops.backends.spec import (
     Scratch,
     Target,
     ceil_div,
-    epilogue_launch,
     power_of_two,
     round_up,
 )
-from tflite_gpu_ops.ir.epilogue import Epilogue
-from tflite_gpu_ops.ir.operations import FcFcAdd, Problem, QuantizedGemm, Reduce
+from tflite_gpu_ops.ir.operations import FcFcAdd, Problem, QuantizedGemm
 
 from . import tiling as tilings
-from .reduce import reduce_pass
+from .epilogue import epilogue_launch
+from .fused import summing_launch
 from .tiling import MatrixTiling, Product
 
 _INT32 = np.dtype(np.int32)
 _CACHE_BYTES = 40 * 2**20
-_MAX_EXACT_DEPTH = 2**17 - 256  # beyond it tl.dot may saturate, where gemmlowp wraps
 
 
 def fc_fc_add_recipe(op: FcFcAdd, problem: Problem, batch: int, target: Target) -> KernelSpec:
@@ -40,6 +38,7 @@ def fc_fc_add_recipe(op: FcFcAdd, problem: Problem, batch: int, target: Target) 
     constants = {"rows": rows, "columns": columns, "depths": depths, "is_quantized": is_quantized}
     constants |= {"keeps_finite": op.keeps_finite}
     only = epilogue_launch(
+        problem,
         "fc_fc_add",
         asdict(tiling) | constants | {"evictions": ("", "evict_first" * overflows_cache)},
         pack_epilogue(op.epilogue),
@@ -67,7 +66,7 @@ def _fc_tiling(product: Product, is_quantized: bool, target: Target) -> MatrixTi
 def quantized_gemm_recipe(op: QuantizedGemm, problem: Problem, batch: int, target: Target) -> KernelSpec | None:
     """With bytes x and w as int8, and their zero points moved alike, the sum is Σxw - zw·Σx - zx·Σw + depth·zx·zw."""
     columns, depth = problem.inputs[1].shape
-    if depth > _MAX_EXACT_DEPTH:
+    if depth > tilings.MAX_EXACT_DEPTH:
         return None
     tiling = tilings.choose_tiling(Product(batch, columns, depth, 1), target)
     x_flip, weight_flip = (128 * (operand.dtype.kind == "u") for operand in problem.inputs[:2])
@@ -78,11 +77,11 @@ def quantized_gemm_recipe(op: QuantizedGemm, problem: Problem, batch: int, targe
 
     row_sums = Scratch(1, _INT32) if weight_zero else None
     column_sums = Scratch(columns, _INT32, shared=True) if x_zero else None
-    summed, passes = Reduce((depth,), (0,), Epilogue(_INT32)), []
+    passes = []
     if row_sums:
-        passes.append(reduce_pass(summed, batch, target, Input(0), row_sums))
+        passes.append(summing_launch(problem, 0, row_sums, batch, target))
     if column_sums:
-        passes.append(reduce_pass(summed, columns, target, Input(1), column_sums).for_samples(columns))
+        passes.append(summing_launch(problem, 1, column_sums, 1, target).for_samples(1))
 
     vectors, chunks = map(Input, range(2, len(problem.inputs))), ceil_div(columns, tiling.block_columns)
     bias = next(vectors) if op.has_bias else None

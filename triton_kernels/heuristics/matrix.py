@@ -4,9 +4,10 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from tflite_gpu_ops.backends.packing import PackedEpilogue
-from tflite_gpu_ops.backends.spec import Argument, Call, Input, LaunchSpec, ceil_div, epilogue_launch
-from tflite_gpu_ops.ir.operations import Window
+from tflite_gpu_ops.backends.spec import Argument, Call, Input, LaunchSpec, ceil_div
+from tflite_gpu_ops.ir.operations import Problem, Window
 
+from .epilogue import epilogue_launch
 from .tiling import MatrixTiling, Product
 
 
@@ -42,6 +43,7 @@ def product_of(window: Window, groups: int, batch: int, itemsize: int, differs_b
 
 
 def matrix_pass(
+    problem: Problem,
     window: Window,
     groups: int,
     matrix: Matrix,
@@ -74,5 +76,5 @@ def matrix_pass(
 
     more = matrix.weights, matrix.bias
     return epilogue_launch(
-        "convolution.matrix", constants, epilogue, blocks, tiling.warps, tiling.stages, x=x, y=y, more=more
+        problem, "convolution.matrix", constants, epilogue, blocks, tiling.warps, tiling.stages, x=x, y=y, more=more
     )

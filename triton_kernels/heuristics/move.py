@@ -4,11 +4,10 @@ import numpy as np
 
 from tflite_gpu_ops.backends.moves import NAMES, move_of
 from tflite_gpu_ops.backends.spec import Call, Input, KernelSpec, LaunchSpec, Target, ceil_div, slot_constants
-from tflite_gpu_ops.ir.meanings import Padding, Selection
-from tflite_gpu_ops.ir.operations import Copy, Problem
+from tflite_gpu_ops.ir.operations import Move, Problem
 
 
-def move_recipe(op: Copy | Padding | Selection, problem: Problem, batch: int, target: Target) -> KernelSpec:
+def move_recipe(op: Move, problem: Problem, batch: int, target: Target) -> KernelSpec:
     move, axes, lists = move_of(op, problem), [], [np.zeros(0)]
     for size, stride, before, extent, places in move.axes:
         axes.append((size, stride // move.unit, before, extent, -1 if places is None else sum(map(len, lists))))

@@ -13,11 +13,12 @@ from tflite_gpu_ops.backends.spec import (
     Scratch,
     Target,
     ceil_div,
-    epilogue_launch,
     slot_constants,
 )
 from tflite_gpu_ops.ir.epilogue import Epilogue
 from tflite_gpu_ops.ir.operations import ConcatSlice, Pool, Problem
+
+from .epilogue import epilogue_launch
 
 _BLOCK = 512
 
@@ -28,20 +29,22 @@ def pool_recipe(op: Pool, problem: Problem, batch: int, target: Target) -> Kerne
         return None
     reads_apart = window.height * window.kernel_width + window.out_height * window.kernel_height
     if op.average or 2 * reads_apart >= window.out_height * window.taps:
-        return KernelSpec("pool", "a loop over the window for each output", [_pass(op, problem.slot)])
+        return KernelSpec("pool", "a loop over the window for each output", [_pass(op, problem, problem.slot)])
     across = replace(window, out_height=window.height, kernel_height=1, stride_y=1, pad_top=0)
     down = replace(window, width=window.out_width, kernel_width=1, stride_x=1, pad_left=0)
     rows = Scratch(math.prod(across.output_shape), problem.inputs[0].dtype)
-    first = _pass(Pool(across, False, Epilogue(rows.dtype)), None, y=rows)
-    second = _pass(replace(op, window=down), problem.slot, x=rows)
+    first = _pass(Pool(across, False, Epilogue(rows.dtype)), problem, None, y=rows)
+    second = _pass(replace(op, window=down), problem, problem.slot, x=rows)
     return KernelSpec("pool_separated", "the maximum along rows, then along columns", [first, second])
 
 
-def _pass(op: Pool, slot: ConcatSlice | None, x: Argument = Input(0), y: Argument = Call.OUTPUT) -> LaunchSpec:
+def _pass(
+    op: Pool, problem: Problem, slot: ConcatSlice | None, x: Argument = Input(0), y: Argument = Call.OUTPUT
+) -> LaunchSpec:
     constants = (
         asdict(op.window) | slot_constants(slot) | {"average": op.average, "drops_nan": op.drops_nan, "block": _BLOCK}
     )
     size = math.prod(op.window.output_shape)
     return epilogue_launch(
-        "pool", constants, pack_epilogue(op.epilogue), lambda n: ceil_div(n * size, _BLOCK), x=x, y=y
+        problem, "pool", constants, pack_epilogue(op.epilogue), lambda n: ceil_div(n * size, _BLOCK), x=x, y=y
     )

@@ -14,10 +14,11 @@ from tflite_gpu_ops.backends.spec import (
     Scratch,
     Target,
     ceil_div,
-    epilogue_launch,
     power_of_two,
 )
 from tflite_gpu_ops.ir.operations import Problem, Softmax
+
+from .epilogue import epilogue_launch
 
 _MAX_SHORT_WIDTH = 256
 
@@ -52,7 +53,7 @@ def softmax_recipe(op: Softmax, problem: Problem, batch: int, target: Target) ->
     epilogue = pack_epilogue(op.epilogue)
     if not tiling.parts:
         name = "strided" if op.inner > 1 else "cooperative" if tiling.block_rows == 1 else "short_rows"
-        only = epilogue_launch("softmax.whole", constants, epilogue, blocks, tiling.warps, more=shared)
+        only = epilogue_launch(problem, "softmax.whole", constants, epilogue, blocks, tiling.warps, more=shared)
         return KernelSpec(f"softmax_{name}", f"whole rows in registers, {tiling.block_rows} a program", [only])
     summaries = Scratch(2 * outer * op.inner * tiling.parts, np.dtype(np.float32))
     first = LaunchSpec(
@@ -60,7 +61,7 @@ def softmax_recipe(op: Softmax, problem: Problem, batch: int, target: Target) ->
     )
     constants = constants | {"block_parts": power_of_two(tiling.parts)}
     more = *shared, tiling.parts, summaries
-    second = epilogue_launch("softmax.normalize", constants, epilogue, blocks, tiling.warps, more=more)
+    second = epilogue_launch(problem, "softmax.normalize", constants, epilogue, blocks, tiling.warps, more=more)
     return KernelSpec("softmax_split", f"two passes, with {tiling.parts} programs a row", [first, second])
 
 
@@ -99,6 +100,7 @@ def _quantized_recipe(op: Softmax, exponentials: np.ndarray, problem: Problem, b
     block_rows = min(1024 // block, power_of_two(batch * rows))
     constants = {"rows": rows, "width": op.width, "output_bits": 8 * op.epilogue.dtype.itemsize}
     only = epilogue_launch(
+        problem,
         "quantized_softmax.in_fixed_point",
         constants | {"block": block, "block_rows": block_rows},
         pack_epilogue(op.epilogue),
@@ -113,6 +115,7 @@ def _float32_recipe(op: Softmax, exponentials: np.ndarray, problem: Problem, bat
     block_rows = max(min(1024 // block, power_of_two(batch * rows // 128 + 1)), 1)
     constants = {"rows": rows, "width": op.width, "adds_half": op.epilogue.dtype.kind == "u"}
     only = epilogue_launch(
+        problem,
         "quantized_softmax.in_float32",
         constants | {"block": block, "block_rows": block_rows},
         pack_epilogue(op.epilogue),

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from tflite_gpu_ops.backends.spec import Target, ceil_div, power_of_two, round_up
 
+MAX_EXACT_DEPTH = 2**17 - 256  # beyond it an integer tl.dot may saturate, where TFLite wraps
 # Rows, columns, and how many such tiles each processor should get. The first that fits is taken. Measured on an H100.
 _TILES = (
     (128, 256, 2.5),

@@ -4,9 +4,10 @@ import math
 from dataclasses import replace
 
 from tflite_gpu_ops.backends.spec import Argument, Input, LaunchSpec, Scratch
-from tflite_gpu_ops.ir.operations import Convolution, DynamicConvolution, Problem, Shape, strides_of
+from tflite_gpu_ops.ir.indexing import Shape, strides_of
+from tflite_gpu_ops.ir.operations import Convolution, DynamicConvolution, Problem
 
-from .elementwise import gathering_pass
+from .fused import gathering_launch
 from .matrix import Matrix
 
 AnyConvolution = Convolution | DynamicConvolution
@@ -21,7 +22,7 @@ def float_weights(op: AnyConvolution, problem: Problem, layout: Shape) -> tuple[
         return Input(1), []
     shape, strides = (tuple(values[axis] for axis in layout) for values in (op.weight_shape, op.weight_strides))
     converted = Scratch(math.prod(shape), problem.inputs[1].dtype, problem.inputs[1].shared)
-    return converted, [gathering_pass(Input(1), shape, strides, converted)]
+    return converted, [gathering_launch(problem, 1, shape, strides, converted)]
 
 
 def float_matrix(op: AnyConvolution, problem: Problem) -> tuple[Matrix, list[LaunchSpec]]:

@@ -16,12 +16,12 @@ from tflite_gpu_ops.backends.spec import (
     Scratch,
     Target,
     ceil_div,
-    epilogue_launch,
 )
 from tflite_gpu_ops.ir.epilogue import Epilogue
 from tflite_gpu_ops.ir.operations import Convolution, Problem, Window
 
 from . import tiling as tilings
+from .epilogue import epilogue_launch
 from .matrix import Matrix, geometry, matrix_pass, product_of
 from .weights import OHWI, AnyConvolution, bias_of, float_weights
 
@@ -46,6 +46,7 @@ def winograd_recipe(op: AnyConvolution, problem: Problem, batch: int, target: Ta
     tiling = tilings.choose_tiling(product_of(middle, 36, batch, _FLOAT32.itemsize), target)
     matrix = Matrix(filters, out_channels, channels, column_stride=channels)
     gather = epilogue_launch(
+        problem,
         "winograd.gather",
         geometry(window) | _transform(window, winograd.OUTPUT) | {"depth": 9 * channels, "unrolled": 1},
         pack_epilogue(op.epilogue, out_channels),
@@ -56,7 +57,7 @@ def winograd_recipe(op: AnyConvolution, problem: Problem, batch: int, target: Ta
         *conversion,
         *filter_passes,
         _spread(window, winograd.INPUT, Input(0), cells, tile_stride=36 * channels, cell_stride=channels),
-        matrix_pass(middle, 36, matrix, pack_epilogue(Epilogue(_FLOAT32)), tiling, True, x=cells, y=products),
+        matrix_pass(problem, middle, 36, matrix, pack_epilogue(Epilogue(_FLOAT32)), tiling, True, x=cells, y=products),
         gather,
     ]
     return KernelSpec("convolution_winograd", f"36 matrix products in {tiling}, between two transforms", passes)

@@ -14,6 +14,10 @@ class Constants:
         self._text = hashlib.sha256(repr(sorted(values.items())).encode()).hexdigest()
         vars(self).update({name: _constant(value) for name, value in values.items()})
 
+    def replace(self, name: str, value: Any) -> None:
+        """For what is made from a value that the key already holds."""
+        setattr(self, name, tl.constexpr(value))
+
     def __repr__(self) -> str:
         return self._text
 
@@ -49,16 +53,6 @@ def program(C: tl.constexpr) -> tl.tensor:
 @triton.jit
 def widened(x: tl.tensor) -> tl.tensor:
     return x.to(tl.float32 if x.dtype.is_floating() else tl.int32)
-
-
-@triton.jit
-def strided(index: tl.tensor, axes: tl.constexpr) -> tl.tensor:
-    """The offset of a flat index into `axes`: pairs of size and stride, innermost first. The last one has no end."""
-    offset = index * 0
-    for axis in tl.static_range(len(axes) - 1):
-        offset += index % axes[axis][0] * axes[axis][1]
-        index //= axes[axis][0]
-    return offset + index * axes[len(axes) - 1][1]
 
 
 @triton.jit

@@ -4,14 +4,14 @@ import triton
 import triton.language as tl
 
 from .common import as_index, program, slotted, wait_for_input, widened
-from .epilogue import finish, load_epilogue, load_padding
+from .epilogue import finish, load_epilogue, load_padding, with_bias
 from .matrix import below, dot
 
 
 @triton.jit(do_not_specialize=["samples"])
 def matrix(
     x: tl.tensor,
-    other: tl.tensor,
+    other: tl.tuple,
     y: tl.tensor,
     words: tl.tensor,
     samples: int,
@@ -55,15 +55,15 @@ def matrix(
 
     is_column = below(column, C.group_columns, C.block_columns)
     if bias is not None:
-        total += widened(tl.load(bias + channel, is_column, 0))
+        total = with_bias(total, widened(tl.load(bias + channel, is_column, 0)))
     offset, stored = row * C.out_channels + channel, is_row & is_column
-    tl.store(y + slotted(offset, C), finish(total, constants, words, other + offset, stored, C), stored)
+    tl.store(y + slotted(offset, C), finish(total, constants, words, other, offset, stored, C), stored)
 
 
 @triton.jit(do_not_specialize=["samples"])
 def constants(
     x: tl.tensor,
-    other: tl.tensor,
+    other: tl.tuple,
     y: tl.tensor,
     words: tl.tensor,
     samples: int,
@@ -81,7 +81,7 @@ def constants(
 @triton.jit
 def store_directly(
     x: tl.tensor,
-    other: tl.tensor,
+    other: tl.tuple,
     y: tl.tensor,
     words: tl.tensor,
     weights: tl.tensor,
@@ -102,7 +102,7 @@ def store_directly(
             total += widened(seen) * widened(tl.load(weights + channel * C.depth + k, is_channel, 0))
     if bias is not None:
         total += widened(tl.load(bias + channel, is_channel, 0))
-    tl.store(y + offset, finish(total, load_epilogue(words, channel, C), words, other + offset, stored, C), stored)
+    tl.store(y + offset, finish(total, load_epilogue(words, channel, C), words, other, offset, stored, C), stored)
 
 
 @triton.jit

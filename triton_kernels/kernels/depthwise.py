@@ -10,7 +10,7 @@ from .epilogue import finish, load_epilogue, load_padding
 @triton.jit(do_not_specialize=["samples"])
 def kernel(
     x: tl.tensor,
-    other: tl.tensor,
+    other: tl.tuple,
     y: tl.tensor,
     words: tl.tensor,
     samples: int,
@@ -46,7 +46,7 @@ def kernel(
     offset = (image * C.out_height + row) * run + index
     for r in tl.static_range(C.rows):
         stored = index < tl.where(row + r < C.out_height, run, 0)
-        value = finish(totals[r], constants, words, other + offset + r * run, stored, C)
+        value = finish(totals[r], constants, words, other, offset + r * run, stored, C)
         tl.store(y + slotted(offset + r * run, C), value, stored)
 
 
@@ -67,6 +67,10 @@ def _with_products(totals: tl.tuple, seen: tl.tuple, filters: tl.tuple, C: tl.co
     for r in tl.static_range(C.rows):
         total = totals[r]
         for tap in tl.static_range(len(filters)):
-            total += widened(seen[r * C.stride_y * C.kernel_width + tap]) * filters[tap]
+            value = widened(seen[r * C.stride_y * C.kernel_width + tap])
+            if C.is_float:  # spelled out, since a tail may have turned contraction off
+                total = tl.fma(value, filters[tap], total)
+            else:
+                total += value * filters[tap]
         sums += (total,)
     return sums

@@ -32,11 +32,11 @@ def decode(
 
 
 @triton.jit
-def suppress(scores: tl.tensor, boxes: tl.tensor, y: tl.tensor, C: tl.constexpr) -> None:
+def suppress(scores: tl.tensor, boxes: tl.tensor, results: tl.tuple, C: tl.constexpr) -> None:
     """A program takes a sample. Each turn drops what overlaps the last choice, and chooses the best of the rest."""
     boxes += program(C) * (5 * C.count)
     scores += program(C) * (C.count * C.score_width) + (C.score_width - C.classes)
-    y = y.to(tl.pointer_type(tl.float32)) + program(C) * (6 * C.detections + 1)
+    first = program(C) * C.detections
     chosen, total = tl.full((), -1, tl.int32), tl.zeros((), tl.float32)
     label, side = tl.arange(0, C.block_classes), tl.arange(0, 4)
     wait_for_input(C)
@@ -55,12 +55,12 @@ def suppress(scores: tl.tensor, boxes: tl.tensor, y: tl.tensor, C: tl.constexpr)
         chosen, exists = tl.min(tl.where(best == top, found, C.count), 0), top > -INFINITY
         each = tl.load(scores + chosen * C.score_width + tl.minimum(label, C.classes - 1)).to(tl.float32)
         winner = tl.min(tl.where(each == tl.max(each, 0), label, C.classes), 0)
-        tl.store(y + 4 * turn + side, tl.where(exists, tl.load(boxes + side * C.count + chosen), 0))
-        tl.store(y + 4 * C.detections + turn, tl.where(exists, winner, 0))
-        tl.store(y + 5 * C.detections + turn, tl.where(exists, top, 0))
+        tl.store(results[0] + 4 * (first + turn) + side, tl.where(exists, tl.load(boxes + side * C.count + chosen), 0))
+        tl.store(results[1] + first + turn, tl.where(exists, winner, 0))
+        tl.store(results[2] + first + turn, tl.where(exists, top, 0))
         total += exists.to(tl.float32)
         tl.debug_barrier()
-    tl.store(y + 6 * C.detections, total)
+    tl.store(results[3] + program(C), total)
 
 
 @triton.jit

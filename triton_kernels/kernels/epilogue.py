@@ -40,29 +40,31 @@ def finish(
     value: tl.tensor,
     constants: tl.tuple,
     words: tl.tensor,
-    other: tl.tensor,
+    other: tl.tuple,
+    offset: tl.tensor,
     mask: tl.tensor,
     C: tl.constexpr,
-    keeps_sign: tl.constexpr = False,
 ) -> tl.tensor:
-    """From int32 or float32 accumulators to what is stored. `other` points to the residuals."""
+    """From 32-bit accumulators to what is stored at `offset`. `other` is the residual, and what the tail needs."""
     if words is not None:
         if C.adds_bias:
             value = with_bias(value, constants[0][C.ROW_BIAS].to(value.dtype, bitcast=True))
         value = _scale(value, constants[0], C)
     if C.is_float:
-        value = clamp_float(value, C.bounds, keeps_sign)
+        value = clamp_float(value, C.bounds)
         if C.addition != C.ADDITION_NONE:
-            value = clamp_float(value + tl.load(other, mask, 0), C.sum_bounds, keeps_sign)
-        value = _curve(value, C)
+            value = clamp_float(value + tl.load(other[0] + offset, mask, 0), C.sum_bounds)
     elif words is not None:
         value = clamp(value, constants[1])
         if C.addition != C.ADDITION_NONE:
-            value = clamp(_add(value, tl.load(other, mask, 0), words, C), _bounds(words + C.WORD_SUM_LOW))
+            value = clamp(_add(value, tl.load(other[0] + offset, mask, 0), words, C), _bounds(words + C.WORD_SUM_LOW))
         if C.looks_up:
             value = tl.load(words + C.WORD_TABLE + (value & 255))
         if C.looks_up_floats:
             value = value.to(tl.float32, bitcast=True)
+    if C.has_tail:
+        offset, mask = tl.broadcast(offset, mask)
+        value = C.tail(value, other, offset, mask)
     return value
 
 
@@ -83,28 +85,13 @@ def clamp(value: tl.tensor, bounds: tl.tuple) -> tl.tensor:
 
 
 @triton.jit
-def clamp_float(value: tl.tensor, bounds: tl.constexpr, keeps_sign: tl.constexpr = False) -> tl.tensor:
-    """NaN passes. So does -0 with `keeps_sign`, which costs an instruction that sums have no use for."""
-    if keeps_sign and bounds[0] == 0:
-        value = tl.where(value < 0, 0.0, value)
-    elif bounds[0] > -INFINITY:
+def clamp_float(value: tl.tensor, bounds: tl.constexpr) -> tl.tensor:
+    """NaN passes."""
+    if bounds[0] > -INFINITY:
         value = tl.maximum(value, bounds[0], tl.PropagateNan.ALL)
     if bounds[1] < INFINITY:
         value = tl.minimum(value, bounds[1], tl.PropagateNan.ALL)
     return value
-
-
-@triton.jit
-def _curve(x: tl.tensor, C: tl.constexpr) -> tl.tensor:
-    if C.curve == C.CURVE_SIGMOID:
-        x = 1 / (1 + tl.exp(-x))
-    elif C.curve == C.CURVE_HARD_SWISH:
-        x = x * clamp_float(x + 3, (0.0, 6.0)) * (1 / 6)
-    elif C.curve == C.CURVE_TANH:  # near zero the closed form cancels, so Taylor's series takes over
-        square = x * x
-        series = 1 + square * (-1 / 3 + square * (2 / 15 + square * (-17 / 315 + square * (62 / 2835))))
-        x = tl.where(square < 1 / 16, x * series, 1 - 2 / (1 + tl.exp(2 * x)))
-    return x
 
 
 @triton.jit

@@ -13,7 +13,7 @@ LARGEST = tl.constexpr(3.4028234663852886e38)
 @triton.jit(do_not_specialize=["samples"])
 def kernel(
     xs: tl.tuple,
-    other: tl.tensor,
+    other: tl.tuple,
     y: tl.tensor,
     words: tl.tensor,
     samples: int,
@@ -57,7 +57,8 @@ def kernel(
                 total = product(total, rows, is_row, columns, is_column[None, :], None, C.depths[layer], C)
         total += bias[None, :]
     stored = is_row & is_column[None, :]
-    tl.store(y + row * C.columns + column[None, :], finish(total, (), None, other, stored, C), stored)
+    offset = row * C.columns + column[None, :]
+    tl.store(y + offset, finish(total, (), None, other, offset, stored, C), stored)
 
 
 @triton.jit

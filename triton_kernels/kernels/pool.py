@@ -8,7 +8,7 @@ from .epilogue import INT32_MIN, finish, load_epilogue
 
 
 @triton.jit(do_not_specialize=["samples"])
-def kernel(x: tl.tensor, other: tl.tensor, y: tl.tensor, words: tl.tensor, samples: int, C: tl.constexpr) -> None:
+def kernel(x: tl.tensor, other: tl.tuple, y: tl.tensor, words: tl.tensor, samples: int, C: tl.constexpr) -> None:
     index = program(C) * C.block + tl.arange(0, C.block)
     channel, place = index % C.channels, index // C.channels
     stored = index < as_index(samples, C) * (C.images * C.out_height * C.out_width * C.channels)
@@ -42,4 +42,4 @@ def kernel(x: tl.tensor, other: tl.tensor, y: tl.tensor, words: tl.tensor, sampl
         else:
             magnitude = (tl.abs(total) + count // 2) // count
             total = tl.where(total < 0, -magnitude, magnitude)
-    tl.store(y + slotted(index, C), finish(total, constants, words, other + index, stored, C), stored)
+    tl.store(y + slotted(index, C), finish(total, constants, words, other, index, stored, C), stored)

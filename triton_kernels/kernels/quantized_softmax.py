@@ -14,7 +14,7 @@ INTERCEPT, SLOPE = tl.constexpr(NEWTON_INTERCEPT), tl.constexpr(NEWTON_SLOPE)
 @triton.jit(do_not_specialize=["samples"])
 def in_fixed_point(
     x: tl.tensor,
-    other: tl.tensor,
+    other: tl.tuple,
     y: tl.tensor,
     words: tl.tensor,
     samples: int,
@@ -41,13 +41,13 @@ def in_fixed_point(
         inside = is_row & (start + column < C.width)
         term = _exponential(x + offset + start, inside, peak, exponentials)
         result = ((_high(term.to(tl.int64), reciprocal) >> shift - 1) + 1 >> 1).to(tl.int32)
-        tl.store(y + offset + start, finish(result, constants, words, other + offset + start, inside, C), inside)
+        tl.store(y + offset + start, finish(result, constants, words, other, offset + start, inside, C), inside)
 
 
 @triton.jit(do_not_specialize=["samples"])
 def in_float32(
     x: tl.tensor,
-    other: tl.tensor,
+    other: tl.tuple,
     y: tl.tensor,
     words: tl.tensor,
     samples: int,
@@ -72,7 +72,7 @@ def in_float32(
         share = tl.minimum(_exponential(x + offset + start, inside, peak, exponentials) * reciprocal, 1048576.0)
         whole = tl.floor(share + 0.5) if C.adds_half else tl.floor(share) + (share - tl.floor(share) >= 0.5)
         result = tl.where(inside, whole, 0).to(tl.int32)
-        tl.store(y + offset + start, finish(result, constants, words, other + offset + start, inside, C), inside)
+        tl.store(y + offset + start, finish(result, constants, words, other, offset + start, inside, C), inside)
 
 
 @triton.jit

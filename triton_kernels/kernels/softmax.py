@@ -10,7 +10,7 @@ from .epilogue import INFINITY, finish, load_epilogue
 @triton.jit(do_not_specialize=["samples"])
 def whole(
     x: tl.tensor,
-    other: tl.tensor,
+    other: tl.tuple,
     y: tl.tensor,
     words: tl.tensor,
     samples: int,
@@ -43,13 +43,13 @@ def whole(
     if C.has_ends:
         end_terms = _term(end_values, peak, rate, is_end)
         total += _row_sum(end_terms)
-        tl.store(y + ends, finish(end_terms / total, constants, words, other + ends, is_end, C), is_end)
+        tl.store(y + ends, finish(end_terms / total, constants, words, other, ends, is_end, C), is_end)
 
     reciprocal = 1 / total
     for piece in tl.static_range(C.pieces):
         at = column + piece * C.block
         offset, stored = first + at * stride, is_row & (at < width)
-        tl.store(y + offset, finish(terms[piece] * reciprocal, constants, words, other + offset, stored, C), stored)
+        tl.store(y + offset, finish(terms[piece] * reciprocal, constants, words, other, offset, stored, C), stored)
 
 
 @triton.jit(do_not_specialize=["samples", "parts"])
@@ -76,7 +76,7 @@ def summarize(
 @triton.jit(do_not_specialize=["samples", "parts"])
 def normalize(
     x: tl.tensor,
-    other: tl.tensor,
+    other: tl.tuple,
     y: tl.tensor,
     words: tl.tensor,
     samples: int,
@@ -102,10 +102,10 @@ def normalize(
         at = start + tl.arange(0, C.block)[None, :]
         offset, stored = first + at * stride, is_row & (at < body)
         result = tl.exp2((_load(x + offset, stored, C) - peak) * rate) * reciprocal
-        tl.store(y + offset, finish(result, constants, words, other + offset, stored, C), stored)
+        tl.store(y + offset, finish(result, constants, words, other, offset, stored, C), stored)
     if C.has_ends and index % parts == 0:
         end_results = tl.exp2((_load(x + ends, is_end, C) - peak) * rate) * reciprocal
-        tl.store(y + ends, finish(end_results, constants, words, other + ends, is_end, C), is_end)
+        tl.store(y + ends, finish(end_results, constants, words, other, ends, is_end, C), is_end)
 
 
 @triton.jit

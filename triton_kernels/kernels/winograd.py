@@ -32,7 +32,7 @@ def spread(x: tl.tensor, y: tl.tensor, samples: int, C: tl.constexpr) -> None:
 @triton.jit(do_not_specialize=["samples"])
 def gather(
     x: tl.tensor,
-    other: tl.tensor,
+    other: tl.tuple,
     y: tl.tensor,
     words: tl.tensor,
     samples: int,
@@ -62,7 +62,7 @@ def gather(
         for cell in tl.static_range(16):
             stored = is_tile & (top + cell // 4 < C.out_height) & (left + cell % 4 < C.out_width)
             offset = (corner + (cell // 4 * C.out_width + cell % 4)) * C.out_channels + channel
-            tl.store(y + offset, finish(results[cell] + zero, constants, words, other + offset, stored, C), stored)
+            tl.store(y + offset, finish(results[cell] + zero, constants, words, other, offset, stored, C), stored)
     else:
         for pixel in range(16):
             is_row = is_tile & (top + pixel // 4 < C.out_height) & (left + pixel % 4 < C.out_width)

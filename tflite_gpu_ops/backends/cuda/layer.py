@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ...ir.epilogue import dtype_range
+from ...ir.expr import dtype_range
 from ...ir.operations import ConcatSlice, Convolution
 from ...ir.rounding import FixedPoint, Float32Product
 from ...quantization.fma_requantize import FmaRequantize, as_fma
@@ -38,7 +38,7 @@ class Layer:
     def is_served(self) -> bool:
         are_bytes = self.x_dtype.itemsize == self.op.epilogue.dtype.itemsize == self.y_dtype.itemsize == 1
         splits_pixels = self.slot and self.slot.run % self.op.window.out_channels
-        return are_bytes and weight_offset(self.op) is not None and not splits_pixels
+        return are_bytes and weight_offset(self.op) is not None and not splits_pixels and self.op.epilogue.tail is None
 
     def alignment(self, row_bytes: int) -> int:
         """Of the rows of the result in memory, up to 16."""

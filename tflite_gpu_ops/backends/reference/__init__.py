@@ -1,15 +1,23 @@
 """Every operation in plain torch: the default on a CPU, and the last resort on a GPU."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
 
-from ...ir.operations import Copy, Formula, Problem
+from ...ir.expansion import expanded
+from ...ir.indexing import axes_in
+from ...ir.operations import Detection, Extern, Fused, Library, Problem, Resize
 from ...tensors import torch_dtype, upload
-from ..kernel import Launch
-from .epilogue import Finisher
+from ..kernel import Launch, Tensors
+from .detection import as_extern
+from .epilogue import finisher
+from .evaluator import Evaluator
+from .extern import extern
 from .operations import ACCUMULATORS
+
+_Run = Callable[[Tensors, Tensors], None]
 
 
 class ReferenceKernel:
@@ -17,37 +25,59 @@ class ReferenceKernel:
     scratch_bytes = 0
 
     def __init__(self, problem: Problem, why: str) -> None:
-        self.problem, self.why = problem, why
-        self.name, self._make_accumulator = ACCUMULATORS[type(problem.operation)]
-        if isinstance(problem.operation, Formula):
-            self.name = problem.operation.name
+        self.problem, self.why, op = problem, why, problem.operation
+        if isinstance(op, Detection):
+            op = as_extern(op)
+        self._operation = (expanded(problem) if isinstance(op, Resize) else None) or op
+        self.name = self._operation.name if isinstance(self._operation, Fused | Extern) else ACCUMULATORS[type(op)][0]
 
     def compile(self) -> None:
         """Plain torch has nothing to compile."""
 
     def load(self, device: torch.device) -> None:
-        self._accumulate = self._make_accumulator(self.problem.operation, self.problem, device)
-        epilogue = getattr(self.problem.operation, "epilogue", None)
-        if isinstance(self.problem.operation, Copy) and not self.problem.operation.epilogue.has_stages:
-            epilogue = None  # any dtype is copied
-        self._finish = Finisher(epilogue, self.problem, device) if epilogue else lambda value, residual: value
+        op = self._operation
+        self._run = _fused(op, self.problem, device) if isinstance(op, Fused) else _whole(self._function(device))
 
-    def bind(self, inputs: Sequence[torch.Tensor], output: torch.Tensor, scratch: torch.Tensor | None) -> list[Launch]:
+    def bind(self, inputs: Tensors, outputs: Tensors, scratch: torch.Tensor | None) -> list[Launch]:
         pairs = zip(inputs, self.problem.inputs, strict=True)
         shaped = [x.view(1 if operand.shared else len(x), *operand.shape) for x, operand in pairs]
+        return [functools.partial(self._run, shaped, outputs)]
 
-        def launch() -> None:
-            result = self._finish(self._accumulate(*shaped), shaped[-1])
-            output.view(result.shape).copy_(result)
+    def _function(self, device: torch.device) -> Callable[..., Tensors]:
+        op = self._operation
+        if isinstance(op, Extern):
+            return extern(op, self.problem)
+        accumulate = ACCUMULATORS[type(op)][1](op, self.problem, device)
+        if not isinstance(op, Library):
+            return lambda *inputs: [accumulate(*inputs)]
+        finish = finisher(op.epilogue, self.problem, device)
+        return lambda *inputs: [finish(accumulate(*inputs), inputs)]
 
-        return [launch]
+
+def _whole(function: Callable[..., Tensors]) -> _Run:
+    def run(inputs: Tensors, outputs: Tensors) -> None:
+        for y, result in zip(outputs, function(*inputs), strict=True):
+            y.view(len(y), *result.shape[1:]).copy_(result)
+
+    return run
 
 
-def evaluate(problem: Problem, constants: Sequence[np.ndarray]) -> np.ndarray:
+def _fused(op: Fused, problem: Problem, device: torch.device) -> _Run:
+    values = [x.args[1] for x in op.stores]
+    evaluator = Evaluator(values, functools.partial(upload, device=device), axes_in(op.stores))
+
+    def run(inputs: Tensors, outputs: Tensors) -> None:
+        for store, result in zip(op.stores, evaluator(dict(enumerate(inputs))), strict=True):
+            evaluator.viewed(outputs[store.value], problem.outputs[store.value].size, store.args[0]).copy_(result)
+
+    return run
+
+
+def evaluate(problem: Problem, constants: Sequence[np.ndarray]) -> list[np.ndarray]:
     """One sample, on the CPU."""
     cpu, kernel = torch.device("cpu"), ReferenceKernel(problem, "constant")
-    output = torch.empty((1, *problem.output.shape), dtype=torch_dtype(problem.output.dtype), device=cpu)
+    outputs = [torch.empty((1, *y.shape), dtype=torch_dtype(y.dtype), device=cpu) for y in problem.outputs]
     kernel.load(cpu)
-    (launch,) = kernel.bind([upload(constant[None], cpu) for constant in constants], output, None)
+    (launch,) = kernel.bind([upload(constant[None], cpu) for constant in constants], outputs, None)
     launch()
-    return output[0].numpy()
+    return [y[0].numpy() for y in outputs]

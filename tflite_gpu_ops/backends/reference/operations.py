@@ -1,4 +1,4 @@
-"""Each operation up to its epilogue. Accumulators are int32 or float32, and are never views of an input."""
+"""Each library operation up to its epilogue, and each move."""
 
 import functools
 import itertools
@@ -9,25 +9,26 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from ...ir.indexing import Shape
 from ...ir.operations import (
     Concat,
     Convolution,
     Copy,
     DynamicConvolution,
-    Elementwise,
     FcFcAdd,
-    Formula,
+    MatMul,
+    Pad,
     Pool,
     Problem,
     QuantizedGemm,
-    Reduce,
     Softmax,
+    Strided,
+    Take,
     Window,
 )
 from ...quantization import fixed_point as fixed
-from ...tensors import upload
-from .epilogue import with_rank
-from .formula import formula
+from ...tensors import torch_dtype, upload
+from .epilogue import accumulator_dtype
 
 Accumulate = Callable[..., torch.Tensor]
 
@@ -95,12 +96,12 @@ def _convolution(op: Convolution, problem: Problem, device: torch.device) -> Acc
     weights = _arranged(
         upload(op.weights[None], device), op.window, op.groups, _exact_dtype(op, problem.inputs[0].dtype)
     )
-    is_wide = op.epilogue.bias is not None and op.epilogue.bias.dtype == np.int64
+    is_wide = accumulator_dtype(problem) == np.int64
     return lambda x, *residual: _convolve(x, op.zero_point, weights, op.window, is_wide)
 
 
 def _dynamic_convolution(op: DynamicConvolution, problem: Problem, device: torch.device) -> Accumulate:
-    is_wide = op.has_bias and problem.inputs[2].dtype == np.int64
+    is_wide = accumulator_dtype(problem) == np.int64
 
     def accumulate(x: torch.Tensor, weights: torch.Tensor, *rest: torch.Tensor) -> torch.Tensor:
         weights = weights.as_strided((len(weights), *op.weight_shape), (problem.inputs[1].size, *op.weight_strides))
@@ -154,22 +155,11 @@ def _pool(op: Pool, problem: Problem, device: torch.device) -> Accumulate:
 
     counts = pooled(torch.ones(1, *window.input_shape, device=device))[..., :1].clone()
 
-    def accumulate(x: torch.Tensor) -> torch.Tensor:
+    def accumulate(x: torch.Tensor, *tail_inputs: torch.Tensor) -> torch.Tensor:
         result = pooled(x) / counts if op.average else pooled(x)
         if op.drops_nan:
             result = result.masked_fill(result.isnan(), -torch.inf)
         return result.float() if x.is_floating_point() else (result + 0.5 * result.sign()).int()
-
-    return accumulate
-
-
-def _reduce(op: Reduce, problem: Problem, device: torch.device) -> Accumulate:
-    # The extra last axis keeps the list from being empty, which torch reads as "all axes".
-    axes = [*(axis + 1 for axis in op.axes), -1]
-
-    def accumulate(x: torch.Tensor) -> torch.Tensor:
-        x = x.view(len(x), *op.shape, 1)
-        return x.sum(axes, dtype=torch.float64).float() if x.is_floating_point() else x.sum(axes).int()
 
     return accumulate
 
@@ -194,6 +184,22 @@ def _softmax(op: Softmax, problem: Problem, device: torch.device) -> Accumulate:
     return lambda x, *residual: normalized(table[x.amax(-1, keepdim=True).int() - x.int()]).int()
 
 
+def _matmul(op: MatMul, problem: Problem, device: torch.device) -> Accumulate:
+    def matrices(x: torch.Tensor, layout: Strided, shape: Shape) -> torch.Tensor:
+        sample_step, start = x[0].numel(), x.storage_offset() + layout.offset
+        return x.as_strided((len(x), *op.stack, *shape), (sample_step, *layout.strides), start)
+
+    def accumulate(left: torch.Tensor, right: torch.Tensor, *tail_inputs: torch.Tensor) -> torch.Tensor:
+        a = matrices(left, op.left, (op.rows, op.depth)).double() - op.zero_points[0]
+        b = matrices(right, op.right, (op.depth, op.columns)).double() - op.zero_points[1]
+        total = a @ b if left.is_floating_point() else (a @ b).long()
+        result = total.new_empty(len(total), problem.output.size, dtype=torch_dtype(accumulator_dtype(problem)))
+        matrices(result, op.result, (op.rows, op.columns)).copy_(total)
+        return result
+
+    return accumulate
+
+
 def _copy(op: Copy, problem: Problem, device: torch.device) -> Accumulate:
     reversed_axes = [axis for axis, stride in enumerate(op.strides) if stride < 0]
     first = op.offset + sum((op.shape[axis] - 1) * op.strides[axis] for axis in reversed_axes)
@@ -201,15 +207,20 @@ def _copy(op: Copy, problem: Problem, device: torch.device) -> Accumulate:
     def accumulate(x: torch.Tensor) -> torch.Tensor:
         strides = problem.inputs[0].size, *map(abs, op.strides)
         x = x.as_strided((len(x), *op.shape), strides, x.storage_offset() + first)
-        x = x.flip([axis + 1 for axis in reversed_axes]) if reversed_axes else x
-        return _widened(x) if op.epilogue.has_stages else x
+        return x.flip([axis + 1 for axis in reversed_axes]) if reversed_axes else x
 
     return accumulate
 
 
-def _elementwise(op: Elementwise, problem: Problem, device: torch.device) -> Accumulate:
-    shape = problem.output.shape
-    return lambda x, *residual: _widened(with_rank(x, len(shape)).expand(len(x), *shape))
+def _pad(op: Pad, problem: Problem, device: torch.device) -> Accumulate:
+    sizes = zip(op.before, problem.inputs[0].shape, problem.output.shape, strict=True)
+    pads = [pad for before, size, out in reversed(list(sizes)) for pad in (before, out - size - before)]
+    return lambda x: functional.pad(x, pads, value=op.fill)
+
+
+def _take(op: Take, problem: Problem, device: torch.device) -> Accumulate:
+    places = [(axis + 1, upload(at, device)) for axis, at in op.places.items()]
+    return lambda x: functools.reduce(lambda y, pair: y.index_select(*pair), places, x)
 
 
 def _concat(op: Concat, problem: Problem, device: torch.device) -> Accumulate:
@@ -226,10 +237,10 @@ ACCUMULATORS: dict[type, tuple[str, Callable[[Any, Problem, torch.device], Accum
     FcFcAdd: ("fc_fc_add", _fc_fc_add),
     QuantizedGemm: ("quantized_gemm", _quantized_gemm),
     Copy: ("copy", _copy),
-    Formula: ("formula", formula),
+    Pad: ("pad", _pad),
+    Take: ("take", _take),
+    MatMul: ("matmul", _matmul),
     Concat: ("concat", _concat),
     Pool: ("pool", _pool),
-    Reduce: ("reduce", _reduce),
     Softmax: ("softmax", _softmax),
-    Elementwise: ("elementwise", _elementwise),
 }

@@ -8,7 +8,7 @@ import torch
 from torch import fx
 
 from ...ir.graph import Graph
-from ...ir.operations import Shape
+from ...ir.indexing import Shape
 from .steps import translate
 from .writer import Writer
 

@@ -6,16 +6,15 @@ from typing import Any
 
 import torch
 
-from ...backends.reference.epilogue import CURVES
 from ...importer.checks import require
 from ...ir import operations
 from ...ir.epilogue import Epilogue
-from ...ir.graph import Node, Value
-from ...ir.operations import Concat, Copy, Elementwise, Reduce, Softmax, View, strides_of
-from ...ir.rounding import Unrounded
-from ...ir.sums import FloatSum
-from . import windows
-from .formulas import LARGEST, formula
+from ...ir.graph import Node
+from ...ir.indexing import strides_of
+from ...ir.operations import Concat, Copy, MatMul, Softmax, View
+from . import resizing, windows
+from .expressions import clamped, fused
+from .externs import extern
 from .writer import Proxy, Writer
 
 
@@ -23,21 +22,10 @@ def translate(w: Writer, node: Node) -> None:
     _STEPS[type(node.operation)](w, node.operation, node)
 
 
-def _finished(x: Proxy, epilogue: Epilogue, residual: Proxy = None) -> Proxy:
-    """All of the epilogue but a bias."""
+def _finished(x: Proxy, epilogue: Epilogue) -> Proxy:
+    """Before any fusion, a float epilogue has only a bias and a clamp."""
     require(epilogue.dtype.kind == "f", "integer arithmetic with no scale has no float form")
-    if isinstance(epilogue.rounding, Unrounded) and epilogue.rounding.scale.item() != 1:
-        x = x * epilogue.rounding.scale.item()
-    x = _clamped(x, *epilogue.bounds)
-    if isinstance(epilogue.residual, FloatSum):
-        x = _clamped(x + residual, *epilogue.residual.clamp)
-    return CURVES[epilogue.curve](x) if epilogue.curve else x
-
-
-def _clamped(x: Proxy, low: float, high: float) -> Proxy:
-    if high >= LARGEST:
-        return x if low <= -LARGEST else torch.relu(x)
-    return torch.nn.functional.hardtanh(x, float(low), float(high))
+    return clamped(x, *epilogue.bounds)
 
 
 def _windowed(compute: Callable[[Writer, Any, Node], tuple[Proxy, bool]]) -> Callable[[Writer, Any, Node], None]:
@@ -51,29 +39,13 @@ def _windowed(compute: Callable[[Writer, Any, Node], tuple[Proxy, bool]]) -> Cal
     return step
 
 
-def _elementwise(w: Writer, op: Elementwise, node: Node) -> None:
-    shape = node.output.shape
-    if all(x in w.images and x.shape[0] == shape[0] and len(shape) == 4 for x in node.inputs):
-        first, last = w.images[node.inputs[0]], w.images[node.inputs[-1]]
-        return w.define_images(node.output, _finished(first, op.epilogue, last), shape)
-
-    def aligned(x: Value) -> Proxy:
-        if x.constant is not None:
-            return w.constant(x.constant)
-        return (
-            w.rows(x)
-            if len(x.shape) == len(shape)
-            else w.rows(x).reshape(-1, *[1] * (len(shape) - len(x.shape)), *x.shape)
-        )
-
-    first = aligned(node.inputs[0])
-    first = first if node.inputs[0].dtype == node.output.dtype else w.cast(first, node.output)
-    w.define(node.output, _finished(first, op.epilogue, aligned(node.inputs[-1])), is_shaped=True)
-
-
-def _reduce(w: Writer, op: Reduce, node: Node) -> None:
-    x = w.rows(node.inputs[0])
-    w.define(node.output, _finished(x.sum([axis + 1 for axis in op.axes]) if op.axes else x, op.epilogue))
+def _matmul(w: Writer, op: MatMul, node: Node) -> None:
+    """The importer lays the factors out as [rows, matrices, depth] and [matrices, columns, depth]."""
+    (matrices,), (left, right) = op.stack, map(w.rows, node.inputs)
+    left = left.reshape(-1, op.rows, matrices, op.depth).transpose(1, 2)
+    w.define(
+        node.output, _finished(left @ right.reshape(-1, matrices, op.columns, op.depth).transpose(2, 3), op.epilogue)
+    )
 
 
 def _softmax(w: Writer, op: Softmax, node: Node) -> None:
@@ -92,15 +64,12 @@ def _concat(w: Writer, op: Concat, node: Node) -> None:
 
 def _view(w: Writer, op: View, node: Node) -> None:
     (x,) = node.inputs
-    w.define(node.output, w.parts[x][0] if x in w.parts else w.rows(x))
+    w.define(node.output, w.rows(x))
 
 
 def _copy(w: Writer, op: Copy, node: Node) -> None:
     """`as_strided` would depend on how the input happens to lie in memory."""
     (source,) = node.inputs
-    if source in w.parts:
-        w.parts[node.output] = {0: w.parts[source][op.offset]}
-        return
     order = sorted(range(len(op.shape)), key=lambda axis: -abs(op.strides[axis]))
     sizes, steps = tuple(op.shape[axis] for axis in order), tuple(abs(op.strides[axis]) for axis in order)
     flipped = [axis for axis, stride in enumerate(op.strides) if stride < 0]
@@ -123,9 +92,13 @@ _STEPS: dict[type, Callable[[Writer, Any, Node], None]] = {
     operations.Convolution: _windowed(windows.convolution),
     operations.DynamicConvolution: _windowed(windows.dynamic_convolution),
     operations.Pool: _windowed(windows.pool),
-    operations.Formula: formula,
-    Elementwise: _elementwise,
-    Reduce: _reduce,
+    MatMul: _matmul,
+    operations.Fused: fused,
+    operations.Extern: extern,
+    operations.Detection: extern,
+    operations.Pad: resizing.pad,
+    operations.Take: resizing.take,
+    operations.Resize: resizing.resize,
     Softmax: _softmax,
     Concat: _concat,
     View: _view,

@@ -5,7 +5,8 @@ import torch
 from torch.nn import functional
 
 from ...ir.graph import Node
-from ...ir.operations import Convolution, DynamicConvolution, Pool, Shape, Window
+from ...ir.indexing import Shape
+from ...ir.operations import Convolution, DynamicConvolution, Pool, Window
 from .writer import Proxy, Writer
 
 

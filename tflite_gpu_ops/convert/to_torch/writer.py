@@ -8,7 +8,7 @@ import torch
 from torch import fx
 
 from ...ir.graph import Value
-from ...ir.operations import Shape
+from ...ir.indexing import Shape
 from ...tensors import torch_dtype
 
 Proxy = Any  # torch's functions take fx.Proxy, though their annotations do not
@@ -23,7 +23,6 @@ class Writer:
     def __init__(self) -> None:
         self.root, self.graph = torch.nn.Module(), fx.Graph()
         self.images: dict[Value, Proxy] = {}  # [samples * images, channels, height, width]
-        self.parts: dict[Value, dict[int, Proxy]] = {}  # of a formula with several results, by offset in its bytes
         self._tracer, self._numbers = fx.proxy.GraphAppendingTracer(self.graph), itertools.count()
         self._rows: dict[Value, Proxy] = {}
         self._constants: dict[int, Proxy] = {}

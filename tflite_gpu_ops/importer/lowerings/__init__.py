@@ -10,6 +10,7 @@ from . import (
     detection,
     indexing,
     layout,
+    matmul,
     normalization,
     recurrent,
     reduction,

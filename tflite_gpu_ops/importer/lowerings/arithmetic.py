@@ -2,26 +2,26 @@
 
 import functools
 import itertools
+import operator
 from collections.abc import Callable
 
 import numpy as np
-import torch
 
 from ...ir.epilogue import Epilogue
+from ...ir.expr import FLOAT64, INT64, Expr, call, maximum, minimum, param, quotient, select
 from ...ir.graph import Value
-from ...ir.meanings import Arithmetic
-from ...ir.operations import Elementwise
 from ...ir.rounding import double_rounding, scaling, split
+from ...ir.stages import clamped, rounded
 from ...ir.sums import FloatSum, StagedSum, Sum
 from ...quantization import fixed_point as fixed
 from ...quantization.affine import Affine
 from ...quantization.profiles import Feature
-from ..builder import Builder
+from ..builder import Builder, loaded
 from ..checks import affine, broadcast_shape, require
 from ..table import FLOAT, INDICES, QUANTIZED, Types, lowers, same
-from .lookup import looked_up_pairs
 
 _NUMBERS = *FLOAT, *QUANTIZED, *INDICES
+_TERMS_A_STEP = 8  # a kernel's arguments have an end
 
 
 def _shape(b: Builder) -> tuple[int, ...]:
@@ -34,42 +34,35 @@ def _affines(b: Builder) -> tuple[Affine, Affine, Affine]:
     return affine(b.tensor(0), allow_zero_scale=True), affine(b.tensor(1), allow_zero_scale=True), affine(b.result)
 
 
-def _pairwise(b: Builder, function: Callable, clamp: tuple[float, float] | None = None) -> None:
-    """On float32 and int32, the operator's name and `clamp` say all that `function` does."""
-    is_plain = b.result.type in ("float32", "int32")
-    meaning = Arithmetic(b.operator.name.lower(), clamp) if is_plain else None
-    b.define(b.formula(function, b.inputs[:2], _shape(b), meaning=meaning))
+def _pairwise(b: Builder, function: Callable[[Expr, Expr], Expr]) -> None:
+    shape = _shape(b)
+    b.compute(function(b.load(0), b.load(1)), shape)
 
 
-def _clamped(b: Builder, function: Callable) -> None:
+def _clamped(b: Builder, function: Callable[[Expr, Expr], Expr]) -> None:
     bounds = b.clamp()
     b.profile.needs(
         Feature.ACTIVATION_ON_PLAIN_INTEGERS, b.result.type in INDICES and b.options["FusedActivationFunction"]
     )
-    _pairwise(b, lambda x, y: function(x, y).clamp(*bounds), bounds)
+    _pairwise(b, lambda x, y: clamped(function(x, y), bounds, b.result.dtype))
 
 
-def _on_steps(b: Builder, function: Callable) -> None:
-    """`function` maps two operands less their zero points to the result less its own, in numpy or in torch."""
+def _on_centered(b: Builder, function: Callable[[Expr, Expr], Expr]) -> None:
+    """`function` maps two operands less their zero points to the result less its own."""
     (first, second, result), bounds = _affines(b), b.clamp()
-
-    def steps(x: fixed.Integers, y: fixed.Integers) -> fixed.Integers:
-        return function(x - first.zero_point, y - second.zero_point)
-
-    if result.dtype.itemsize == 1:
-        b.define(looked_up_pairs(b, lambda x, y: result.stored(steps(x, y), bounds)))
-    else:
-        _pairwise(b, lambda x, y: (steps(x.long(), y.long()) + result.zero_point).clamp(*bounds))
+    zero_point = param(result.zero_point, result.dtype)
+    _pairwise(
+        b, lambda x, y: clamped(function(first.centered(x), second.centered(y)) + zero_point, bounds, result.dtype)
+    )
 
 
-def _refuse_zero_divisors(b: Builder) -> None:
-    zero = affine(b.tensor(1)).zero_point if b.tensor(1).is_quantized else 0
-    b.fail_where(lambda y: y == zero, b.input(1), "division by zero")
+def _rescaled(x: Expr, real: float) -> Expr:
+    """TFLite's MultiplyByQuantizedMultiplier."""
+    return rounded(x, double_rounding(*split(real)))
 
 
-def _safely(function: Callable) -> Callable:
-    """Integer division traps on zero, and on the least value over -1."""
-    return lambda x, y: function(x.long(), torch.where(y == 0, 1, y).long())
+def _refuse_zero_divisors(b: Builder, zero_point: int = 0) -> None:
+    b.fail_where(b.load(1) == param(zero_point, b.load(1).dtype), "division by zero")
 
 
 @lowers("ADD", "AddOptions", same(_NUMBERS, 2))
@@ -84,8 +77,9 @@ def add_or_subtract(b: Builder) -> None:
     elif b.result.is_quantized or b.result.dtype.itemsize == 1:
         total = b.profile.add(*_affines(b), b.clamp(), sign)
     elif sign < 0 or b.result.type != "float32":
-        return _clamped(b, torch.add if sign > 0 else torch.sub)
-    b.emit(Elementwise(Epilogue(b.result.dtype, residual=total)), b.inputs[:2], _shape(b))
+        return _clamped(b, operator.add if sign > 0 else operator.sub)
+    _shape(b)
+    b.define(b.elementwise(Epilogue(b.result.dtype, residual=total), b.inputs[:2]))
 
 
 def _power_of_two_shifts(b: Builder) -> list[int] | None:
@@ -102,91 +96,96 @@ def _power_of_two_shifts(b: Builder) -> list[int] | None:
 )
 def multiply(b: Builder) -> None:
     if b.result.type == "complex64":
-        _pairwise(b, torch.mul)
+        b.define(b.extern(operator.mul, b.inputs[:2], _shape(b)))
     elif b.tensor(0).type != b.result.type:  # from 15 fraction bits to 7, as old LSTMs had it
-        zero_point, bounds = affine(b.result).zero_point, b.clamp()
-        _pairwise(
-            b,
-            lambda x, y: (fixed.shifted_away(fixed.high(x.long(), y, 16).clamp(max=32767), 8) + zero_point).clamp(
-                *bounds
-            ),
-        )
+        product = fixed.high(b.load(0), b.load(1), 16).clip(None, 32767)
+        stored = fixed.shifted_away(product, 8) + param(affine(b.result).zero_point, b.result.dtype)
+        b.compute(clamped(stored, b.clamp(), b.result.dtype), _shape(b))
     elif b.result.is_quantized or b.result.dtype.itemsize == 1:
-        rescale = b.profile.multiply(*_affines(b))
-        _on_steps(b, lambda x, y: rescale(x * y))
+        rounding = b.profile.multiply(*_affines(b))
+        _on_centered(b, lambda x, y: rounded(x * y, rounding))
     else:
-        _clamped(b, torch.mul)
+        _clamped(b, operator.mul)
 
 
 @lowers("DIV", "DivOptions", same((*FLOAT, *QUANTIZED, "int32"), 2))
 def divide(b: Builder) -> None:
     if b.result.type == "float32":
-        return _clamped(b, torch.div)
-    _refuse_zero_divisors(b)
+        return _clamped(b, operator.truediv)
+    _refuse_zero_divisors(b, affine(b.tensor(1)).zero_point if b.tensor(1).is_quantized else 0)
     if b.result.type == "int32":
-        return _clamped(b, _safely(functools.partial(torch.div, rounding_mode="trunc")))
+        return _clamped(b, lambda x, y: quotient(x.cast(INT64), y))
     first, second, result = (x.scale for x in _affines(b))
-    multiplier, exponent = scaling(first / (second * result))
+    multiplier, exponent = (param(number, INT64) for number in scaling(first / (second * result)))
 
-    def quotient(x: fixed.Integers, y: fixed.Integers) -> fixed.Integers:
-        x, (inverse, length) = x * y.clip(-1, 1), fixed.reciprocal(abs(y).clip(1, None))
-        headroom = 31 - fixed.bit_length(fixed.chosen(x < 0, -x - 1, x))
+    def divided(x: Expr, y: Expr) -> Expr:
+        x = x.cast(INT64) * y.clip(-1, 1)
+        inverse, length = fixed.reciprocal(abs(y.cast(INT64)).clip(1, None))
+        headroom = 31 - fixed.bit_length(select(x < 0, ~x, x))
         right = (length - 1 + headroom - exponent).clip(0, 62)
         scaled = fixed.high(fixed.high(x << headroom, inverse), multiplier)
         # LiteRT shifts small quotients by 32 bits or more, and gets what x86 makes of that.
-        return fixed.chosen(right < 32, fixed.shifted_away(scaled, right), (scaled >> right % 32) + (scaled >= 0))
+        return select(right < 32, fixed.shifted_away(scaled, right), (scaled >> (right & 31)) + (scaled >= 0))
 
-    _on_steps(b, quotient)
+    _on_centered(b, divided)
 
 
 @lowers("FLOOR_DIV", "", same((*FLOAT, "int8", "int16", "int32"), 2))
+def floor_divide(b: Builder) -> None:
+    _refuse_zero_divisors(b)
+    if b.result.type == "float32":
+        return _pairwise(b, lambda x, y: call("floor", x.cast(FLOAT64) / y))
+    _pairwise(b, lambda x, y: quotient(x, y) - _rounds_up(x - quotient(x, y) * y, y))
+
+
 @lowers("FLOOR_MOD", "", same((*FLOAT, "int8", "int16", *INDICES), 2))
-def floored(b: Builder) -> None:
-    is_float, is_division = b.result.type == "float32", b.operator.name == "FLOOR_DIV"
-    if is_division or not is_float:
-        b.fail_where(lambda y: y == 0, b.input(1), "division by zero")
-    if is_division:
-        _pairwise(b, lambda x, y: (x.double() / y.double()).floor().to(torch.float32 if is_float else torch.int64))
-    else:
-        _pairwise(b, _floored_remainder if is_float else _safely(torch.remainder))
+def floor_modulo(b: Builder) -> None:
+    x, y = b.load(0), b.load(1)
+    if not x.is_float:
+        _refuse_zero_divisors(b)
+    rest = call("fmod", x, y) if x.is_float else x - quotient(x, y) * y
+    b.compute(select(_rounds_up(rest, y), rest + y, rest), _shape(b))
 
 
-def _floored_remainder(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
-    """In float64, because torch's float32 `fmod` gives NaN where the quotient overflows."""
-    rest = torch.fmod(x.double(), y.double()).float()
-    return torch.where((rest != 0) & ((y < 0) != (rest < 0)), rest + y, rest)
+def _rounds_up(rest: Expr, divisor: Expr) -> Expr:
+    """Whether a division that cuts towards zero, and leaves `rest`, is above the floor."""
+    return (rest != 0) & ((divisor < 0) ^ (rest < 0))
 
 
 @lowers("POW", "", same((*FLOAT, "int32"), 2))
 def power(b: Builder) -> None:
-    if b.result.type == "int32":
-        b.fail_where(lambda y: y < 0, b.input(1), "an integer's exponent is negative")
-    _pairwise(b, torch.pow)
+    base, exponent = b.load(0), b.load(1)
+    if base.is_float:
+        return b.compute(call("pow", base, exponent), _shape(b))
+    b.fail_where(exponent < 0, "an integer's exponent is negative")
+    result = select((exponent & 1) != 0, base, 1)
+    for bit in range(1, 31):
+        base = base * base
+        result = select((exponent & (1 << bit)) != 0, result * base, result)
+    b.compute(result, _shape(b))
 
 
 @lowers("SQUARED_DIFFERENCE", "", same((*FLOAT, "int8", "int32"), 2))
 def squared_difference(b: Builder) -> None:
     if b.result.type != "int8":
-        return _pairwise(b, lambda x, y: (x - y).square())
+        return _pairwise(b, lambda x, y: (x - y) * (x - y))
     first, second, result = (x.scale for x in _affines(b))
     common = 2 * max(first, second)
 
-    def square(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-        difference = fixed.rescaled(x << 7, *scaling(first / common)) - fixed.rescaled(
-            y << 7, *scaling(second / common)
-        )
-        return fixed.rescaled(difference**2, *scaling(common**2 / (2**14 * result)))
+    def square(x: Expr, y: Expr) -> Expr:
+        difference = _rescaled(x << 7, first / common) - _rescaled(y << 7, second / common)
+        return _rescaled(difference * difference, common**2 / (2**14 * result))
 
-    _on_steps(b, square)
+    _on_centered(b, square)
 
 
 @lowers("PRELU", "", [*same((*FLOAT, *QUANTIZED), 2), ("int16", "int8", "int16")])
 def prelu(b: Builder) -> None:
     if b.result.type == "float32":
-        return _pairwise(b, lambda x, alpha: torch.where(x >= 0, x, x * alpha))
+        return _pairwise(b, lambda x, alpha: select(x >= 0, x, x * alpha))
     source, slope, result = (x.scale for x in _affines(b))
-    above, below = scaling(source / result), scaling(source * slope / result)
-    _on_steps(b, lambda x, alpha: fixed.chosen(x >= 0, fixed.rescaled(x, *above), fixed.rescaled(x * alpha, *below)))
+    above, below = source / result, source * slope / result
+    _on_centered(b, lambda x, alpha: select(x >= 0, _rescaled(x, above), _rescaled(x * alpha, below)))
 
 
 @lowers("ADD_N", "", same((*FLOAT, "int32")))
@@ -195,22 +194,27 @@ def add_n(b: Builder) -> None:
     is_clamped = b.result.type == "float32" and b.profile.floats.sums_finite
     largest = float(np.finfo(np.float32).max)
 
-    def add(total: torch.Tensor, term: torch.Tensor) -> torch.Tensor:
-        return (total + term).clamp(-largest, largest) if is_clamped else total + term
+    def add(total: Expr, term: Expr) -> Expr:
+        return (total + term).clip(-largest, largest) if is_clamped else total + term
 
-    b.define(b.formula(lambda *terms: functools.reduce(add, terms), b.inputs, b.input(0).shape))
+    total, *terms = b.inputs
+    for start in range(0, len(terms), _TERMS_A_STEP):
+        total = b.fused(
+            functools.reduce(add, map(loaded, terms[start : start + _TERMS_A_STEP]), loaded(total)), total.shape
+        )
+    b.define(total)
 
 
 @lowers("MAXIMUM", "", same(_NUMBERS, 2))
 @lowers("MINIMUM", "", same(_NUMBERS, 2))
 def extremum(b: Builder) -> None:
     """It compares stored values, whatever their scales. The second operand wins a tie, or if either is NaN."""
-    beats = torch.gt if b.operator.name == "MAXIMUM" else torch.lt
+    function = maximum if b.operator.name == "MAXIMUM" else minimum
     operands = b.inputs[:2]
     if b.profile.floats.swaps_broadcast and _is_swapped(*operands):
         operands.reverse()
-    meaning = Arithmetic(b.operator.name.lower())
-    b.define(b.formula(lambda x, y: torch.where(beats(x, y), x, y), operands, _shape(b), meaning=meaning))
+    shape = _shape(b)
+    b.compute(function(*map(loaded, operands)), shape)
 
 
 def _is_swapped(x: Value, y: Value) -> bool:
@@ -231,8 +235,8 @@ def _comparison(name: str, function: Callable, more_types: Types = ()) -> None:
             return _pairwise(b, function)
         first, second = affine(b.tensor(0)), affine(b.tensor(1))
 
-        def real(q: torch.Tensor, x: Affine) -> torch.Tensor:
-            return fixed.rescaled(q.long() - x.zero_point << 8, *scaling(x.scale))
+        def real(q: Expr, x: Affine) -> Expr:
+            return _rescaled(x.centered(q) << 8, x.scale)
 
         _pairwise(b, lambda x, y: function(real(x, first), real(y, second)))
 
@@ -241,13 +245,13 @@ def _plain(name: str, function: Callable, types: Types) -> None:
     lowers(name, "", same(types, 2))(lambda b: _pairwise(b, function))
 
 
-_comparison("EQUAL", torch.eq, ("bool",))
-_comparison("NOT_EQUAL", torch.ne, ("bool",))
-_comparison("LESS", torch.lt)
-_comparison("LESS_EQUAL", torch.le)
-_comparison("GREATER", torch.gt)
-_comparison("GREATER_EQUAL", torch.ge)
-_plain("LOGICAL_AND", torch.logical_and, ("bool",))
-_plain("LOGICAL_OR", torch.logical_or, ("bool",))
-_plain("ATAN2", torch.atan2, (*FLOAT, "float64"))
-_plain("BITWISE_XOR", torch.bitwise_xor, (*QUANTIZED, "int32"))
+_comparison("EQUAL", operator.eq, ("bool",))
+_comparison("NOT_EQUAL", operator.ne, ("bool",))
+_comparison("LESS", operator.lt)
+_comparison("LESS_EQUAL", operator.le)
+_comparison("GREATER", operator.gt)
+_comparison("GREATER_EQUAL", operator.ge)
+_plain("LOGICAL_AND", operator.and_, ("bool",))
+_plain("LOGICAL_OR", operator.or_, ("bool",))
+_plain("ATAN2", functools.partial(call, "atan2"), (*FLOAT, "float64"))
+_plain("BITWISE_XOR", operator.xor, (*QUANTIZED, "int32"))

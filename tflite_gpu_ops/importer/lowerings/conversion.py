@@ -4,15 +4,13 @@ import numpy as np
 import torch
 
 from ...ir.epilogue import Epilogue
-from ...ir.meanings import Cast
-from ...ir.operations import Elementwise
+from ...ir.expr import INT64, Expr, is_computable, select
 from ...ir.rounding import Unrounded
 from ...quantization.profiles import Feature
-from ..builder import Builder
+from ..builder import Builder, loaded
 from ..checks import affine, quantization, require
 from ..file import Quantization
 from ..table import ANY, lowers
-from .lookup import looked_up
 
 _INTEGERS = "int8", "uint8", "int16"
 
@@ -27,29 +25,24 @@ def quantize(b: Builder) -> None:
     if x.dtype.kind == "f":
         result = quantization(b.result)
         epilogue = Epilogue(dtype, rounding=b.profile.quantize(result.scales), zero_point=result.zero_points)
-        b.emit(Elementwise(epilogue, _channel_axis(b, result)), [x], x.shape)
-        return
+        return b.define(b.elementwise(epilogue, [x], _channel_axis(b, result)))
     source, target = affine(b.tensor(0)), affine(b.result)
     rounding = b.profile.requantize(source, target)
     if x.dtype.itemsize == dtype.itemsize == 1:
-        return b.define(looked_up(b, x, target.stored(rounding(source.steps))))
-    b.emit(
-        Elementwise(Epilogue(dtype, np.array([-source.zero_point], np.int32), rounding, target.zero_point)),
-        [x],
-        x.shape,
-    )
+        return b.define(b.looked_up(x, target.stored(rounding(source.steps))))
+    b.define(b.elementwise(Epilogue(dtype, np.array([-source.zero_point], np.int32), rounding, target.zero_point), [x]))
 
 
 @lowers("DEQUANTIZE", "DequantizeOptions", [(x, "float32") for x in ("float16", "int4", *_INTEGERS)])
 def dequantize(b: Builder) -> None:
     x, dtype = b.input(0), b.result.dtype
     if x.dtype.kind == "f":
-        operation = Elementwise(Epilogue(dtype))
+        epilogue, axis = Epilogue(dtype), None
     else:
         source = quantization(b.tensor(0), allow_zero_scale=True)
         epilogue = Epilogue(dtype, -source.zero_points.astype(np.int32), Unrounded(source.scales))
-        operation = Elementwise(epilogue, _channel_axis(b, source))
-    b.define(b.context.once((b.operator, x), lambda: b.add(operation, [x], x.shape)))
+        axis = _channel_axis(b, source)
+    b.define(b.context.once((b.operator, x), lambda: b.elementwise(epilogue, [x], axis)))
 
 
 @lowers("CAST", "", [(x, y) for x in (*ANY, "int4") for y in ANY])
@@ -58,24 +51,22 @@ def cast(b: Builder) -> None:
     x, dtype = b.input(0), b.result.dtype
     if x.dtype == dtype:
         return b.define(x)
-    casts_nan_to_zero = b.profile.floats.casts_nan_to_zero
+    if x.dtype.kind == "c" and dtype.kind != "c":
+        x = b.extern(torch.real, [x], x.shape, np.zeros((), x.dtype).real.dtype)
+    if x.dtype.kind == "f" and dtype.kind in "iu":
+        signed = dtype if is_computable(dtype) else INT64
+        x = b.fused(_saturated(loaded(x), dtype, b.profile.floats.casts_nan_to_zero), x.shape, signed)
+    if x.dtype != dtype:
+        is_plain = is_computable(x.dtype) and is_computable(dtype)
+        x = b.fused(loaded(x), x.shape) if is_plain else b.extern(lambda x: x, [x], x.shape)
+    b.define(x)
 
-    def converted(x: torch.Tensor) -> torch.Tensor:
-        x = x.real if x.is_complex() else x
-        if not (x.is_floating_point() and dtype.kind in "iu"):
-            return x
-        return _saturated(x.float() if x.dtype == torch.float16 else x, dtype, casts_nan_to_zero)
 
-    b.define(b.formula(converted, [x], x.shape, meaning=Cast()))
-
-
-def _saturated(x: torch.Tensor, dtype: np.dtype, casts_nan_to_zero: bool) -> torch.Tensor:
-    """Only floats that fit are converted, because devices differ on the others."""
+def _saturated(x: Expr, dtype: np.dtype, casts_nan_to_zero: bool) -> Expr:
     low, high = np.iinfo(dtype).min, min(np.iinfo(dtype).max, 2**63 - 1)
-    is_high = x >= float(high) if casts_nan_to_zero else ~(x < float(high))
-    is_low = x <= float(low)
-    whole = x.masked_fill(is_high | is_low | x.isnan(), 0).long()
-    return whole.masked_fill(is_high, high).masked_fill(is_low, low)
+    whole = x.cast(dtype if is_computable(dtype) else INT64, fits=True)
+    inside = select(x <= float(low), low, select(x >= float(high), high, whole))
+    return select(x != x, 0 if casts_nan_to_zero else high, inside)
 
 
 @lowers("RFFT2D", "", [("float32", "complex64")])
@@ -83,7 +74,7 @@ def rfft_2d(b: Builder) -> None:
     x, (height, width) = b.input(0), b.integers(1)
     require(len(x.shape) >= 2 and min(height, width, x.operand.size) > 0, "its sizes must be positive")
     shape = *x.shape[:-2], height, width // 2 + 1
-    b.define(b.formula(lambda x: torch.fft.rfft2(x.double(), (height, width)), [x], shape))
+    b.define(b.extern(lambda x: torch.fft.rfft2(x.double(), (height, width)), [x], shape))
 
 
 @lowers("COMPLEX_ABS", "", [("complex64", "float32")])
@@ -91,7 +82,7 @@ def rfft_2d(b: Builder) -> None:
 @lowers("IMAG", "", [("complex64", "float32")])
 def complex_part(b: Builder) -> None:
     function = {"COMPLEX_ABS": torch.abs, "REAL": torch.real, "IMAG": torch.imag}[b.operator.name]
-    b.define(b.formula(function, [b.input(0)], b.input(0).shape))
+    b.define(b.extern(function, [b.input(0)], b.input(0).shape))
 
 
 def _channel_axis(b: Builder, parameters: Quantization) -> int | None:

@@ -1,4 +1,4 @@
-"""Convolutions and matrix products, as windows over an image."""
+"""Convolutions and fully connected layers, as windows over an image."""
 
 import itertools
 import math
@@ -7,14 +7,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from ...ir.expr import INT32, call
 from ...ir.graph import Value
-from ...ir.operations import Concat, Shape, Window
+from ...ir.indexing import Shape
+from ...ir.operations import Concat, Window
 from ...quantization.profiles import Feature
-from ..builder import CURVED_ACTIVATIONS, Builder, literal
-from ..checks import broadcast_shape, require
-from ..schema.model_generated import FullyConnectedOptionsWeightsFormat, Padding
+from ..builder import CURVED_ACTIVATIONS, Builder, literal, loaded
+from ..checks import require
+from ..schema.model_generated import ActivationFunctionType, FullyConnectedOptionsWeightsFormat, Padding
 from ..table import lowers, same
-from .fused_activations import fused_activation
 from .layout import padded, spread_channels
 from .products import Filters, convolved, weight_quantization
 from .slicing import sliced
@@ -72,32 +73,10 @@ def fully_connected(b: Builder) -> None:
     if b.options["FusedActivationFunction"] in CURVED_ACTIVATIONS:
         is_dynamic_range = x.dtype.kind == "f" and weights.dtype.kind != "f"
         require(is_dynamic_range, "only a dynamic-range layer can have TANH or SIGN_BIT as its fused activation")
-        y = b.formula(fused_activation(b), [y], shape)
+        is_tanh = b.options["FusedActivationFunction"] == ActivationFunctionType.TANH
+        y = b.fused(call("tanh", loaded(y)) if is_tanh else loaded(y).view(INT32) < 0, shape)
     workspaces = (b.subgraph.tensors[index] for index in b.operator.outputs[1:])  # shuffled weights come with one
     b.define(y, *(literal(np.zeros(0, tensor.dtype)) for tensor in workspaces))
-
-
-@lowers(
-    "BATCH_MATMUL",
-    "BatchMatMulOptions",
-    [*same(("float32", "int8", "int16"), 2), *_SIGNED[::2], ("int8", "int8", "int32")],
-)
-def batch_matmul(b: Builder) -> None:
-    """Each matrix on the right is a group of a 1x1 convolution. A lone one serves all rows."""
-    left, right = _transposed(b, b.input(0), b.options["AdjX"]), _transposed(b, b.input(1), not b.options["AdjY"])
-    (*_, rows, depth), (*_, columns, right_depth) = left.shape, right.shape
-    require(depth == right_depth, f"the shapes {list(b.input(0).shape)} and {list(b.input(1).shape)} do not multiply")
-    lead = broadcast_shape(left.shape[:-2], right.shape[:-2])
-    groups = math.prod(lead) if math.prod(right.shape[:-2]) > 1 else 1
-    places = math.prod(lead) * rows // groups
-    if groups > 1:
-        left = b.permuted(b.broadcast(left, (*lead, rows, depth)), (1, 0, 2), (groups, rows, depth))
-        right = b.broadcast(right, (*lead, columns, depth))
-    scale_axis = len(b.input(1).shape) - 1 - b.options["AdjY"]
-    filters = Filters(b.reshaped(right, (groups * columns, 1, 1, depth)), b.tensor(1), scale_axis)
-    window = Window(places, 1, 1, groups * depth, 1, 1, groups * columns)
-    y = convolved(b, left, b.tensor(0), filters, window, (places, groups, columns), places * groups)
-    b.define(b.reshaped(b.permuted(y, (1, 0, 2)), (*lead, rows, columns)))
 
 
 @lowers("TRANSPOSE_CONV", "TransposeConvOptions", [*same(("float32", "uint8"), 2), *_SIGNED[::2]], at=[2, 1])
@@ -175,12 +154,6 @@ def _phase_by_phase(
             convolved(b, x, b.tensor(position), replace(filters, weights=weights), part, part.output_shape, part.images)
         )
     return b.add(Concat(3), parts, window.output_shape)
-
-
-def _transposed(b: Builder, x: Value, swaps: bool) -> Value:
-    rank = len(x.shape)
-    require(rank >= 2, f"{list(x.shape)} is no matrix")
-    return b.permuted(x, [*range(rank - 2), rank - 1, rank - 2]) if swaps else x
 
 
 def _dilation(b: Builder) -> Shape:

@@ -9,6 +9,7 @@ import torch
 from flatbuffers import flexbuffers
 
 from ...errors import ModelError
+from ...ir.operations import Extern
 from ...tensors import torch_dtype, upload
 from ..builder import Builder, literal
 from ..checks import known, require
@@ -66,7 +67,13 @@ def register_custom_op(name: str, function: Callable[..., Any]) -> None:
             return _checked(name, [results] if isinstance(results, torch.Tensor) else results, outputs, is_declared)
 
         if is_declared:
-            b.define(*b.formulas(call, inputs, [(y.shape, y.dtype) for y in outputs], is_foreign=True))
+            b.define(
+                *b.add_all(
+                    Extern(b.operator.name.lower(), call, is_foreign=True),
+                    inputs,
+                    [(y.shape, y.dtype) for y in outputs],
+                )
+            )
         else:  # only a run can tell the shapes
             arguments = [upload(known(x), torch.device("cpu")) for x in inputs]
             b.define(*(literal(np.array(y.numpy(force=True))) for y in call(*arguments)))

@@ -1,104 +1,79 @@
-"""The arithmetic of dynamic-range layers: floats become bytes row by row, and integer sums become floats again.
-
-All but `quantized_rows` is elementwise. Each product and sum is rounded to float32 unless a function says otherwise.
-Constants that divide or are divided are tensors, since torch would multiply by a reciprocal.
-"""
+"""The arithmetic of dynamic-range layers: floats become bytes row by row, and integer sums become floats again."""
 
 from typing import NamedTuple
 
-import torch
-
+from ...ir.expr import FLOAT32, FLOAT64, Expr, call, maximum, minimum, round_away, select
+from ...ir.indexing import indices, within
 from ...quantization.profiles import DynamicQuantMode, DynamicScaling
 
-Tensor = torch.Tensor
-_VALUES_AT_A_TIME = 8  # in LiteRT's quantizers
+VALUES_AT_A_TIME = 8  # in LiteRT's quantizers
 _CHANNELS_AT_A_TIME = 4  # in its depthwise kernel
 
 
 class Rows(NamedTuple):
-    """x is about (stored - zero_point) * step. All hold float32, and the last two have one value for each row."""
+    """x is about (stored - zero_point) * step. The last two have one value for each row."""
 
-    stored: Tensor
-    zero_point: Tensor
-    step: Tensor
-
-
-def quantized_rows(x: Tensor, mode: DynamicQuantMode) -> Rows:
-    low = x.amin(-1, keepdim=True).clamp(max=0)
-    high = x.amax(-1, keepdim=True).clamp(min=0)
-    high = torch.where(low == high, 1, high)  # any step serves a row of zeros
-    is_tail = _is_tail(x, _VALUES_AT_A_TIME)
-    if mode == DynamicQuantMode.SYMMETRIC:
-        rows = _symmetric(x, low, high, is_tail)
-    elif mode == DynamicQuantMode.ASYMMETRIC:
-        rows = _asymmetric(x, low, high, is_tail)
-    else:
-        rows = _xnnpack(x, low, high)
-    # A step too small to invert leaves NaNs, where the runtimes have bytes that the step then makes vanish.
-    return Rows(rows.stored.nan_to_num(), rows.zero_point.nan_to_num(), rows.step)
+    stored: Expr
+    step: Expr
+    zero_point: Expr | None = None
 
 
-def _symmetric(x: Tensor, low: Tensor, high: Tensor, is_tail: Tensor) -> Rows:
+def quantized_rows(x: Expr, length: int, mode: DynamicQuantMode) -> Rows:
+    low, high = minimum(x.amin(-1), 0.0), maximum(x.amax(-1), 0.0)
+    high = select(low == high, 1.0, high)  # any step serves a row of zeros
+    if mode == DynamicQuantMode.XNNPACK:
+        return _xnnpack(x, low, high)
+    is_in_vector = _is_in_vector(indices([length])[0], length, VALUES_AT_A_TIME)
+    return (_symmetric if mode == DynamicQuantMode.SYMMETRIC else _asymmetric)(x, low, high, is_in_vector)
+
+
+def _symmetric(x: Expr, low: Expr, high: Expr, is_in_vector: Expr) -> Rows:
     """LiteRT's SymmetricQuantizeFloats."""
-    reach = torch.maximum(high, -low)
-    levels = torch.full_like(reach, 127)
-    scaled = x * (levels / reach)
-    stored = torch.where(is_tail, _round_away(scaled), _add_half_and_truncate(scaled))
-    return Rows(stored.clamp(-127, 127), torch.zeros_like(reach), reach / levels)
+    largest = maximum(high, -low)
+    return Rows(_byte(_rounded(x * (127 / largest), is_in_vector), -127), largest / 127)
 
 
-def _asymmetric(x: Tensor, low: Tensor, high: Tensor, is_tail: Tensor) -> Rows:
+def _asymmetric(x: Expr, low: Expr, high: Expr, is_in_vector: Expr) -> Rows:
     """LiteRT's AsymmetricQuantizeFloats. The span is float32, and the zero point follows from it in float64."""
-    span = (high - low).double()
-    wide_step = span / torch.full_like(span, 255)
-    steps_below = -low.double() / wide_step
-    steps_above = high.double() / wide_step
-    zero_point = torch.where(128 + steps_below < 127 + steps_above, steps_below - 128, 127 - steps_above)
-    zero_point = _round_away(zero_point.clamp(-128, 127)).float()
-    step = wide_step.float()
-    scaled = x * step.reciprocal()
-    stored = torch.where(is_tail, _round_away(scaled), _add_half_and_truncate(scaled)) + zero_point
-    return Rows(stored.clamp(-128, 127), zero_point, step)
+    wide_step = (high - low).cast(FLOAT64) / 255
+    steps_below, steps_above = -low / wide_step, high / wide_step
+    zero_point = select(128 + steps_below < 127 + steps_above, steps_below - 128, 127 - steps_above)
+    zero_point = round_away(zero_point.clip(-128, 127)).cast(FLOAT32)
+    step = wide_step.cast(FLOAT32)
+    return Rows(_byte(_rounded(x * (1 / step), is_in_vector) + zero_point), step, _byte(zero_point))
 
 
-def _xnnpack(x: Tensor, low: Tensor, high: Tensor) -> Rows:
+def _xnnpack(x: Expr, low: Expr, high: Expr) -> Rows:
     """XNNPACK's conversion to qd8. Ties go to even."""
-    factor = torch.full_like(low, 255) / (high - low)
-    low = low * factor
-    high = high * factor
-    zero_point = torch.where((low - 128) + (high + 127) > 0, -128 - low, 127 - high)
-    zero_point = zero_point.clamp(-128, 127).round()
-    stored = (x * factor).round() + zero_point
-    return Rows(stored.clamp(-128, 127), zero_point, factor.reciprocal())
+    factor = 255 / (high - low)
+    low, high = low * factor, high * factor
+    zero_point = call("rint", select((low - 128) + (high + 127) > 0, -128 - low, 127 - high).clip(-128, 127))
+    return Rows(_byte(call("rint", x * factor) + zero_point), 1 / factor, _byte(zero_point))
 
 
-def dequantized_sums(sums: Tensor, step: Tensor, scale: Tensor, bias: Tensor, scaling: DynamicScaling) -> Tensor:
-    """`sums` are int32 values, rounded to float32. `step` is the input's, and `scale` the weights'."""
+def dequantized_sums(sums: Expr, step: Expr, scale: Expr, bias: Expr, scaling: DynamicScaling, channels: int) -> Expr:
+    """`sums` have their channels last. `step` is the input's, and `scale` the weights'."""
+    sums = sums.cast(FLOAT32)
     if scaling == DynamicScaling.JOINT:
         return sums * (step * scale) + bias
     if scaling == DynamicScaling.WEIGHTS_FIRST:
         return (sums * scale) * step + bias
     if scaling == DynamicScaling.BY_CHANNEL:
-        is_tail = _is_tail(sums, _CHANNELS_AT_A_TIME)
-        return torch.where(is_tail, (sums * step) * scale, (sums * scale) * step) + bias
-    return _fused_multiply_add(sums * step, scale, bias)
+        is_in_vector = _is_in_vector(indices([channels])[0], channels, _CHANNELS_AT_A_TIME)
+        return select(is_in_vector, (sums * scale) * step, (sums * step) * scale) + bias
+    return call("fma", sums * step, scale, bias)
 
 
-def _is_tail(x: Tensor, vector: int) -> Tensor:
-    """The places of a row that a loop over whole vectors leaves to scalar code."""
-    return torch.arange(x.shape[-1], device=x.device) >= x.shape[-1] // vector * vector
+def _is_in_vector(place: Expr, length: int, vector: int) -> Expr:
+    """A loop over whole vectors leaves the last places of a row to scalar code."""
+    return within(place, length // vector * vector)
 
 
-def _round_away(x: Tensor) -> Tensor:
-    """C's round: ties go away from zero."""
-    return x.trunc() + (2 * x.frac()).trunc()
+def _rounded(x: Expr, is_in_vector: Expr) -> Expr:
+    """Vector code adds a half and truncates, which takes the last float below a half to 1."""
+    return select(is_in_vector, call("trunc", x + select(x < 0, -0.5, 0.5)), round_away(x))
 
 
-def _add_half_and_truncate(x: Tensor) -> Tensor:
-    """Like C's round, but the sum is rounded too, which takes the last float below a half to 1."""
-    return (x + torch.where(x < 0, -0.5, 0.5)).trunc()
-
-
-def _fused_multiply_add(a: Tensor, b: Tensor, c: Tensor) -> Tensor:
-    """In float64, which holds the product. The sum's second rounding moves about one last place in 2**29."""
-    return (a.double() * b.double() + c.double()).float()
+def _byte(x: Expr, low: int = -128) -> Expr:
+    """A step too small to invert leaves NaN, where the runtimes have bytes that the step then makes vanish."""
+    return select(x != x, 0.0, x.clip(low, 127)).cast("int8", fits=True)

@@ -1,15 +1,18 @@
 """Operators that take or give indices. An index out of range is clamped for safety, and the call then raises."""
 
+import functools
 import math
+import operator
 
 import numpy as np
 import torch
 
+from ...ir.expr import INT32, INT64, TRUE, Expr, constant, param, select
 from ...ir.graph import Value
-from ...ir.meanings import AnyOutside, ArgExtreme, Gather
-from ...ir.operations import Shape, strides_of
+from ...ir.indexing import Shape, affine, clipped, divided, indices, offset_in, pick, strides_of, within
+from ...ir.operations import Extern
 from ...quantization.profiles import Feature, Scan
-from ..builder import Builder, literal
+from ..builder import Builder, loaded, loaded_at
 from ..checks import broadcast_shape, checked_axis, quantization, require
 from ..table import ANY, BYTES, FLOAT, INDICES, QUANTIZED, lowers, same
 
@@ -19,127 +22,110 @@ _GATHERED = [(kind, index, kind) for kind in _PICKED for index in (*INDICES, "in
 
 @lowers("GATHER", "GatherOptions", [*_GATHERED, *(("int4", index, "int8") for index in INDICES)])
 def gather(b: Builder) -> None:
-    x, indices = b.input(0), b.input(1)
+    x, picks = b.input(0), b.input(1)
     axis, shared = checked_axis(b.options["Axis"], len(x.shape)), b.options["BatchDims"]
-    shared += len(indices.shape) * (shared < 0)
-    require(0 <= shared <= axis and x.shape[:shared] == indices.shape[:shared], "the batch axes do not agree")
-    size, shape = x.shape[axis], (*x.shape[:axis], *indices.shape[shared:], *x.shape[axis + 1 :])
-    _check_indices(b, indices, size)
+    shared += len(picks.shape) * (shared < 0)
+    require(0 <= shared <= axis and x.shape[:shared] == picks.shape[:shared], "the batch axes do not agree")
+    size, shape = x.shape[axis], (*x.shape[:axis], *picks.shape[shared:], *x.shape[axis + 1 :])
+    _check_indices(b, loaded(picks), size)
     _require_values(x, shape)
-    lead, inner = x.shape[:shared], int(np.prod(x.shape[axis + 1 :]))
-
-    def picked(x: torch.Tensor, indices: torch.Tensor) -> torch.Tensor:
-        indices = indices.long().clamp(0, size - 1).reshape(*lead, 1, -1, 1)
-        x = x.reshape(*lead, -1, size, inner)
-        return x.index_select(1, indices.flatten()) if not lead else x.take_along_dim(indices, -2)
-
-    meaning = None if lead else Gather((size,), math.prod(x.shape[:axis]))
-    b.define(b.formula(picked, [x, indices], shape, meaning=meaning))
+    lead, outer, inner = (math.prod(part) for part in (x.shape[:shared], x.shape[shared:axis], x.shape[axis + 1 :]))
+    count = math.prod(picks.shape[shared:])
+    batch, before, _, after = indices((lead, outer, count, inner))
+    at = clipped(loaded(picks, (lead, 1, count, 1)), size)
+    b.compute(loaded_at(x, offset_in((lead, outer, size, inner), (batch, before, at, after))), shape)
 
 
 @lowers("GATHER_ND", "", _GATHERED)
 def gather_nd(b: Builder) -> None:
     """Like LiteRT, it checks only that each place is inside the tensor."""
-    x, indices = b.input(0), b.input(1)
-    depth = indices.shape[-1]
+    x, picks = b.input(0), b.input(1)
+    depth = picks.shape[-1]
     require(depth <= len(x.shape), f"indices of {depth} axes do not fit {list(x.shape)}")
-    sizes, shape = x.shape[:depth], (*indices.shape[:-1], *x.shape[depth:])
-    count = math.prod(sizes)
-
-    def places(indices: torch.Tensor) -> torch.Tensor:
-        terms = (indices[..., axis].long() * stride for axis, stride in enumerate(strides_of(sizes)))
-        return sum(terms, indices.new_zeros(indices.shape[:-1], dtype=torch.int64))
-
-    def picked(x: torch.Tensor, indices: torch.Tensor) -> torch.Tensor:
-        return x.reshape(count, -1).index_select(0, places(indices).clamp(0, count - 1).flatten())
-
-    message, check = f"an index is outside {list(x.shape)}", AnyOutside(sizes) if sizes else None
-    b.fail_where(lambda indices: ((at := places(indices)) < 0) | (at >= count), indices, message, check)
+    sizes, shape = x.shape[:depth], (*picks.shape[:-1], *x.shape[depth:])
+    if not sizes:
+        return b.define(b.broadcast(x, shape))
+    count, inner = math.prod(sizes), math.prod(x.shape[depth:])
+    which, after = indices((math.prod(picks.shape[:-1]), inner))
+    coordinates = (loaded_at(picks, affine([(which, depth)], axis)).cast(INT64) for axis in range(depth))
+    place = functools.reduce(operator.add, map(operator.mul, coordinates, strides_of(sizes)))
+    b.fail_where(_is_outside(place, count), f"an index is outside {list(x.shape)}")
     _require_values(x, shape)
-    b.define(b.formula(picked, [x, indices], shape, meaning=Gather(sizes) if sizes else None))
+    b.compute(loaded_at(x, offset_in((count, inner), (clipped(place, count), after))), shape)
 
 
 @lowers("EMBEDDING_LOOKUP", "", [*same(_PICKED), *((kind, "float32") for kind in (*BYTES, "int4"))], at=[1])
 def embedding_lookup(b: Builder) -> None:
-    indices, table = b.input(0), b.input(1)
-    require(len(indices.shape) == 1 and indices.dtype == np.int32, "the indices must be a vector of int32")
-    rows, shape = table.shape[0], (*indices.shape, *table.shape[1:])
+    picks, table = b.input(0), b.input(1)
+    require(len(picks.shape) == 1 and picks.dtype == np.int32, "the indices must be a vector of int32")
+    rows, inner, shape = table.shape[0], math.prod(table.shape[1:]), (*picks.shape, *table.shape[1:])
     _require_values(table, shape)
-    _check_indices(b, indices, rows)
-
-    def picked(x: torch.Tensor, indices: torch.Tensor) -> torch.Tensor:
-        return x.reshape(rows, -1).index_select(0, indices.clamp(0, rows - 1))
-
-    if table.dtype == b.result.dtype:
-        return b.define(b.formula(picked, [table, indices], shape, meaning=Gather((rows,))))
-    b.profile.needs(Feature.CONVERSION_BY_CHANNEL, quantization(b.tensor(1), allow_zero_scale=True).scales.size > 1)
-    scales = literal(np.broadcast_to(quantization(b.tensor(1), allow_zero_scale=True).scales, rows))
-    b.define(
-        b.formula(
-            lambda x, at, scales: picked(x.view(torch.int8), at) * picked(scales, at), [table, indices, scales], shape
-        )
-    )
+    _check_indices(b, loaded(picks), rows)
+    row = clipped(loaded(picks, (*picks.shape, 1)), rows)
+    value = loaded_at(table, offset_in((rows, inner), (row, indices([inner])[0])))
+    if table.dtype != b.result.dtype:
+        scales = quantization(b.tensor(1), allow_zero_scale=True).scales
+        b.profile.needs(Feature.CONVERSION_BY_CHANNEL, scales.size > 1)
+        require(scales.size in (1, rows), f"{scales.size} scales do not fit {rows} rows")
+        value = value.cast(np.int8) * (pick(scales, row) if scales.size > 1 else param(scales, scales.dtype))
+    b.compute(value, shape)
 
 
 @lowers("ONE_HOT", "OneHotOptions", [(index, kind) for kind in _PICKED for index in INDICES])
 def one_hot(b: Builder) -> None:
-    indices, (depth,) = b.input(0), b.integers(1)
-    axis = checked_axis(b.options["Axis"], len(indices.shape) + 1)
-
-    def marked(indices: torch.Tensor, on: torch.Tensor, off: torch.Tensor) -> torch.Tensor:
-        return torch.where(indices[..., None] == torch.arange(depth, device=indices.device), on, off).movedim(-1, axis)
-
-    values = [b.reshaped(b.input(position), ()) for position in (2, 3)]
-    b.define(b.formula(marked, [indices, *values], (*indices.shape[:axis], depth, *indices.shape[axis:])))
+    hot, (depth,) = b.input(0), b.integers(1)
+    axis = checked_axis(b.options["Axis"], len(hot.shape) + 1)
+    shape = *hot.shape[:axis], depth, *hot.shape[axis:]
+    is_hot = loaded(hot, (*hot.shape[:axis], 1, *hot.shape[axis:])) == indices(shape)[axis]
+    b.compute(select(is_hot, *(loaded(b.reshaped(b.input(position), ())) for position in (2, 3))), shape)
 
 
 @lowers("SELECT", "", [("bool", kind, kind, kind) for kind in _PICKED])
 @lowers("SELECT_V2", "", [("bool", kind, kind, kind) for kind in _PICKED])
-def select(b: Builder) -> None:
+def select_(b: Builder) -> None:
     condition, first, second = b.inputs
     if b.operator.name == "SELECT" and len(condition.shape) == 1 < len(first.shape):  # it picks whole rows
         condition = b.reshaped(condition, (*condition.shape, *(1,) * (len(first.shape) - 1)))
     shape = broadcast_shape(condition.shape, first.shape, second.shape)
     if math.prod(shape) == math.prod(b.result.shape) == 1:  # LiteRT keeps the declared shape of a lone value
         shape = b.result.shape
-    b.define(b.formula(torch.where, [condition, first, second], shape))
+    b.compute(select(loaded(condition), loaded(first), loaded(second)), shape)
 
 
 @lowers("ARG_MAX", "", [(kind, index) for kind in (*FLOAT, *QUANTIZED, "int32", "bool") for index in INDICES])
 @lowers("ARG_MIN", "", [(kind, index) for kind in (*FLOAT, *QUANTIZED, "int32", "bool") for index in INDICES])
 def arg_extreme(b: Builder) -> None:
     """The first of equals wins."""
-    x, (axis,) = b.input(0), b.integers(1)
-    axis = checked_axis(axis, len(x.shape))
+    shape, (axis,) = b.input(0).shape, b.integers(1)
+    axis = checked_axis(axis, len(shape)) - len(shape)
+    result_shape = shape[:axis] + shape[axis:][1:]
+    require(shape[axis] or 0 in result_shape, "it searches an empty axis")
+    x, place, scan = b.load(0), indices(shape)[axis], b.profile.floats.arg_scan
     is_largest = b.operator.name == "ARG_MAX"
-    scan = b.profile.floats.arg_scan if x.dtype.kind == "f" else None
-    first_nan_wins = scan == Scan.FROM_FIRST
-    loses_lanes = scan == Scan.IN_LANES and math.prod(x.shape[axis + 1 :]) == 1 and 4 <= x.shape[axis] < 16
+    if x.is_float:
+        is_last_axis = math.prod(shape[axis:]) == shape[axis]
+        loses_lanes = scan == Scan.IN_LANES and is_last_axis and 4 <= shape[axis] < 16
+        is_out = (x != x) | _is_in_lost_lane(x, place, axis) if loses_lanes else x != x
+        magnitude = x.view(INT32) & 0x7FFFFFFF  # floats rank by their bits, so that NaN can be below -inf
+        rank = select(is_out, -(2**31), select(x < 0 if is_largest else x > 0, -magnitude, magnitude))
+    else:
+        rank = x.cast(INT32) if is_largest else -1 - x
+    # One search finds both: the rank is in a key's high bits, and the place counts down in its low ones.
+    bits = 15 if x.dtype.itemsize <= 2 else 31
+    bits = bits if shape[axis] <= 2**bits else 31
+    last = 2**bits - 1
+    key = (rank.cast(INT32 if bits == 15 else INT64) << bits) | (last - place)
+    found = last - (key.amax(axis) & last)
+    if x.is_float and scan == Scan.FROM_FIRST:
+        found = select(((x != x) & (place == 0)).amax(axis) != 0, 0, found)
+    b.compute(found, result_shape)
 
-    def find(x: torch.Tensor) -> torch.Tensor:
-        if not x.is_floating_point():
-            return (torch.argmax if is_largest else torch.argmin)(x.byte() if x.dtype == torch.bool else x, axis)
-        x = _without_lost_lanes(x, axis) if loses_lanes else x
-        found = _ranks(x if is_largest else -x).argmax(axis)
-        return found.masked_fill(x.select(axis, 0).isnan(), 0) if first_nan_wins else found
 
-    meaning = None if first_nan_wins else ArgExtreme(axis, is_largest, loses_lanes)
-    b.define(b.formula(find, [x], x.shape[:axis] + x.shape[axis + 1 :], meaning=meaning))
-
-
-def _without_lost_lanes(x: torch.Tensor, axis: int) -> torch.Tensor:
+def _is_in_lost_lane(x: Expr, place: Expr, axis: int) -> Expr:
     """LiteRT searches in four lanes, which it then compares in pairs. One that holds only NaN hides its partners."""
-    x = x.movedim(axis, -1)
-    end = x.shape[-1] // 4 * 4
-    places = torch.arange(x.shape[-1], device=x.device)
-    hides_all, hides_last = (x[..., lane:end:4].isnan().all(-1, keepdim=True) for lane in (0, 2))
-    is_lost = (places < end) & (hides_all | (hides_last & (places % 4 == 3)))
-    return x.masked_fill(is_lost, torch.nan).movedim(-1, axis)
-
-
-def _ranks(x: torch.Tensor) -> torch.Tensor:
-    """Values in the order of `x`, but with NaN below -inf."""
-    return x.double().nan_to_num(nan=-torch.inf) if x.is_floating_point() else x
+    is_in_vector, lane = within(place, place.value.size // 4 * 4), divided(place, 4)[1]
+    hides_all, hides_last = ((is_in_vector & (lane == first) & (x == x)).amax(axis) == 0 for first in (0, 2))
+    return is_in_vector & (hides_all | (hides_last & (lane == 3)))
 
 
 @lowers("TOPK_V2", "", same((*FLOAT, *QUANTIZED, *INDICES)))
@@ -147,9 +133,13 @@ def top_k(b: Builder) -> None:
     x, (count,) = b.input(0), b.integers(1)
     require(0 <= count <= x.shape[-1], f"{count} values cannot be taken from {list(x.shape)}")
     shape, index_type = (*x.shape[:-1], count), b.subgraph.tensors[b.operator.outputs[1]].dtype
-    order = b.formula(lambda x: _ranks(x).sort(stable=True, descending=True)[1][..., :count], [x], shape, np.int64)
-    values = b.formula(lambda x, order: x.gather(-1, order), [x, order], shape)
-    b.define(values, b.formula(lambda order: order, [order], shape, index_type))
+
+    def best(x: torch.Tensor) -> list[torch.Tensor]:
+        ranks = x.double().nan_to_num(nan=-torch.inf) if x.is_floating_point() else x  # NaN is below -inf
+        order = ranks.sort(stable=True, descending=True)[1][..., :count]
+        return [x.gather(-1, order), order]
+
+    b.define(*b.add_all(Extern("topk_v2", best), [x], [(shape, x.dtype), (shape, index_type)]))
 
 
 @lowers("DYNAMIC_UPDATE_SLICE", "", same([kind for kind in ANY if kind in _PICKED], 2))
@@ -158,21 +148,23 @@ def dynamic_update_slice(b: Builder) -> None:
     x, update, starts = b.inputs
     rooms = [size - part for size, part in zip(x.shape, update.shape, strict=True)]
     require(min(rooms, default=0) >= 0 and starts.shape == (len(rooms),), "the update does not fit the tensor")
+    if not update.operand.size:
+        return b.define(x)
+    inside, places = TRUE, []
+    for axis, (at, room) in enumerate(zip(indices(x.shape), rooms, strict=True)):
+        if room:
+            at = affine([(at, 1), (clipped(loaded_at(starts, constant(axis, INT32)), room + 1), -1)])
+            inside &= within(at, update.shape[axis])
+        places.append(clipped(at, update.shape[axis]) if room else at)
+    b.compute(select(inside, loaded_at(update, offset_in(update.shape, places)), loaded(x)), x.shape)
 
-    def updated(x: torch.Tensor, update: torch.Tensor, starts: torch.Tensor) -> torch.Tensor:
-        inside = x.new_ones((), dtype=torch.bool)
-        for axis, room in enumerate(rooms):
-            places = torch.arange(x.shape[axis], device=x.device) - starts[axis].clamp(0, room)
-            nearest = places.clamp(0, update.shape[axis] - 1)
-            update, inside = update.index_select(axis, nearest), inside[..., None] & (places == nearest)
-        return torch.where(inside, update, x)
 
-    b.define(b.formula(updated, [x, update, starts], x.shape) if update.operand.size else x)
+def _is_outside(index: Expr, size: int) -> Expr:
+    return (index < 0) | (index >= param(size, INT64))
 
 
-def _check_indices(b: Builder, indices: Value, size: int) -> None:
-    message = f"an index is outside 0 to {size - 1}"
-    b.fail_where(lambda index: (index < 0) | (index.long() >= size), indices, message, AnyOutside((size,)))
+def _check_indices(b: Builder, index: Expr, size: int) -> None:
+    b.fail_where(_is_outside(index, size), f"an index is outside 0 to {size - 1}")
 
 
 def _require_values(x: Value, shape: Shape) -> None:

@@ -5,13 +5,12 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-import torch
-from torch.nn import functional
 
+from ...ir.expr import select
 from ...ir.graph import Value
-from ...ir.meanings import Padding, Selection
-from ...ir.operations import strides_of
-from ..builder import Builder, literal
+from ...ir.indexing import strides_of
+from ...ir.operations import Pad, Take
+from ..builder import Builder, literal, loaded
 from ..checks import checked_axis, require
 from ..schema.model_generated import MirrorPadMode
 from ..table import ANY, FLOAT, INDICES, QUANTIZED, lowers, same
@@ -84,13 +83,14 @@ def pad(b: Builder) -> None:
     if not b.has(2) or b.input(2).constant is not None:
         return b.define(padded(b, x, pads, b.constant(2).item() if b.has(2) else _zero(b)))
     inside = padded(b, b.broadcast(literal(np.array(True)), x.shape), pads, False)
-    b.define(b.formula(torch.where, [inside, padded(b, x, pads, 0), b.reshaped(b.input(2), ())], inside.shape))
+    b.compute(select(loaded(inside), loaded(padded(b, x, pads, 0)), loaded(b.reshaped(b.input(2), ()))), inside.shape)
 
 
 def padded(b: Builder, x: Value, pads: Pads, fill: float) -> Value:
     shape = [before + size + after for size, (before, after) in zip(x.shape, pads, strict=True)]
-    flat, meaning = list(itertools.chain(*reversed(pads))), Padding(tuple(before for before, _ in pads), fill)
-    return b.formula(lambda x: functional.pad(x, flat, value=fill), [x], shape, x.dtype, meaning) if any(flat) else x
+    if not x.operand.size:
+        return b.broadcast(literal(np.array(fill, x.dtype)), tuple(shape))
+    return b.add(Pad(tuple(before for before, _ in pads), fill), [x], shape, x.dtype) if any(map(any, pads)) else x
 
 
 @lowers("MIRROR_PAD", "MirrorPadOptions", same(_PADDED))
@@ -101,8 +101,7 @@ def mirror_pad(b: Builder) -> None:
             require(max(pads) <= size - reflects, f"{max(pads)} values cannot be mirrored from {size}")
             places = np.pad(np.arange(size), pads, "reflect" if reflects else "symmetric")
             shape = *x.shape[:axis], *places.shape, *x.shape[axis + 1 :]
-            inputs, meaning = [x, literal(places)], Selection({axis: places})
-            x = b.formula(lambda x, places, axis=axis: x.index_select(axis, places), inputs, shape, meaning=meaning)
+            x = b.add(Take({axis: places}), [x], shape)
     b.define(x)
 
 

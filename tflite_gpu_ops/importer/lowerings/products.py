@@ -3,13 +3,15 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-import torch
 
 from ...ir.epilogue import Epilogue
+from ...ir.expr import FLOAT32, INT32
 from ...ir.graph import Value
-from ...ir.operations import Convolution, DynamicConvolution, Shape, View, Window, strides_of
+from ...ir.indexing import Shape, divided, indices, offset_in, strides_of
+from ...ir.operations import Convolution, DynamicConvolution, View, Window
+from ...ir.stages import clamped
 from ...quantization.profiles import DynamicLayer, DynamicQuantMode, Feature
-from ..builder import ACTIVATIONS, Builder, literal
+from ..builder import ACTIVATIONS, Builder, Result, literal, loaded, loaded_at
 from ..checks import affine, quantization, require
 from ..file import Tensor
 from ..schema.model_generated import TensorType
@@ -36,7 +38,15 @@ def convolved(b: Builder, x: Value, source: Tensor, filters: Filters, window: Wi
         b.profile.needs(Feature.WEIGHTS_AT_RUN_TIME, filters.weights.constant is None or filters.stored.sparsity)
     if x.dtype.kind == "f" and filters.weights.dtype.kind != "f":
         return _dynamic_range(b, x, filters, window, shape, runs)
-    bias, zero_points = _bias(b, filters, x, window.out_channels), (0, 0)
+    bias, zero_points, epilogue = arithmetic_of(b, x, source, filters, window.out_channels)
+    return _product(b, x, filters.weights, bias, zero_points, window, epilogue, shape)
+
+
+def arithmetic_of(
+    b: Builder, x: Value, source: Tensor, filters: Filters, channels: int
+) -> tuple[Value, tuple[int, int], Epilogue]:
+    """The bias, the zero points of both factors, and what happens to the sums."""
+    bias, zero_points = _bias(b, filters, x, channels), (0, 0)
     epilogue = Epilogue(b.result.dtype, clamp=b.clamp())
     if x.dtype.kind == "f" and b.operator.name == "BATCH_MATMUL":  # with no activation, nothing keeps it finite
         epilogue = Epilogue(b.result.dtype)
@@ -48,7 +58,7 @@ def convolved(b: Builder, x: Value, source: Tensor, filters: Filters, window: Wi
         _check_integer_bias(b, filters)
         inner, result = affine(source, allow_zero_scale=True), affine(b.result)
         scales, weight_zero_point = weight_quantization(b, filters)
-        scales = np.resize(scales, window.out_channels) if scales.size > 1 else scales
+        scales = np.resize(scales, channels) if scales.size > 1 else scales
         rounding = b.profile.convolution(
             filters.rounds_as or b.operator.name, inner, scales, result, bias.dtype == np.int64
         )
@@ -56,7 +66,7 @@ def convolved(b: Builder, x: Value, source: Tensor, filters: Filters, window: Wi
             Epilogue(result.dtype, None, rounding, result.zero_point, b.clamp()),
             (inner.zero_point, weight_zero_point),
         )
-    return _product(b, x, filters.weights, bias, zero_points, window, epilogue, shape)
+    return bias, zero_points, epilogue
 
 
 def _product(
@@ -122,36 +132,26 @@ def _dynamic_range(b: Builder, x: Value, filters: Filters, window: Window, shape
     mode, scaling = b.profile.dynamic_range(_described(b, filters, window))
     if mode == DynamicQuantMode.XNNPACK and b.operator.name == "CONV_2D" and _runs_as_matrix_product(b, filters):
         runs = window.places
-    rows = b.reshaped(x, (runs, x.operand.size // runs))
-    results: list[tuple[Shape, np.dtype]] = [
-        (rows.shape, np.dtype(np.int8)),
-        ((runs, 1), np.dtype(np.int32)),
-        ((runs, 1), x.dtype),
-    ]
-    stored, zero_point, step = b.formulas(lambda x: quantized_rows(x, mode), [rows], results)
+    length = x.operand.size // runs
+    values = [each for each in quantized_rows(loaded(x, (runs, length)), length, mode) if each is not None]
+    results: list[Result] = [((runs, length), np.int8), ((runs,), FLOAT32), ((runs,), INT32)]
+    stored, step, *zero_point = b.fused_all(values, results[: len(values)])
     weights = b.context.once((filters.weights, "signed"), lambda: _signed(b, filters.weights))
     sums = _sums(b, stored, weights, window)
-    weight_sums = b.context.once((weights, window), lambda: _weight_sums(b, weights, window))
+    run = divided(offset_in(sums.shape, indices(sums.shape)), sums.operand.size // runs)[0]
+    centered = loaded(sums)
+    if zero_point:
+        weight_sums = b.context.once((weights, window), lambda: _weight_sums(b, weights, window))
+        centered -= loaded_at(zero_point[0], run) * loaded(weight_sums)
     low, high = b.clamp()
     if b.operator.name in ("FULLY_CONNECTED", "BATCH_MATMUL"):  # these keep infinities
         low, high = ACTIVATIONS.get(b.options["FusedActivationFunction"], (-np.inf, np.inf))
-
-    def finish(
-        sums: torch.Tensor,
-        weight_sums: torch.Tensor,
-        zero_point: torch.Tensor,
-        step: torch.Tensor,
-        scales: torch.Tensor,
-        bias: torch.Tensor,
-    ) -> torch.Tensor:
-        def spread(by_run: torch.Tensor) -> torch.Tensor:
-            return by_run.expand(runs, sums.numel() // runs).reshape(sums.shape)
-
-        centred = (sums - spread(zero_point) * weight_sums).float()
-        return dequantized_sums(centred, spread(step), scales, bias, scaling).clamp(low, high)
-
-    by_channel = literal(np.resize(parameters.scales, window.out_channels)), _bias(b, filters, x, window.out_channels)
-    return b.formula(finish, [sums, weight_sums, zero_point, step, *by_channel], shape)
+    channels = window.out_channels
+    scales = b.context.once((filters.stored, channels), lambda: literal(np.resize(parameters.scales, channels)))
+    y = dequantized_sums(
+        centered, loaded_at(step, run), loaded(scales), loaded(_bias(b, filters, x, channels)), scaling, channels
+    )
+    return b.fused(clamped(y, (low, high), FLOAT32), shape)
 
 
 def _described(b: Builder, filters: Filters, window: Window) -> DynamicLayer:
@@ -183,7 +183,7 @@ def _signed(b: Builder, weights: Value) -> Value:
     """Old converters labelled these int8 weights uint8."""
     if weights.dtype == np.int8:
         return weights
-    return b.formula(lambda w: w.view(torch.int8), [weights], weights.shape, np.int8)
+    return b.fused(loaded(weights), weights.shape, np.int8)
 
 
 def _sums(b: Builder, x: Value, weights: Value, window: Window) -> Value:
@@ -195,6 +195,6 @@ def _weight_sums(b: Builder, weights: Value, window: Window) -> Value:
     """For each place and channel, the sum of the weights that lie over the image. Only padding makes places differ."""
     if not any(window.pads):
         rows = b.reshaped(weights, (window.out_channels, weights.operand.size // window.out_channels))
-        return b.formula(lambda rows: rows.sum(1), [rows], (window.out_channels,), np.int32)
+        return b.fused(loaded(rows).sum(-1), (window.out_channels,), np.int32)
     image = replace(window, images=1)
     return _sums(b, literal(np.ones(image.input_shape, np.int8)), weights, image)

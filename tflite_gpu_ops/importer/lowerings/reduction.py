@@ -8,14 +8,16 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
-from ...ir.epilogue import Epilogue, dtype_range
+from ...ir.epilogue import Epilogue
+from ...ir.expr import FLOAT32, INT64, Expr, call, dtype_range, maximum, param, quotient, select
 from ...ir.graph import Value
-from ...ir.meanings import Arithmetic
-from ...ir.operations import Elementwise, Pool, Reduce, Shape, Window
+from ...ir.indexing import Shape, indices, offset_in
+from ...ir.operations import Pool, Window
 from ...ir.rounding import Unrounded, rounded_division, scaling
+from ...ir.stages import apply_epilogue, clamped
 from ...quantization import fixed_point as fixed
 from ...quantization.profiles import Feature, Scan
-from ..builder import Builder, literal
+from ..builder import Builder, literal, loaded
 from ..checks import affine, checked_axis
 from ..table import FLOAT, INDICES, QUANTIZED, Types, lowers, same
 from .window import image_channels, sliding_window
@@ -39,21 +41,16 @@ def average_pool_2d(b: Builder) -> None:
     covers_image = (window.kernel_height, window.kernel_width) == x.shape[1:3] and window.output_shape[1:3] == (1, 1)
     if covers_image and (x.dtype.kind == "f" or window.taps * 256**x.dtype.itemsize < 2**29):
         rounding = _float_mean(window.taps) if x.dtype.kind == "f" else rounded_division(window.taps)
-        y = b.add(
-            Reduce(x.shape, (1, 2), Epilogue(x.dtype, rounding=rounding, clamp=b.clamp())), [x], window.output_shape
-        )
-        if drops_nan:
-            low = literal(np.array(b.clamp()[0], x.dtype))
-            y = b.formula(lambda y, low: torch.where(y > low, y, low), [y, low], y.shape, meaning=Arithmetic("maximum"))
-        return b.define(y)
+        mean = apply_epilogue(b.load(0).sum(-3, -2), Epilogue(x.dtype, rounding=rounding, clamp=b.clamp()))
+        return b.compute(maximum(mean, param(b.clamp()[0], FLOAT32)) if drops_nan else mean, window.output_shape)
     b.emit(Pool(window, True, Epilogue(x.dtype, clamp=b.clamp()), drops_nan), [x], window.output_shape)
 
 
 @lowers("L2_POOL_2D", "Pool2DOptions", same(FLOAT))
 def l2_pool_2d(b: Builder) -> None:
     x, window, bounds = b.input(0), _pool_window(b), b.clamp()
-    means = b.add(Pool(window, True, Epilogue(x.dtype)), [b.formula(torch.square, [x], x.shape)], window.output_shape)
-    b.define(b.formula(lambda mean: mean.sqrt().clamp(*bounds), [means], means.shape))
+    means = b.add(Pool(window, True, Epilogue(x.dtype)), [b.fused(b.load(0) * b.load(0), x.shape)], window.output_shape)
+    b.compute(clamped(call("sqrt", loaded(means)), bounds, FLOAT32), means.shape)
 
 
 @lowers("MEAN", "ReducerOptions", same(_NUMBERS))
@@ -64,23 +61,19 @@ def mean_or_sum(b: Builder) -> None:
     if count == 0:
         return b.define(_filled(b, np.nan if divisor == 0 and x.dtype.kind == "f" else 0, shape))
     if b.result.type in INDICES:
-        return b.define(
-            b.formula(lambda x: x.sum(1).div(divisor, rounding_mode="trunc"), [_as_rows(b, axes, count)], shape)
-        )
-    first, *others = [Epilogue(x.dtype, rounding=_float_mean(divisor))]
-    if x.dtype.kind != "f":
-        first, *others = b.profile.total(b.operator.name, affine(b.tensor(0)), affine(b.result), count)
-    x = b.add(Reduce(x.shape, axes, first), [x], shape, first.dtype)
-    for epilogue in others:
-        x = b.add(Elementwise(epilogue), [x], shape, epilogue.dtype)
-    b.define(x)
+        return b.compute(quotient(b.load(0).cast(INT64).sum(*axes), param(divisor, INT64, (1, 2**62))), shape)
+    total = b.load(0).sum(*axes)
+    if total.is_float:
+        return b.compute(total * param(1 / divisor, FLOAT32) if divisor > 1 else total, shape)
+    epilogues = b.profile.total(b.operator.name, affine(b.tensor(0)), affine(b.result), count)
+    b.compute(functools.reduce(apply_epilogue, epilogues, total), shape)
 
 
 @lowers("REDUCE_PROD", "ReducerOptions", same((*FLOAT, "int8", "int16", *INDICES)))
 def product(b: Builder) -> None:
     axes, shape, count = _reduced(b)
     if not (count and b.result.is_quantized):
-        return _reduce(b, torch.prod, 1)
+        return _reduce(b, Expr.prod, 1)
     b.limits.check("loop_turns", count, "the number of quantized factors")
     x, y = affine(b.tensor(0)), affine(b.result)
     factors = scaling(x.scale / y.scale ** (1 / count))
@@ -92,7 +85,7 @@ def product(b: Builder) -> None:
         total = functools.reduce(lambda total, factor: rescaled(total * factor), (rows.long() - x.zero_point).unbind(1))
         return (rescaled(total) + y.zero_point).clamp(*dtype_range(y.dtype))
 
-    b.define(b.formula(multiplied, [_as_rows(b, axes, count)], shape))
+    b.define(b.extern(multiplied, [_as_rows(b, axes, count)], shape))
 
 
 @lowers("CUMSUM", "CumsumOptions", same((*FLOAT, *INDICES)))
@@ -108,48 +101,49 @@ def cumulative_sum(b: Builder) -> None:
             )
         return total.flip(axis) if is_reversed else total
 
-    b.define(b.formula(sums, [x], x.shape))
+    b.define(b.extern(sums, [x], x.shape))
 
 
 def _reduced(b: Builder) -> tuple[Shape, Shape, int]:
-    """The axes, the shape of the result, and how many values go into each of its own."""
+    """The axes as counted from the last, the shape of the result, and how many values go into each of its own."""
     shape, keeps = b.input(0).shape, b.options["KeepDims"]
     axes = tuple(sorted({checked_axis(axis, len(shape)) for axis in b.integers(1)})) if shape else ()
     result = tuple(1 if axis in axes else size for axis, size in enumerate(shape) if keeps or axis not in axes)
-    return axes, result, math.prod(shape[axis] for axis in axes)
+    return tuple(axis - len(shape) for axis in axes), result, math.prod(shape[axis] for axis in axes)
 
 
 def _as_rows(b: Builder, axes: Shape, count: int) -> Value:
     x = b.input(0)
-    moved = b.permuted(x, sorted(range(len(x.shape)), key=lambda axis: axis in axes))
+    moved = b.permuted(x, sorted(range(len(x.shape)), key=lambda axis: axis - len(x.shape) in axes))
     return b.reshaped(moved, (x.operand.size // count, count))
 
 
-def _reduce(b: Builder, function: Callable, identity: float) -> None:
+def _reduce(b: Builder, function: Callable[..., Expr], identity: float) -> None:
+    """`function` takes the terms and the axes."""
     axes, shape, count = _reduced(b)
-    b.define(
-        b.formula(lambda x: function(x, 1), [_as_rows(b, axes, count)], shape) if count else _filled(b, identity, shape)
-    )
+    b.define(b.fused(function(b.load(0), *axes), shape) if count else _filled(b, identity, shape))
 
 
 def _filled(b: Builder, value: float, shape: Shape) -> Value:
     return b.broadcast(literal(np.array(value, b.result.dtype)), shape)
 
 
-def _float_extreme(b: Builder, sign: int) -> None:
-    axes, sizes = _reduced(b)[0], b.input(0).shape
-    inner_axes = itertools.takewhile(lambda axis: axis in axes or sizes[axis] == 1, reversed(range(len(sizes))))
+def _float_extreme(b: Builder, is_largest: bool) -> None:
+    (axes, _, count), sizes = _reduced(b), b.input(0).shape
+    inner_axes = itertools.takewhile(lambda axis: axis in axes or sizes[axis] == 1, range(-1, -len(sizes) - 1, -1))
     scan = b.profile.floats.extreme_scan(len(axes) == len(sizes), math.prod(sizes[axis] for axis in inner_axes))
-    _reduce(b, lambda rows, axis: sign * _largest(sign * rows, scan), sign * _LOWEST)
+    place = offset_in([sizes[axis] for axis in axes], [indices(sizes)[axis] for axis in axes])
 
+    def largest(x: Expr) -> Expr:
+        if scan == Scan.FROM_FINITE:
+            return maximum(x.amax(*axes), _LOWEST)
+        if scan == Scan.FROM_FIRST:
+            return select(((x != x) & (place == 0)).amax(*axes) != 0, math.nan, x.amax(*axes))
+        last_nan = select(x != x, place, -1).amax(*axes)
+        seen = select(place > last_nan, x, -math.inf) if scan == Scan.RESTARTING else x
+        return select(last_nan == param(count - 1, place.dtype), math.nan, seen.amax(*axes))
 
-def _largest(rows: torch.Tensor, scan: Scan) -> torch.Tensor:
-    is_nan = rows.isnan()
-    is_passed = is_nan.flip(1).cumsum(1).flip(1) > 0 if scan == Scan.RESTARTING else is_nan
-    largest = rows.masked_fill(is_passed, -torch.inf).amax(1)
-    if scan == Scan.FROM_FINITE:
-        return largest.clamp(min=_LOWEST)
-    return largest.masked_fill(is_nan[:, 0 if scan == Scan.FROM_FIRST else -1], torch.nan)
+    _reduce(b, lambda x, *_: largest(x) if is_largest else -largest(-x), _LOWEST if is_largest else -_LOWEST)
 
 
 def _extreme(name: str, function: Callable, types: Types, side: int) -> None:
@@ -157,8 +151,8 @@ def _extreme(name: str, function: Callable, types: Types, side: int) -> None:
     def lower(b: Builder) -> None:
         dtype = b.result.dtype
         if dtype.kind == "f":
-            return _float_extreme(b, -1 if side else 1)
-        _reduce(b, function, side if dtype.kind == "b" else dtype_range(dtype)[side])
+            return _float_extreme(b, is_largest=not side)
+        _reduce(b, function, dtype_range(dtype)[side])
 
 
 def _pool_window(b: Builder) -> Window:
@@ -172,7 +166,7 @@ def _float_mean(count: int) -> Unrounded:
     return Unrounded(np.array([1 / count], np.float32))
 
 
-_extreme("REDUCE_MAX", torch.amax, _NUMBERS, 0)
-_extreme("REDUCE_MIN", torch.amin, _NUMBERS, 1)
-_extreme("REDUCE_ANY", torch.any, ("bool",), 0)
-_extreme("REDUCE_ALL", torch.all, ("bool",), 1)
+_extreme("REDUCE_MAX", Expr.amax, _NUMBERS, 0)
+_extreme("REDUCE_MIN", Expr.amin, _NUMBERS, 1)
+_extreme("REDUCE_ANY", Expr.amax, ("bool",), 0)
+_extreme("REDUCE_ALL", Expr.amin, ("bool",), 1)

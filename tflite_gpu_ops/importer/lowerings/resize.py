@@ -1,16 +1,12 @@
 """Resizing. Where each output reads, and with what weights, is worked out here in the runtimes' own precision."""
 
-import functools
-
 import numpy as np
-import torch
 
-from ...ir.meanings import Bilinear, Selection
-from ...ir.operations import Shape
-from ...quantization import fixed_point as fixed
+from ...ir.indexing import Shape
+from ...ir.operations import Resize, Take
 from ...quantization.affine import away
 from ...quantization.profiles import BilinearRounding, Feature
-from ..builder import Builder, literal
+from ..builder import Builder
 from ..checks import require
 from ..table import FLOAT, QUANTIZED, lowers, same
 from .window import image_channels
@@ -25,11 +21,7 @@ def resize_nearest_neighbor(b: Builder) -> None:
     for size, out in zip(x.shape[1:3], shape[1:3], strict=True):
         at = (np.arange(out, dtype=np.float32) + 0.5 * b.options["HalfPixelCenters"]) * _step(b, size, out)
         places.append((away if b.options["AlignCorners"] else np.floor)(at).clip(0, size - 1).astype(np.int64))
-
-    def nearest(x: torch.Tensor, rows: torch.Tensor, columns: torch.Tensor) -> torch.Tensor:
-        return x.index_select(1, rows).index_select(2, columns)
-
-    b.define(b.formula(nearest, [x, *map(literal, places)], shape, meaning=Selection(dict(enumerate(places, 1)))))
+    b.emit(Take(dict(enumerate(places, 1))), [x], shape)
 
 
 @lowers("RESIZE_BILINEAR", "ResizeBilinearOptions", _TYPES)
@@ -37,31 +29,11 @@ def resize_bilinear(b: Builder) -> None:
     x, shape = b.input(0), _shape(b)
     has_scales = b.tensor(0).is_quantized and b.result.is_quantized
     b.profile.needs(Feature.INTEGERS_WITHOUT_A_SCALE, x.dtype.kind != "f" and not has_scales)
-    blend, is_float = b.profile.blend(x.dtype), x.dtype.kind == "f"
+    blend = b.profile.blend(x.dtype)
     sizes = zip(x.shape[1:3], shape[1:3], strict=True)
     tables = tuple(part for size, out in sizes for part in _axis(b, blend, size, out))
-    meaning = Bilinear(
-        tables, _FRACTION_BITS.get(blend, 0), blend == BilinearRounding.BITS_10, blend == BilinearRounding.LERP
-    )
-
-    def blended(
-        x: torch.Tensor, rows: torch.Tensor, downs: torch.Tensor, columns: torch.Tensor, acrosses: torch.Tensor
-    ) -> torch.Tensor:
-        if blend == BilinearRounding.LERP:
-            left, right = (x.index_select(2, at) for at in columns)
-            wide = left + (right - left) * acrosses[1][:, None]
-            top, bottom = (wide.index_select(1, at) for at in rows)
-            return top + (bottom - top) * downs[1][:, None, None]
-        lines = [x.index_select(1, at) * weights[:, None, None] for at, weights in zip(rows, downs, strict=True)]
-        if blend != BilinearRounding.FLOAT:  # floats are added in LiteRT's order
-            lines = [lines[0] + lines[1]]
-        terms = (line.index_select(2, columns[side]) * acrosses[side][:, None] for side in (0, 1) for line in lines)
-        total = functools.reduce(torch.add, terms)
-        if blend == BilinearRounding.FLOAT:
-            return total if is_float else total + 0.5
-        return fixed.shifted_away(total, 20) if blend == BilinearRounding.BITS_10 else total + 2**21 >> 22
-
-    b.define(b.formula(blended, [x, *map(literal, tables)], shape, meaning=meaning))
+    ties_away, lerps = blend == BilinearRounding.BITS_10, blend == BilinearRounding.LERP
+    b.emit(Resize(tables, _FRACTION_BITS.get(blend, 0), ties_away, lerps), [x], shape)
 
 
 def _axis(b: Builder, blend: BilinearRounding, size: int, out: int) -> tuple[np.ndarray, np.ndarray]:

@@ -5,15 +5,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...ir.epilogue import dtype_range, values_by_byte
+from ...ir.epilogue import values_by_byte
+from ...ir.expr import dtype_range
 from ...ir.graph import Value
-from ...ir.operations import Concat, strides_of
+from ...ir.indexing import strides_of
+from ...ir.operations import Concat
 from ...quantization.affine import away
 from ...quantization.profiles import Feature
 from ..builder import Builder
 from ..checks import affine, checked_axis, require
 from ..table import ANY, lowers, same
-from .lookup import looked_up
 
 
 def sliced(b: Builder, x: Value, ranges: Sequence[range]) -> Value:
@@ -139,5 +140,5 @@ def _in_result_scale(b: Builder) -> list[Value]:
             source, result = affine(b.tensor(position)), affine(b.result)
             ratio = np.float32(source.scale) * result.inverse_scale
             steps = away(values_by_byte(x.dtype).astype(np.float32) * ratio - np.float32(source.zero_point) * ratio)
-            inputs[position] = looked_up(b, x, result.stored(steps, dtype_range(result.dtype)))
+            inputs[position] = b.looked_up(x, result.stored(steps, dtype_range(result.dtype)))
     return inputs

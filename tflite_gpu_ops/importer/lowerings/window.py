@@ -1,6 +1,7 @@
 """TFLite's rules for padding and output size."""
 
-from ...ir.operations import Shape, Window
+from ...ir.indexing import Shape
+from ...ir.operations import Window
 from ..builder import Builder
 from ..checks import require
 from ..schema.model_generated import Padding

@@ -1,12 +1,13 @@
 """LiteRT 2.4.1's reference kernels. Another runtime is a subclass that overrides where it differs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
 import numpy as np
 
-from ...ir.epilogue import Epilogue, dtype_range
+from ...ir.epilogue import Epilogue
+from ...ir.expr import dtype_range
 from ...ir.rounding import (
     FixedPoint,
     Float64Product,
@@ -22,8 +23,6 @@ from .. import fixed_point as fixed
 from .. import libm, softmax, tables
 from ..affine import Affine, away
 from .floats import FloatRules
-
-Rescale = Callable[[np.ndarray], np.ndarray]
 
 
 class DeclinedError(Exception):
@@ -158,9 +157,9 @@ class Profile:
             return staged
         return simplify(staged, a.steps + a.zero_point, (a.scale / y.scale, sign * b.scale / y.scale))
 
-    def multiply(self, a: Affine, b: Affine, y: Affine) -> Rescale:
+    def multiply(self, a: Affine, b: Affine, y: Affine) -> Rounding:
         """For products of steps."""
-        return lambda product: fixed.rescaled(product, *scaling(a.scale * b.scale / y.scale))
+        return double_rounding(*split(a.scale * b.scale / y.scale))
 
     def softmax_table(self, x: Affine, beta: float) -> np.ndarray:
         """Integers ask for the fixed-point softmax, and floats for the one in float32."""

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...ir.epilogue import Epilogue, dtype_range
+from ...ir.epilogue import Epilogue
+from ...ir.expr import dtype_range
 from ...ir.rounding import FixedPoint, Float32Product, Rounding, Unrounded, scaling
 from ...ir.sums import LinearSum, Sum
 from .. import fixed_point as fixed
@@ -21,7 +22,6 @@ from .reference import (
     DynamicScaling,
     Feature,
     Profile,
-    Rescale,
     decline_unless,
 )
 
@@ -157,10 +157,10 @@ class Xnnpack(Profile):
         offset = 2 ** (shift - 1) - first * a.zero_point - second * b.zero_point
         return LinearSum(first, second, offset, shift, clamp, y.zero_point)
 
-    def multiply(self, a: Affine, b: Affine, y: Affine) -> Rescale:
+    def multiply(self, a: Affine, b: Affine, y: Affine) -> Rounding:
         scale = _single(a.scale) * _single(b.scale) / _single(y.scale)
         decline_unless(2**-16 <= scale < 256)
-        return lambda product: np.rint(product.astype(_single) * scale)
+        return Float32Product(np.array([scale]))
 
     def curve(self, operator: str, x: Affine, y: Affine) -> np.ndarray:
         real = x.real_values

@@ -5,11 +5,11 @@ from collections.abc import Callable, Hashable
 import torch
 
 from ....ir.graph import Value
-from ....ir.operations import Shape
+from ....ir.indexing import Shape
 from ....quantization.profiles import DynamicLayer, DynamicQuantMode
 from ...builder import Builder
 from ...checks import require
-from ..dynamic_range import quantized_rows
+from .dynamic_range import quantized_rows
 
 INPUT, FORGET, CANDIDATE, OUTPUT = range(4)
 INPUT_WEIGHTS, RECURRENT_WEIGHTS, BIASES, NORMALIZERS = 1, 5, 12, 20  # each starts a run of four

@@ -6,8 +6,8 @@ from torch.nn import functional
 from ...builder import Builder
 from ...checks import quantization
 from ...schema.model_generated import ActivationFunctionType
-from ..fused_activations import fused_activation
 from . import cell as at
+from .activations import fused_activation
 from .cell import Cell, Step, Tensors, dynamic_mode, gates_of, multiplied, multiplied_dynamically, weights_of
 
 

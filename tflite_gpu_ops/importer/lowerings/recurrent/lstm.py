@@ -2,6 +2,7 @@
 
 import torch
 
+from ....ir.operations import Extern
 from ....quantization.profiles import Feature
 from ...builder import Builder
 from ...checks import require
@@ -42,7 +43,9 @@ def lstm(b: Builder) -> None:
         return [torch.stack(results, 0 if is_time_major else 1), output, cell]
 
     shapes = [((*x.shape[:-1], outputs), x.dtype), (output.shape, output.dtype), (cell.shape, cell.dtype)]
-    result, output, cell = b.formulas(run, [x, output, cell, *constants.values()], shapes)
+    result, output, cell = b.add_all(
+        Extern(b.operator.name.lower(), run), [x, output, cell, *constants.values()], shapes
+    )
     b.write_variable(OUTPUT_STATE, output)
     b.write_variable(CELL_STATE, cell)
     b.define(result)

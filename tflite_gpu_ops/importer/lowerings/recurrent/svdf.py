@@ -10,7 +10,7 @@ from ....quantization import fixed_point as fixed
 from ...builder import Builder, literal
 from ...checks import affine, quantization, require
 from ...table import lowers
-from ..fused_activations import fused_activation
+from .activations import fused_activation
 from .cell import dynamic_mode, multiplied, multiplied_dynamically
 
 Tensor = torch.Tensor
@@ -27,12 +27,12 @@ def svdf(b: Builder) -> None:
     )
     fits = feature_weights.shape == (filters, depth) and state.shape == (rows, filters * memory)
     require(fits and rank > 0 and bias.shape == (filters / rank,) and state.operand.size, "its shapes do not agree")
-    features = b.formula(_feature_function(b), [x, feature_weights], (rows, filters), state.dtype)
+    features = b.extern(_feature_function(b), [x, feature_weights], (rows, filters), state.dtype)
 
     def remembered(state: Tensor, features: Tensor) -> Tensor:
         return torch.cat([state.reshape(rows, filters, memory)[..., 1:], features[..., None]], 2)
 
-    state = b.formula(remembered, [state, features], state.shape, state.dtype)
+    state = b.extern(remembered, [state, features], state.shape, state.dtype)
     b.write_variable(_STATE, state)
     if x.dtype.kind == "f":
         activation = fused_activation(b)
@@ -50,7 +50,7 @@ def svdf(b: Builder) -> None:
             totals = ((state.long() - state_zero) * weights.flatten()).reshape(rows, -1, rank * memory).sum(2) + bias
             return fixed.saturated(fixed.rescaled(totals, *factor) + zero_point, 8)
 
-    b.define(b.formula(weighed, [state, time_weights, bias], (rows, filters // rank)))
+    b.define(b.extern(weighed, [state, time_weights, bias], (rows, filters // rank)))
 
 
 def _feature_function(b: Builder) -> Callable[[Tensor, Tensor], Tensor]:

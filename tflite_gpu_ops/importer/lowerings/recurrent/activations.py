@@ -1,13 +1,13 @@
-"""Fused activations as functions, for the kernels that apply them. Most kernels only clamp: see `Builder.clamp`."""
+"""The activations of recurrent cells. Most kernels only clamp: see `Builder.clamp`."""
 
 import math
 from collections.abc import Callable
 
 import torch
 
-from ..builder import ACTIVATIONS, Builder
-from ..checks import require
-from ..schema.model_generated import ActivationFunctionType
+from ...builder import ACTIVATIONS, Builder
+from ...checks import require
+from ...schema.model_generated import ActivationFunctionType
 
 Activation = Callable[[torch.Tensor], torch.Tensor]
 

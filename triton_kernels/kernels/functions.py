@@ -1,0 +1,83 @@
+"""What the primitives of backends/primitives.py need beside `tl`. Generated kernels see all of this module."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+import triton
+import triton.language as tl
+from triton.language.extra import libdevice
+
+from tflite_gpu_ops.backends import primitives
+
+from .common import as_index, program, wait_for_input  # noqa: F401
+
+
+def _from_libdevice(name: str, in_numpy: Callable[..., np.ndarray]) -> Any:
+    """Triton's interpreter has no libdevice."""
+    if not triton.knobs.runtime.interpret:
+        return getattr(libdevice, name)
+    from triton.runtime.interpreter import TensorHandle
+
+    def interpreted(*operands: tl.tensor) -> tl.tensor:
+        first = functools.reduce(lambda a, b: tl.broadcast(a, b)[0], operands)
+        result = np.asarray(in_numpy(*(x.handle.data for x in operands)))
+        return tl.tensor(TensorHandle(result, first.handle.dtype), first.type)
+
+    return interpreted
+
+
+atan2 = _from_libdevice("atan2", np.arctan2)
+erfc = _from_libdevice("erfc", lambda x: torch.erfc(torch.tensor(x)).numpy())
+expm1 = _from_libdevice("expm1", np.expm1)
+fma = _from_libdevice("fma", lambda *operands: primitives.fma(*map(torch.tensor, operands)).numpy())
+fmod = _from_libdevice("fmod", np.fmod)
+power = _from_libdevice("pow", np.power)
+rint = _from_libdevice("rint", np.rint)
+tanh = _from_libdevice("tanh", np.tanh)
+trunc = _from_libdevice("trunc", np.trunc)
+exp = _from_libdevice("exp", np.exp)  # tl.exp loses a bit for each doubling of its argument
+
+
+@triton.jit
+def divide(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    """Triton's `/` is approximate in float32."""
+    a, b = tl.broadcast(a, b)
+    if a.dtype == tl.float32:
+        return tl.div_rn(a, b)
+    else:
+        return a / b
+
+
+@triton.jit
+def rsqrt(x: tl.tensor) -> tl.tensor:
+    return divide(tl.full((), 1, tl.float32), tl.sqrt_rn(x))
+
+
+@triton.jit
+def clip(x: tl.tensor, low: tl.tensor, high: tl.tensor) -> tl.tensor:
+    return tl.where(x < low, low, tl.where(x > high, high, x))
+
+
+@triton.jit
+def round_away(x: tl.tensor) -> tl.tensor:
+    whole = trunc(x)
+    return tl.where(tl.abs(x - whole) >= 0.5, whole + tl.where(x < 0, -1.0, 1.0), whole)
+
+
+@triton.jit
+def small_to_float(x: tl.tensor) -> tl.tensor:
+    """Below 2**22. Going through the bits of 1.5 * 2**23 has several times the rate of a conversion."""
+    return (x.to(tl.int32) + 0x4B400000).to(tl.float32, bitcast=True) - 12582912.0
+
+
+@triton.jit
+def from_words(low: int, high: int) -> tl.tensor:
+    return tl.cast(high, tl.int64) << 32 | tl.cast(low, tl.int32).to(tl.uint32, bitcast=True).to(tl.int64)
+
+
+@triton.jit
+def multiply(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    return a * b

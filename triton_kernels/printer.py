@@ -1,0 +1,167 @@
+"""Prints expressions as Triton: a fused operation as a kernel, and an epilogue's tail as a function."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tflite_gpu_ops.backends.primitives import primitive_of
+from tflite_gpu_ops.backends.printer import Generated, Grid, Memory, Printer, identity_of
+from tflite_gpu_ops.backends.spec import Argument
+from tflite_gpu_ops.ir.expr import BOOL, FLOAT32, Expr
+
+_FINISHERS = {"sum": "tl.sum({}, {},", "largest": "tl.max({}, {},", "least": "tl.min({}, {},"}
+_FINISHERS["product"] = "tl.reduce({}, {}, multiply,"
+
+
+@dataclass(frozen=True)
+class Tile:
+    """What a program holds at a time. With one column, each lane walks along its own row."""
+
+    rows: int
+    columns: int = 1
+    has_rows_inside: bool = False  # neighbours in memory are in neighbouring rows
+    unrolled: int = 1
+    warps: int = 4
+
+
+class TritonPrinter(Printer):
+    def __init__(self, grid: Grid, tile: Tile, arguments: Sequence[Argument] = ()) -> None:
+        super().__init__(grid)
+        self.arguments: list[Argument] = list(arguments)  # the tuple that the text expects
+        self._positions: dict[Memory, int] = {}
+        self._tile, self._indent = tile, 1
+        self._loops = grid.columns > tile.columns
+        self._has_spare_columns = grid.columns % tile.columns > 0
+        self._column_axis = 0 if tile.has_rows_inside else 1
+
+    def kernel(self) -> Generated:
+        tile, is_flat = self._tile, self._tile.columns == 1
+        self._line(f"row = program(C) * {tile.rows} + tl.arange(0, {tile.rows}){'' if is_flat else self._along(True)}")
+        self._line(f"is_row = row < as_index(samples, C) * {self.grid.rows}")
+        if not (is_flat or self._loops):
+            self._columns_from("0")
+        self._line("wait_for_input(C)")
+        self.print_stores()
+        return self._function("(do_not_specialize=['samples'])", "kernel(arguments, samples, C: tl.constexpr)")
+
+    def tail(self) -> Generated:
+        """Its rows are the offsets into the result."""
+        self._line(f"return {self.name(self.grid.roots[0])}")
+        return self._function("", "tail(accumulator, arguments, row, is_row)")
+
+    def word(self, number: int) -> str:
+        self.arguments.append(number)
+        return f"arguments[{len(self.arguments) - 1}]"
+
+    def constant(self, node: Expr) -> str:
+        number = node.number.item()
+        if node.is_float and (not math.isfinite(number) or math.copysign(1, number) < 0 == number):
+            bits = node.number.view(f"i{node.dtype.itemsize}")
+            return f"tl.full((), {bits}, {_type(bits.dtype)}).to({_type(node.dtype)}, bitcast=True)"
+        return f"tl.full((), {number}, {_type(node.dtype)})"
+
+    def param(self, dtype: np.dtype, words: list[str]) -> str:
+        bits = f"from_words({words[0]}, {words[1]})" if words[1:] else f"tl.cast({words[0]}, tl.int32)"
+        return f"{bits}.to({_type(dtype)}, bitcast=True)" if dtype.kind == "f" else bits
+
+    def text(self, node: Expr, operands: list[str]) -> str:
+        x = operands[0]
+        match node.op:
+            case "accumulator":
+                return f"accumulator.to({_type(node.dtype)})"
+            case "load":
+                return self._load(node, *operands)
+            case "cast" if node.dtype == FLOAT32 and max(map(abs, node.args[0].bounds)) < 2**22:
+                return f"small_to_float({x})"
+            case "cast" | "bitcast":
+                return f"{x}.to({_type(node.dtype)}{', bitcast=True' * (node.op == 'bitcast')})"
+            case "affine":
+                terms = (name if k == 1 else f"{name} * {k}" for name, k in zip(operands, node.value[0], strict=True))
+                return " + ".join([*terms, *[str(node.value[1])] * bool(node.value[1])])
+            case "floor_divide" | "modulo":
+                return f"{x} {'%' if node.op == 'modulo' else '//'} {node.value}"
+            case "within":
+                return f"({x} >= 0) & ({x} < {node.value})"
+        return primitive_of(node).triton.format(*operands)
+
+    def assign(self, dtype: np.dtype, text: str) -> str:
+        name = self.variable()
+        self._line(f"{name} = {text}")
+        return name
+
+    def store(self, node: Expr, place: str, value: str) -> None:
+        value += ".to(tl.int8)" * (node.dtype == BOOL)
+        masks = self._masks(node.args[0]) or ["is_row"]
+        place += " + row * 0" * (self.grid.row not in node.args[0].free)
+        self._line(f"tl.store({self._pointer(node.value)} + {place}, {value}, {' & '.join(masks)})")
+
+    def begin_loop(self) -> bool:
+        if self._loops:
+            tile = self._tile
+            self._line(
+                f"for start in tl.range(0, {self.grid.columns}, {tile.columns}, loop_unroll_factor={tile.unrolled}):"
+            )
+            self._indent += 1
+            self._columns_from("start")
+        return self._loops
+
+    def end_loop(self) -> None:
+        self._indent -= 1
+
+    def start_reduction(self, node: Expr) -> str:
+        tile = self._tile
+        shape = (tile.rows,) if tile.columns == 1 else (tile.rows, tile.columns)[:: -1 if tile.has_rows_inside else 1]
+        return self.assign(node.dtype, f"tl.broadcast_to({self.constant(identity_of(node))}, {shape})")
+
+    def accumulate(self, node: Expr, total: str, term: str) -> None:
+        if self._has_spare_columns:
+            term = f"tl.where(is_column, {term}, {self.constant(identity_of(node))})"
+        self._line(f"{total} = {primitive_of(node).triton.format(total, term)}")
+
+    def finish_reduction(self, node: Expr, total: str) -> str:
+        if self._tile.columns == 1:
+            return total
+        return self.assign(node.dtype, f"{_FINISHERS[node.op].format(total, self._column_axis)} keep_dims=True)")
+
+    def _load(self, node: Expr, place: str, *own_mask: str) -> str:
+        # A table's index is in range in every lane.
+        masks = [] if node.args[0].op == "and" else self._masks(node.args[0])
+        if own_mask and self.grid.row not in node.args[0].free:
+            place += " + row * 0"
+        guard = f", {' & '.join([*masks, *own_mask])}, 0" if masks or own_mask else ""
+        loaded = f"tl.load({self._pointer(node.value[0])} + {place}{guard})"
+        if node.dtype == BOOL:
+            return f"{loaded} != 0"
+        return loaded if node.value[0].dtype == node.dtype else f"{loaded}.to({_type(node.dtype)})"
+
+    def _pointer(self, memory: Memory) -> str:
+        if memory not in self._positions:
+            self._positions[memory] = len(self.arguments)
+            self.arguments.append(memory.argument)
+        return f"arguments[{self._positions[memory]}]"
+
+    def _masks(self, place: Expr) -> list[str]:
+        masks = ["is_row"] if self.grid.row in place.free else []
+        return [*masks, "is_column"] if self._has_spare_columns and self.varies_by_column(place) else masks
+
+    def _columns_from(self, start: str) -> None:
+        count = self._tile.columns
+        within = "tl.zeros((), tl.int32)" if count == 1 else f"tl.arange(0, {count}){self._along(False)}"
+        self._line(f"column = {start} + {within}")
+        if self._has_spare_columns:
+            self._line(f"is_column = column < {self.grid.columns}")
+
+    def _along(self, is_row: bool) -> str:
+        return "[None, :]" if is_row == self._tile.has_rows_inside else "[:, None]"
+
+    def _line(self, text: str) -> None:
+        self.lines.append("    " * self._indent + text)
+
+    def _function(self, options: str, head: str) -> Generated:
+        return Generated("\n".join([f"@triton.jit{options}", f"def {head}:", *self.lines, ""]))
+
+
+def _type(dtype: np.dtype) -> str:
+    return "tl.int1" if dtype == BOOL else f"tl.{dtype.name}"
