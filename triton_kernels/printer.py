@@ -10,6 +10,7 @@ from tflite_gpu_ops.backends.primitives import primitive_of
 from tflite_gpu_ops.backends.printer import Generated, Grid, Memory, Printer, identity_of
 from tflite_gpu_ops.backends.spec import Argument
 from tflite_gpu_ops.ir.expr import BOOL, FLOAT32, Expr
+from tflite_gpu_ops.ir.indexing import affine, terms_of
 
 _FINISHERS = {"sum": "tl.sum({}, {},", "largest": "tl.max({}, {},", "least": "tl.min({}, {},"}
 _FINISHERS["product"] = "tl.reduce({}, {}, multiply,"
@@ -78,8 +79,11 @@ class TritonPrinter(Printer):
             case "cast" | "bitcast":
                 return f"{x}.to({_type(node.dtype)}{', bitcast=True' * (node.op == 'bitcast')})"
             case "affine":
-                terms = (name if k == 1 else f"{name} * {k}" for name, k in zip(operands, node.value[0], strict=True))
-                return " + ".join([*terms, *[str(node.value[1])] * bool(node.value[1])])
+                terms = (
+                    name if k == 1 else f"{name} * {self._stride(k)}"
+                    for name, k in zip(operands, node.value[0], strict=True)
+                )
+                return " + ".join([*terms, self._stride(node.value[1])] if node.value[1] else terms)
             case "floor_divide" | "modulo":
                 return f"{x} {'%' if node.op == 'modulo' else '//'} {node.value}"
             case "within":
@@ -128,6 +132,11 @@ class TritonPrinter(Printer):
     def _load(self, node: Expr, place: str, *own_mask: str) -> str:
         # A table's index is in range in every lane.
         masks = [] if node.args[0].op == "and" else self._masks(node.args[0])
+        terms, offset = terms_of(node.args[0])
+        moving = {atom: k for atom, k in terms.items() if self.varies_by_column(atom)}
+        if self._loops and 0 < len(moving) < len(terms):  # so that the row's pointer stays out of the loop
+            fixed = affine(((atom, k) for atom, k in terms.items() if atom not in moving), offset)
+            place = f"{self.name(fixed)} + {self.name(affine(moving.items()))}"
         if own_mask and self.grid.row not in node.args[0].free:
             place += " + row * 0"
         guard = f", {' & '.join([*masks, *own_mask])}, 0" if masks or own_mask else ""
@@ -135,6 +144,11 @@ class TritonPrinter(Printer):
         if node.dtype == BOOL:
             return f"{loaded} != 0"
         return loaded if node.value[0].dtype == node.dtype else f"{loaded}.to({_type(node.dtype)})"
+
+    def _stride(self, number: int) -> str:
+        """The text shows only its alignment, so that slices at different places share a kernel."""
+        unit = math.gcd(number, 16)
+        return str(number) if abs(number) <= 16 else f"({self.word(number // unit)} * {unit})"
 
     def _pointer(self, memory: Memory) -> str:
         if memory not in self._positions:

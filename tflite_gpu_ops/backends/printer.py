@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..ir.epilogue import ACCUMULATOR
-from ..ir.expr import REDUCTIONS, Expr, Table, constant, dtype_range, walk
+from ..ir.expr import REDUCTIONS, Expr, Table, constant, dtype_range, walk_until
 from ..ir.indexing import (
     ZERO,
     affine,
@@ -152,7 +152,7 @@ class Printer(ABC):
             return self.param(root.dtype, [self.word(word) for word in words])
         if root.op == "constant":
             return self.constant(root)
-        for node in walk([root], self._names):
+        for node in () if root in self._names else walk_until([root], self._names):
             if node.op not in ("param", "constant"):
                 self._names[node] = self.assign(node.dtype, self.text(node, list(map(self.name, node.args))))
         return self._names[root]
@@ -165,7 +165,7 @@ class Printer(ABC):
         return self.grid.column in node.free
 
     def _hoist(self, roots: Iterable[Expr]) -> None:
-        for node in list(walk(roots, self._names)):
+        for node in walk_until(roots, self._names):
             if not self.varies_by_column(node) and node.op not in ("param", "constant", *REDUCTIONS):
                 self.name(node)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Container, Sequence
 
-from ..ir.expr import REDUCTIONS, Expr, ordered, walk, widened_dtype
+from ..ir.expr import REDUCTIONS, Expr, ordered, walk_until, widened_dtype
 from ..ir.indexing import flat, load, size_of, split_axis, store, substituted
 from ..ir.regions import Stores, reduced_axes
 from .spec import Scratch
@@ -14,7 +14,7 @@ def next_reductions(roots: Sequence[Expr], done: Container[Expr] = ()) -> list[E
     """Those that need no other reduction but the `done` ones."""
     waiting: set[Expr] = set()
     ready = []
-    for node in walk(roots, done):
+    for node in walk_until(roots, done):
         waits = any(x in waiting for x in node.args)
         if node.op in REDUCTIONS and not waits:
             ready.append(node)
@@ -69,7 +69,7 @@ def _of_rows_alone(stores: Stores, reductions: set[Expr], axes: frozenset[Expr])
     """What follows from these reductions once for each row: whole stores, and the nodes that later launches read."""
     follows, waits = set(reductions), set[Expr]()
     carried: dict[Expr, None] = {}
-    for node in walk(stores, reductions):
+    for node in walk_until(stores, reductions):
         if node.op in REDUCTIONS or node.free & axes or any(x in waits for x in node.args):
             waits.add(node)
             carried |= dict.fromkeys(x for x in node.args if x in follows)

@@ -7,9 +7,11 @@ backends/primitives.py, with a guard where those would differ. Nothing reorders 
 from __future__ import annotations
 
 import functools
+import itertools
 import math
+import operator
 import weakref
-from collections.abc import Callable, Container, Hashable, Iterable, Iterator
+from collections.abc import Callable, Container, Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,8 +22,11 @@ from .dtypes import is_floating
 
 BOOL, INT32, INT64, FLOAT32, FLOAT64 = map(np.dtype, ("?", "i4", "i8", "f4", "f8"))
 REDUCTIONS = "sum", "product", "largest", "least"
+_BOUNDED = {"index", "affine", "floor_divide", "modulo", "constant", "param", "cast", "largest", "least", "select"}
+_BOUNDED |= {"add", "subtract", "multiply", "maximum", "minimum", "and"}
 
 Bounds = tuple[float, float]
+_NO_AXES: frozenset[Expr] = frozenset()
 _interned: weakref.WeakValueDictionary[Hashable, Expr] = weakref.WeakValueDictionary()
 
 
@@ -32,7 +37,7 @@ class Expr:
     Integers narrower than 32 bits are widened first, as in C. Integer results wrap.
     """
 
-    __slots__ = "__weakref__", "args", "bounds", "dtype", "free", "op", "value"
+    __slots__ = "__weakref__", "_below", "args", "bounds", "dtype", "free", "op", "value"
     __array_ufunc__ = None  # so that NumPy's numbers leave the operators to this class
     __hash__ = object.__hash__
 
@@ -42,12 +47,14 @@ class Expr:
     value: Any  # what else the node needs, such as a number or the tensor that it loads
     free: frozenset[Expr]  # the axes along which it varies
     bounds: Bounds  # of an integer's values
+    _below: tuple[Expr, ...] | None
 
     def __new__(cls, op: str, dtype: np.dtype, args: tuple[Expr, ...] = (), value: Hashable = None) -> Expr:
         key = op, dtype, tuple(map(id, args)), value
         if (node := _interned.get(key)) is None:
             node = super().__new__(cls)
             node.op, node.dtype, node.args, node.value = op, dtype, args, value
+            node._below = None
             node.free = _free_axes(node)
             node.bounds = _bounds(node)
             node = _interned.setdefault(key, node)
@@ -58,6 +65,13 @@ class Expr:
 
     def __repr__(self) -> str:
         return f"<{self.op} {self.dtype}{'' if self.value is None else f' {self.value!r}'}>"
+
+    @property
+    def below(self) -> tuple[Expr, ...]:
+        """All nodes that it needs, each after its operands."""
+        if self._below is None:
+            self._below = tuple(walk_until(self.args, ()))
+        return self._below
 
     @property
     def is_float(self) -> bool:
@@ -305,20 +319,31 @@ def ordered(axes: Iterable[Expr]) -> list[Expr]:
     return sorted(axes, key=lambda axis: axis.value)
 
 
-def walk(
-    roots: Iterable[Expr], known: Container[Expr] = (), args_of: Callable[[Expr], Iterable[Expr]] | None = None
-) -> Iterator[Expr]:
-    """Each node once and after its operands, but for what lies behind the `known` ones."""
-    seen: set[Expr] = set()
-    pending = [(root, False) for root in reversed(list(roots))]
+def walk(roots: Iterable[Expr]) -> list[Expr]:
+    """Each node once, and after its operands."""
+    return list(dict.fromkeys(itertools.chain.from_iterable((*root.below, root) for root in roots)))
+
+
+def walk_until(
+    roots: Iterable[Expr],
+    known: Container[Expr],
+    args_of: Callable[[Expr], Iterable[Expr]] = operator.attrgetter("args"),
+) -> list[Expr]:
+    """The same, without the `known` nodes and what only they need."""
+    order: dict[Expr, None] = {}
+    path: list[Expr] = []
+    pending = [iter(roots)]
     while pending:
-        node, is_ready = pending.pop()
-        if is_ready:
-            yield node
-        elif node not in seen and node not in known:
-            seen.add(node)
-            pending.append((node, True))
-            pending.extend((x, False) for x in reversed(tuple(args_of(node)) if args_of else node.args))
+        for node in pending[-1]:
+            if node not in order and node not in known:
+                path.append(node)
+                pending.append(iter(args_of(node)))
+                break
+        else:
+            pending.pop()
+            if path:
+                order[path.pop()] = None
+    return list(order)
 
 
 def _with_identity(primitive: str, a: Expr, b: Any, identity: int) -> Expr:
@@ -352,13 +377,16 @@ def _free_axes(node: Expr) -> frozenset[Expr]:
         return frozenset([node])
     if node.op in REDUCTIONS:
         return node.args[0].free.difference(*(axis.free for axis in node.args[1:]))
-    return node.args[0].free if len(node.args) == 1 else frozenset().union(*(x.free for x in node.args))
+    free = _NO_AXES
+    for x in node.args:
+        free = x.free if free <= x.free else free | x.free
+    return free
 
 
 def _bounds(node: Expr) -> Bounds:
     """Interval arithmetic, for the nodes that indices and shift counts are made of."""
-    whole = dtype_range(node.dtype)
-    if node.is_float:
+    whole = _dtype_range(node.dtype)
+    if node.op not in _BOUNDED or node.is_float:
         return whole
     match node.op, [x.bounds for x in node.args]:
         case "index", _:

@@ -4,6 +4,7 @@ These nodes hold the numbers that come from shapes. Building one simplifies it, 
 """
 
 import math
+import operator
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 
 import numpy as np
@@ -140,8 +141,10 @@ def rewritten(roots: Iterable[Expr], rule: Callable[[Expr, Mapping[Expr, Expr]],
     """A rule gets a node and what its operands have become. With None, the node is made again from those."""
     roots, new = tuple(roots), dict[Expr, Expr]()
     for node in walk(roots):
-        result = rule(node, new)
-        new[node] = _remade(node, tuple(new[x] for x in node.args)) if result is None else result
+        if (result := rule(node, new)) is None:
+            args = [new[x] for x in node.args]
+            result = node if all(map(operator.is_, args, node.args)) else _remade(node, tuple(args))
+        new[node] = result
     return tuple(new[root] for root in roots)
 
 
@@ -150,8 +153,6 @@ def substituted(roots: Iterable[Expr], replacements: Mapping[Expr, Expr]) -> tup
 
 
 def _remade(node: Expr, args: tuple[Expr, ...]) -> Expr:
-    if all(new is old for new, old in zip(args, node.args, strict=True)):
-        return node
     match node.op:
         case "affine":
             return affine(zip(args, node.value[0], strict=True), node.value[1])

@@ -13,7 +13,6 @@ from .indexing import (
     axes_in,
     dense_axes,
     flat,
-    index,
     load,
     rewritten,
     size_of,
@@ -48,7 +47,7 @@ def cost_of(roots: Iterable[Expr]) -> int:
 
 def renamed(roots: Iterable[Expr], sources: Mapping, targets: Mapping | None = None) -> Stores:
     def rule(node: Expr, new: Mapping[Expr, Expr]) -> Expr | None:
-        args = [new[x] for x in node.args]
+        args = (new[x] for x in node.args)
         if node.op == "load" and node.value[0] in sources:
             return load(sources[node.value[0]], node.dtype, node.value[1], *args)
         return store(targets[node.value], *args) if node.op == "store" and targets else None
@@ -114,13 +113,12 @@ def joined(producer: Stores, consumer: Stores) -> Stores | None:
 
 
 def _aligned(producer: Stores, consumer: Stores, own: list[Expr], theirs: list[Expr]) -> tuple[Stores, Stores] | None:
-    """Both in terms of the consumer's axes, where `own` stand for `theirs`, and the remaining ones for each other."""
-    all_theirs = axes_in(consumer)
+    """Both on the axes of the one that has all. `own` stand for `theirs`, and the remaining ones for each other."""
     own_rest = [axis for axis in axes_in(producer) if axis not in set(own)]
-    their_rest = [axis for axis in all_theirs if axis not in set(theirs)]
+    their_rest = [axis for axis in axes_in(consumer) if axis not in set(theirs)]
     if own_rest and not their_rest:
-        last = max((axis.value.label[0] for axis in all_theirs), default=0)
-        their_rest = [index((last + 1 + number,), axis.value.size) for number, axis in enumerate(own_rest)]
+        swapped = _aligned(consumer, producer, theirs, own)
+        return swapped and (swapped[1], swapped[0])
     own_map: dict[Expr, Expr] = {}
     their_map: dict[Expr, Expr] = {}
     for ours, others in [(own, theirs)] + [(own_rest, their_rest)] * bool(own_rest):

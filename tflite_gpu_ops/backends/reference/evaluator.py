@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ...ir.expr import REDUCTIONS, Expr, Table, walk
+from ...ir.expr import REDUCTIONS, Expr, Table, walk_until
 from ...ir.indexing import affine, axes_in, dense_axes, size_of, terms_of
 from ...tensors import torch_dtype
 from ..primitives import primitive_of
@@ -33,7 +33,7 @@ class Evaluator:
         self._axes = list(axes) or axes_in(roots)
         self._dimensions = {axis: dimension for dimension, axis in enumerate(self._axes, 1)}
         planned = functools.cache(self._planned)
-        self._steps = [(node, *planned(node)) for node in walk(roots, args_of=lambda node: planned(node)[1])]
+        self._steps = [(node, *planned(node)) for node in walk_until(roots, (), lambda node: planned(node)[1])]
         last_uses = {x: node for node, _, needs in self._steps for x in needs}
         self._dead_after: dict[Expr, list[Expr]] = {node: [] for node, _, _ in self._steps}
         for x in last_uses.keys() - set(roots):

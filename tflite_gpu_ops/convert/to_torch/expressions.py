@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from ...backends.reference.evaluator import Evaluator
 from ...importer.checks import require
-from ...ir.expr import Expr, walk
+from ...ir.expr import Expr, walk_until
 from ...ir.graph import Node
 from ...ir.indexing import axes_in, load_all
 from ...ir.operations import Fused
@@ -73,7 +73,7 @@ def _runs_on_images(w: Writer, op: Fused, node: Node) -> bool:
         return False
     whole = {load_all(position, x.dtype, x.shape) for position, x in enumerate(node.inputs)}
     value = op.stores[0].args[1]
-    uses_places = any(x.op in ("index", "load") for x in walk([value], whole))
+    uses_places = any(x.op in ("index", "load") for x in walk_until([value], whole))
     return len(shape) == 4 and set(loads_in([value])) <= whole and not uses_places
 
 
