@@ -48,7 +48,7 @@ def _sqrt(x: Tensor) -> Tensor:
 
 def _round_away(x: Tensor) -> Tensor:
     whole = x.trunc()
-    return torch.where((x - whole).abs() >= 0.5, whole + x.sign(), whole)
+    return whole.add_((x - whole).mul_(2).trunc_().nan_to_num_()).copysign_(x)  # an infinity's fraction is NaN
 
 
 def _gelu(x: Tensor) -> Tensor:

@@ -114,7 +114,7 @@ def _resized(op: Resize, problem: Problem) -> Expr:
     total = (
         top_left * top * left + bottom_left * bottom * left + top_right * top * right + bottom_right * bottom * right
     )
-    return total if is_floating(x.dtype) else (total + 0.5).cast(x.dtype, fits=True)
+    return total if is_floating(x.dtype) else ((total + 0.5).cast(INT32, fits=True) & 255).cast(x.dtype)
 
 
 def _convolved(op: Convolution | DynamicConvolution, problem: Problem) -> tuple[Shape, Expr]:

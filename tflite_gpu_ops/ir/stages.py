@@ -49,7 +49,8 @@ def rounded(a: Expr, rounding: Rounding, channel: Expr = ZERO, keeps_negatives: 
             product = select(product < 2.0**30, select(product > -(2.0**30), product, -(2.0**30)), 2.0**30)
             return call("rint", product).cast(INT32, fits=True)
         case Float64Product(scale):
-            return round_away(a.cast(FLOAT64) * by_channel(scale, FLOAT64)).cast(INT32)
+            fits = a.dtype != INT64 and bool((scale < 1).all())
+            return round_away(a.cast(FLOAT64) * by_channel(scale, FLOAT64)).cast(INT32, fits)
         case Quotient(scale):
             return round_away(a / by_channel(scale, FLOAT32)).cast(INT32)
         case Unrounded(scale):

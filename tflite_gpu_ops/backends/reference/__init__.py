@@ -65,10 +65,11 @@ def _whole(function: Callable[..., Tensors]) -> _Run:
 def _fused(op: Fused, problem: Problem, device: torch.device) -> _Run:
     values = [x.args[1] for x in op.stores]
     evaluator = Evaluator(values, functools.partial(upload, device=device), axes_in(op.stores))
+    views = [(x.value, evaluator.view(problem.outputs[x.value].size, x.args[0])) for x in op.stores]
 
     def run(inputs: Tensors, outputs: Tensors) -> None:
-        for store, result in zip(op.stores, evaluator(dict(enumerate(inputs))), strict=True):
-            evaluator.viewed(outputs[store.value], problem.outputs[store.value].size, store.args[0]).copy_(result)
+        for (position, view), result in zip(views, evaluator(dict(enumerate(inputs))), strict=True):
+            view(outputs[position]).copy_(result)
 
     return run
 

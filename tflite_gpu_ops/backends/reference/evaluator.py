@@ -4,13 +4,13 @@ A node's tensor has the samples and then a dimension for every axis, of size 1 w
 """
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
-from ...ir.expr import REDUCTIONS, Expr, Table, walk_until
+from ...ir.expr import INT32, INT64, REDUCTIONS, Expr, Table, walk_until
 from ...ir.indexing import affine, axes_in, dense_axes, size_of, terms_of
 from ...tensors import torch_dtype
 from ..primitives import primitive_of
@@ -19,57 +19,91 @@ Tensor = torch.Tensor
 Inputs = Mapping[Any, Tensor]  # by the keys that the loads name
 # It gets the inputs, and the tensors of the nodes that it needs.
 Step = Callable[..., Tensor]
+_WITH_OUT = {
+    "add",
+    "subtract",
+    "multiply",
+    "divide",
+    "maximum",
+    "minimum",
+    "and",
+    "or",
+    "xor",
+    "shift_left",
+    "shift_right",
+}
+_WITH_OUT |= {"clip", "rint", "exp", "sigmoid", "tanh"}
+_MOST_KNOWN = 2**16  # values of a node that is computed once and kept
 
 
 class Evaluator:
-    """An input leads with the samples, or with 1 if all share it. It may be a torch.fx proxy."""
+    """An input leads with the samples, or with 1 if all share it. Those that are `spare` may be overwritten."""
 
-    has_contiguous_inputs = True
+    is_recorded = False  # its tensors are torch.fx proxies, which have no strides and must not be overwritten
 
     def __init__(
-        self, roots: Sequence[Expr], constant: Callable[[np.ndarray], Tensor], axes: Sequence[Expr] = ()
+        self,
+        roots: Sequence[Expr],
+        constant: Callable[[np.ndarray], Tensor],
+        axes: Sequence[Expr] = (),
+        spare: Container[Any] = (),
     ) -> None:
         self._roots, self._constant = roots, constant
         self._axes = list(axes) or axes_in(roots)
         self._dimensions = {axis: dimension for dimension, axis in enumerate(self._axes, 1)}
         planned = functools.cache(self._planned)
-        self._steps = [(node, *planned(node)) for node in walk_until(roots, (), lambda node: planned(node)[1])]
-        last_uses = {x: node for node, _, needs in self._steps for x in needs}
-        self._dead_after: dict[Expr, list[Expr]] = {node: [] for node, _, _ in self._steps}
-        for x in last_uses.keys() - set(roots):
-            self._dead_after[last_uses[x]].append(x)
+        nodes = walk_until(roots, (), lambda node: planned(node)[1])
+        last_uses = {x: node for node in nodes for x in planned(node)[1]} | dict.fromkeys(roots)
+        viewed = {node.args[0] for node in nodes if node.op == "bitcast"}
+        self._known: dict[Expr, Tensor] = {}
+        self._steps = []
+        for node in nodes:
+            step, needs = planned(node)
+            if self._is_known(node, needs):
+                self._known[node] = step({}, *(self._known[x] for x in needs))
+                continue
+            dead = [x for x in dict.fromkeys(needs) if last_uses[x] is node and x not in self._known]
+            reusable = (x for x in dead if x not in viewed and _is_own(x, spare) and x.free == node.free)
+            if not self.is_recorded and node.op in _WITH_OUT and (x := next(reusable, None)) is not None:
+                step = functools.partial(_overwriting, step, [each is x for each in needs].index(True))
+            self._steps.append((node, step, needs, dead))
 
     def __call__(self, inputs: Inputs) -> list[Tensor]:
-        values: dict[Expr, Tensor] = {}
-        for node, step, needs in self._steps:
-            values[node] = step(inputs, *(values[x] for x in needs))
-            for x in self._dead_after[node]:
+        values = dict(self._known)
+        for node, step, needs, dead in self._steps:
+            values[node] = step(inputs, *[values[x] for x in needs])
+            for x in dead:
                 del values[x]
         return [values[root] for root in self._roots]
 
-    def viewed(self, x: Tensor, size: int, place: Expr) -> Tensor:
-        """`x` at a place that is a sum of axes. Negative strides make a copy."""
+    def view(self, size: int, place: Expr) -> Callable[[Tensor], Tensor]:
+        """Of a tensor at a place that is a sum of axes. Negative strides make a copy."""
         strides, start = terms_of(place)
         sizes = self._sizes(place)
         if self._is_in_order(place, size):
-            return x.reshape(-1, *sizes)
+            return lambda x: x.reshape(-1, *sizes)
         if not strides:
-            return x.reshape(-1, size)[:, start].reshape(-1, *sizes)
+            return lambda x: x.reshape(-1, size)[:, start].reshape(-1, *sizes)
         backwards = [axis for axis in strides if strides[axis] < 0]
-        start += sum((axis.value.size - 1) * strides[axis] for axis in backwards)
-        steps = (abs(strides.get(axis, 0)) for axis in self._axes)
-        view = x.as_strided((x.numel() // size, *sizes), (size, *steps), x.storage_offset() + start)
-        return view.flip([self._dimensions[axis] for axis in backwards]) if backwards else view
+        first = start + sum((axis.value.size - 1) * strides[axis] for axis in backwards)
+        steps = size, *(abs(strides.get(axis, 0)) for axis in self._axes)
+        flipped = [self._dimensions[axis] for axis in backwards]
+
+        def strided(x: Tensor) -> Tensor:
+            view = x.as_strided((x.numel() // size, *sizes), steps, x.storage_offset() + first)
+            return view.flip(flipped) if flipped else view
+
+        return strided
 
     def function(self, node: Expr) -> Callable[..., Tensor]:
         """Of the tensors of the node's operands."""
         match node.op:
             case "cast":
-                return lambda x: x.to(torch_dtype(node.dtype))
+                return lambda x: x.to(torch_dtype(node.dtype), copy=not self.is_recorded)
             case "bitcast":
                 return lambda x: x.view(torch_dtype(node.dtype))
             case "affine":
-                return functools.partial(_affine, *node.value)
+                return functools.partial(_affine, _index_dtype(node), *node.value)
             case "floor_divide":
                 return lambda x: x // node.value
             case "modulo":
@@ -84,15 +118,27 @@ class Evaluator:
 
     def _planned(self, node: Expr) -> tuple[Step, tuple[Expr, ...]]:
         if node.op in ("constant", "param", "index"):
-            array = np.arange(node.value.size).reshape(1, *self._sizes(node)) if node.free else np.array(node.number)
+            array = (
+                np.arange(node.value.size, dtype=_index_dtype(node)).reshape(1, *self._sizes(node))
+                if node.free
+                else np.array(node.number)
+            )
             tensor = self._constant(array)
             return lambda _: tensor, ()
         if node.op == "load":
             return self._planned_load(node)
         if node.op in REDUCTIONS:
             return lambda _, terms: self._reduced(node, terms), node.args[:1]
+        if not self.is_recorded and (clamp := _as_clamp(node)):
+            x, low, high = clamp
+            return lambda _, x, **out: torch.clamp(x, low, high, **out), (x,)
         function = self.function(node)
-        return lambda _, *operands: function(*operands), node.args
+        return lambda _, *operands, **out: function(*operands, **out), node.args
+
+    def _is_known(self, node: Expr, needs: Sequence[Expr]) -> bool:
+        is_input = node.op == "load" and not isinstance(node.value[0], Table)
+        is_small = not needs or size_of(node.free) <= _MOST_KNOWN
+        return not (self.is_recorded or is_input) and is_small and all(x in self._known for x in needs)
 
     def _planned_load(self, node: Expr) -> tuple[Step, tuple[Expr, ...]]:
         (source, size), (place, *mask) = node.value, node.args
@@ -102,8 +148,9 @@ class Evaluator:
             return inputs[source] if table is None else table
 
         is_strided = not mask and all(atom.op == "index" for atom in terms_of(place)[0])
-        if is_strided and (self.has_contiguous_inputs or not place.free or self._is_in_order(place, size)):
-            return lambda inputs: self.widened(node, self.viewed(tensor(inputs), size, place)), ()
+        if is_strided and (not self.is_recorded or not place.free or self._is_in_order(place, size)):
+            view = self.view(size, place)
+            return lambda inputs: self.widened(node, view(tensor(inputs))), ()
         run, row = self._rows(place, size)
         shape = size // size_of(run), *(axis.value.size for axis in run)
 
@@ -111,16 +158,17 @@ class Evaluator:
             x = tensor(inputs).reshape(-1, *shape)
             at = self._ranked(row, at.clamp(0, shape[0] - 1) if mask else at)
             at = at.flatten(-1 - len(run))  # it does not vary along the run
-            if table is not None:
-                return self.widened(node, x[0][at])
-            samples = torch.arange(x.shape[0], device=x.device).reshape(-1, *(1,) * (len(self._axes) - len(run)))
-            return self.widened(node, x[samples, at])
+            if table is None:
+                samples = torch.arange(x.shape[0], device=x.device).reshape(-1, *(1,) * (len(self._axes) - len(run)))
+                at = samples * shape[0] + at
+            rows = x.flatten(0, 1).index_select(0, at.flatten())
+            return self.widened(node, rows.reshape(-1, *self._sizes(row)[: len(self._axes) - len(run)], *shape[1:]))
 
         return gathered, (row,)
 
     def widened(self, node: Expr, loaded: Tensor) -> Tensor:
         """Floats may be stored in 16 bits."""
-        return loaded.to(torch_dtype(node.dtype))
+        return loaded.float() if node.is_float and loaded.itemsize == 2 else loaded
 
     def _rows(self, place: Expr, size: int) -> tuple[list[Expr], Expr]:
         """The last axes along which a gather takes whole rows, and which row it takes."""
@@ -163,7 +211,34 @@ class Evaluator:
         return dimensions == sorted(dimensions)
 
 
-def _affine(coefficients: Sequence[int], offset: int, *atoms: Tensor) -> Tensor:
-    """Indices are int64 here, since plain torch also serves the tensors that 32 bits cannot index."""
-    terms = (atom.long() * coefficient for atom, coefficient in zip(atoms, coefficients, strict=True))
+def _is_own(node: Expr, spare: Container[Any]) -> bool:
+    """Whether no one else sees the node's tensor."""
+    return node.value[0] in spare if node.op == "load" else node.op != "bitcast"
+
+
+def _overwriting(step: Step, position: int, inputs: Inputs, *operands: Tensor) -> Tensor:
+    """On a CPU a new tensor costs about as much as the arithmetic."""
+    out = operands[position]
+    fits = all(x.dtype == out.dtype and x.shape[:1] <= out.shape[:1] for x in operands)
+    return step(inputs, *operands, out=out) if fits else step(inputs, *operands)
+
+
+def _as_clamp(node: Expr) -> tuple[Expr, float, float] | None:
+    """An operand, and two numbers that bound it."""
+    if node.op == "clip":
+        x, low, high = node.args
+    elif node.op == "minimum" and node.args[0].op == "maximum":
+        (x, low), high = node.args[0].args, node.args[1]
+    else:
+        return None
+    return (x, low.number.item(), high.number.item()) if {low.op, high.op} <= {"constant", "param"} else None
+
+
+def _index_dtype(node: Expr) -> np.dtype:
+    """Plain torch also serves the tensors that 32 bits cannot index."""
+    return INT32 if node.is_within(INT32) else INT64
+
+
+def _affine(dtype: np.dtype, coefficients: Sequence[int], offset: int, *atoms: Tensor) -> Tensor:
+    terms = (atom.to(torch_dtype(dtype)) * k for atom, k in zip(atoms, coefficients, strict=True))
     return functools.reduce(torch.add, terms, next(terms) + offset)

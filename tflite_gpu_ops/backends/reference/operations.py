@@ -73,7 +73,8 @@ def _exact_dtype(op: Convolution, source: np.dtype) -> torch.dtype:
 
 def _convolve(x: torch.Tensor, zero_point: int, weights: torch.Tensor, window: Window, is_wide: bool) -> torch.Tensor:
     _, weight_samples, groups, depth, width = weights.shape
-    centred, samples = x.to(weights.dtype, copy=True).sub_(zero_point), max(len(x), weight_samples)
+    centred = x.to(weights.dtype, copy=True).sub_(zero_point) if zero_point else x.to(weights.dtype)
+    samples = max(len(x), weight_samples)
     if depth == 1:
         total = centred.new_zeros(samples, *window.output_shape[:3], groups, width)
         for seen, cell in zip(_taps(centred, window), weights, strict=True):

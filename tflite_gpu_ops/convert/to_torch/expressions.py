@@ -80,14 +80,14 @@ def _runs_on_images(w: Writer, op: Fused, node: Node) -> bool:
 class _Recorder(Evaluator):
     """Its numbers are Python's, so that a module's state holds only the file's own constants."""
 
-    has_contiguous_inputs = False
+    is_recorded = True
 
     def __init__(self, w: Writer, value: Expr, axes: list[Expr], on_images: bool) -> None:
         self._writer, self._on_images = w, on_images
         super().__init__([value], self._number_or_places, axes)
 
-    def viewed(self, x: Proxy, size: int, place: Expr) -> Proxy:
-        return x if self._on_images else super().viewed(x, size, place)
+    def view(self, size: int, place: Expr) -> Callable[[Proxy], Proxy]:
+        return (lambda x: x) if self._on_images else super().view(size, place)
 
     def widened(self, node: Expr, loaded: Proxy) -> Proxy:
         return loaded
@@ -110,4 +110,4 @@ class _Recorder(Evaluator):
         if array.ndim == 0:
             return array.item()
         require(np.array_equal(array.ravel(), np.arange(array.size)), "an integer table has no float form")
-        return torch.arange(array.size, device=self._writer.device).reshape(array.shape)
+        return torch.arange(array.size, dtype=torch_dtype(array.dtype), device=self._writer.device).reshape(array.shape)
