@@ -163,3 +163,16 @@ def test_an_unstated_depth_multiplier(dtype, arithmetic, seed):
     else:
         with pytest.warns(UserWarning, match="DEPTHWISE_CONV_2D.*reference arithmetic"):
             check_against_litert(content, "reference", arithmetic=arithmetic)
+
+
+@pytest.mark.parametrize("shapes", [[(3, 5)] * 2, [(4, 8)] * 2, [(1, 3, 13), (3, 13)], [(2, 16), (16,)]], ids=str)
+@pytest.mark.parametrize(("name", "ratio"), [("ADD", 0.3), ("ADD", 1e-5), ("SUB", 0.3)])
+@each_general_backend
+def test_an_int16_sum_rounds_by_its_place_in_litert(name, ratio, shapes, backend):
+    """The result's fine scale shows how each operand was rounded."""
+    w = ModelWriter()
+    inputs = [w.tensor(shape, "int16", scale) for shape, scale in zip(shapes, (1.0, ratio), strict=True)]
+    w.connect(inputs, [w.operator(name, inputs, w.tensor(np.broadcast_shapes(*shapes), "int16", 0.00013))])
+    oracle = runtime_for("xnnpack", w.content())
+    first, second = oracle.random_inputs(np.random.default_rng(0), 20)
+    check_against_litert(w.content(), backend, [first % 5 - 2, second % 25 - 12], oracle=oracle, arithmetic="xnnpack")

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 import operator
 from collections.abc import Callable
 
@@ -10,6 +11,7 @@ import numpy as np
 from ...ir.epilogue import Epilogue
 from ...ir.expr import FLOAT64, INT64, Expr, call, maximum, minimum, param, quotient, select
 from ...ir.graph import Value
+from ...ir.indexing import indices, within
 from ...ir.rounding import double_rounding, scaling, split
 from ...ir.stages import clamped, rounded
 from ...ir.sums import FloatSum, StagedSum, Sum
@@ -22,6 +24,7 @@ from ..table import FLOAT, INDICES, QUANTIZED, Types, lowers, same
 
 _NUMBERS = *FLOAT, *QUANTIZED, *INDICES
 _TERMS_A_STEP = 8  # a kernel's arguments have an end
+_SUMS_A_VECTOR = 16  # in LiteRT's int16 ADD
 
 
 def _shape(b: Builder) -> tuple[int, ...]:
@@ -76,10 +79,28 @@ def add_or_subtract(b: Builder) -> None:
         total = StagedSum(first, sign * second, double_rounding(*split(1.0)), 0, b.clamp())
     elif b.result.is_quantized or b.result.dtype.itemsize == 1:
         total = b.profile.add(*_affines(b), b.clamp(), sign)
+        if sign > 0 and (vector_total := b.profile.add_vectors(*_affines(b), b.clamp())):
+            return _add_by_place(b, vector_total, total)
     elif sign < 0 or b.result.type != "float32":
         return _clamped(b, operator.add if sign > 0 else operator.sub)
     _shape(b)
-    b.define(b.elementwise(Epilogue(b.result.dtype, residual=total), b.inputs[:2]))
+    b.define(_summed(b, total))
+
+
+def _summed(b: Builder, total: Sum) -> Value:
+    return b.elementwise(Epilogue(b.result.dtype, residual=total), b.inputs[:2])
+
+
+def _add_by_place(b: Builder, vector_total: Sum, scalar_total: Sum) -> None:
+    """A loop over whole vectors leaves the last places to scalar code, which also does all broadcasting."""
+    shape = _shape(b)
+    size = math.prod(shape)
+    broadcasts = any(x.operand.size != size for x in b.inputs[:2])
+    in_vectors = 0 if broadcasts else size - size % _SUMS_A_VECTOR
+    if in_vectors in (0, size):
+        return b.define(_summed(b, vector_total if in_vectors else scalar_total))
+    vectors, scalars = (loaded(_summed(b, total), [size]) for total in (vector_total, scalar_total))
+    b.compute(select(within(indices([size])[0], in_vectors), vectors, scalars), shape)
 
 
 def _power_of_two_shifts(b: Builder) -> list[int] | None:

@@ -157,6 +157,10 @@ class Profile:
             return staged
         return simplify(staged, a.steps + a.zero_point, (a.scale / y.scale, sign * b.scale / y.scale))
 
+    def add_vectors(self, a: Affine, b: Affine, y: Affine, clamp: tuple[float, float]) -> Sum | None:
+        """The sum in the vector loop of an ADD that does not broadcast, if that differs from `add`."""
+        return None
+
     def multiply(self, a: Affine, b: Affine, y: Affine) -> Rounding:
         """For products of steps."""
         return double_rounding(*split(a.scale * b.scale / y.scale))

@@ -8,7 +8,7 @@ import numpy as np
 from ...ir.epilogue import Epilogue
 from ...ir.expr import dtype_range
 from ...ir.rounding import FixedPoint, Float32Product, Rounding, Unrounded, scaling
-from ...ir.sums import LinearSum, Sum
+from ...ir.sums import LinearSum, StagedSum, Sum
 from .. import fixed_point as fixed
 from .. import softmax, tables
 from ..affine import Affine
@@ -78,6 +78,20 @@ class Builtin(Profile):
     def add(self, a: Affine, b: Affine, y: Affine, clamp: tuple[float, float], sign: int) -> Sum:
         decline_unless(sign < 0 or y.dtype == np.int16)
         return super().add(a, b, y, clamp, sign)
+
+    def add_vectors(self, a: Affine, b: Affine, y: Affine, clamp: tuple[float, float]) -> Sum | None:
+        """AddElementwiseInt16 shifts each operand before it multiplies, and so rounds it once."""
+        scalar = self.add(a, b, y, clamp, 1)
+        if y.dtype != np.int16 or not isinstance(scalar, StagedSum):
+            return None
+        terms = []
+        for x in a, b:
+            multiplier, exponent = scaling(x.scale / (2 * max(a.scale, b.scale)))
+            terms.append(fixed.high((x.steps << 15) >> -exponent, multiplier))
+        first, second = terms
+        if np.array_equal(first, scalar.first) and np.array_equal(second, scalar.second):
+            return None
+        return replace(scalar, first=first, second=second)
 
     def total(self, operator: str, x: Affine, y: Affine, count: int) -> list[Epilogue]:
         decline_unless(operator == "MEAN" and y.dtype == np.int16)
