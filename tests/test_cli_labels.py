@@ -102,6 +102,7 @@ def test_other_files(text, names):
         ("2 c\n0 a\nb", "most lines have a class number, but not 'b'"),
         ("b,1\na,0\nc,7", "names class 7"),
         ("{2: 'c',\n0: 'a',\n1: 'b'", "not whole Python, JSON or YAML"),
+        ("pair: &pair [a, b]\nnames: {0: *pair, 1: *pair, 2: c}", "YAML alias"),
         ('{"a": "x", "b": "y", "c": "z"}', "neither a list of names"),
         ("", "has 0 labels"),
     ],

@@ -56,6 +56,9 @@ def _structure(text: str) -> Any:
     has_key = re.search(rf"^(?:{'|'.join(_NAME_KEYS)}):\s*+(?:[\[{{#]|- |(?<= )\d+:)", text, re.MULTILINE)
     if literal.startswith("{") or re.match(r"""\[\s*(?:["']|\n)""", literal) or is_list or has_key:
         try:
+            # An alias repeats its anchor, so a short file could hold names without end.
+            if any(isinstance(event, yaml.AliasEvent) for event in yaml.parse(text, yaml.BaseLoader)):
+                raise ValueError("it has a YAML alias (*name); write the names out")
             return yaml.load(text, yaml.BaseLoader)  # which leaves "no" and "007" as text
         except (RecursionError, yaml.YAMLError):
             raise ValueError("it starts as a list or a mapping, but is not whole Python, JSON or YAML") from None
