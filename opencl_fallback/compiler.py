@@ -2,7 +2,6 @@
 
 import functools
 import threading
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -33,11 +32,11 @@ def source_of(description: ClLaunchSpec) -> str:
 
 def program_of(device: Device, description: ClLaunchSpec) -> cl.Program:
     key = device, f"#define EMULATES_ROUNDING {int(not device.capacity.has_ieee_floats)}\n{source_of(description)}"
-    with _building, warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):  # some log every success
+    with _building:
         try:
             if key not in _programs:
                 _build(*key)
-        except cl.Error as error:
+        except (BackendError, cl.Error) as error:
             last = description.sources[-1]
             name = "a generated kernel" if isinstance(last, Generated) else f"{last}.cl"
             raise BackendError(f"{device.name} could not build {name}: {error}") from error
@@ -46,15 +45,24 @@ def program_of(device: Device, description: ClLaunchSpec) -> cl.Program:
 
 def _build(device: Device, source: str) -> None:
     def from_source() -> bytes:
-        uncached: Any = False  # pyopencl's own cache would hold a second copy
-        _programs[device, source] = cl.Program(device.context, source).build(_OPTIONS, cache_dir=uncached)
+        _programs[device, source] = _built(device, source)
         return _programs[device, source].binaries[0]
 
     handle = device.handle
     driver = handle.platform.version, handle.name, handle.version, handle.driver_version
     binary = cached(f"{driver}\n{_OPTIONS}\n{source}", from_source)
     if (device, source) not in _programs:
-        _programs[device, source] = cl.Program(device.context, [handle], [binary]).build(_OPTIONS)
+        _programs[device, source] = _built(device, [handle], [binary])
+
+
+def _built(device: Device, *code: Any) -> cl.Program:
+    """pyopencl's `build` warns where a driver logs a success, and a filter against that would bind every thread."""
+    program = cl._cl._Program(device.context, *code)
+    try:
+        program._build(options=" ".join(_OPTIONS).encode(), devices=None)
+    except cl.Error as error:
+        raise BackendError(f"{error}\n{program.get_build_info(device.handle, cl.program_build_info.LOG)}") from error
+    return cl.Program(program)
 
 
 def _literal(value: Any) -> str:

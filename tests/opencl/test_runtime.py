@@ -3,6 +3,8 @@
 import pickle
 import subprocess
 import sys
+import uuid
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -77,10 +79,10 @@ def test_a_pickle_keeps_its_device():
 
 SECOND_PROCESS = """
 import sys, pyopencl, torch, tflite_gpu_ops as tgo
-real = pyopencl.Program
+real = pyopencl._cl._Program
 def from_binaries_only(context, devices, binaries):
     return real(context, devices, binaries)
-pyopencl.Program = from_binaries_only
+pyopencl._cl._Program = from_binaries_only
 print(tgo.load(sys.stdin.buffer.read(), backend="opencl")(torch.ones(1, 6, 6, 3, dtype=torch.int8)).tolist())
 """
 
@@ -91,3 +93,19 @@ def test_another_process_finds_the_programs_on_disk(monkeypatch):
     check_against_litert(classifier(), "opencl", [x])
     printed = subprocess.check_output([sys.executable, "-c", SECOND_PROCESS], input=classifier()).decode()
     assert printed.strip() == str(LiteRT(classifier()).run([x])[0][0].tolist())
+
+
+def test_a_build_that_logs_neither_warns_nor_touches_the_filters(monkeypatch):
+    from tflite_gpu_ops.backends.opencl_fallback import compiler
+
+    def watched(key, build):
+        seen.append(warnings.filters)
+        return build()
+
+    source_of, seen = compiler.source_of, []
+    monkeypatch.setattr(compiler, "source_of", lambda launch: f"#warning {uuid.uuid4()}\n{source_of(launch)}")
+    monkeypatch.setattr(compiler, "_OPTIONS", [option for option in compiler._OPTIONS if option != "-w"])
+    monkeypatch.setattr(compiler, "cached", watched)
+    with warnings.catch_warnings(action="error"), tgo.use_backend("opencl"):
+        assert tgo.ops.softmax(torch.zeros(1, 4)).tolist() == [[0.25] * 4]
+        assert {filters is warnings.filters for filters in seen} == {True}
