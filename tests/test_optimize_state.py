@@ -10,6 +10,7 @@ import pickle
 import pstats
 import random
 import types
+import weakref
 
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ from torch import nn
 from torch.nn.utils import parametrizations, prune
 
 import tflite_gpu_ops as tgo
+from tflite_gpu_ops.convert.optimize import fused
 
 from .support import networks
 from .support.changes import CHANGES
@@ -293,9 +295,51 @@ def test_changed_weights(change, mode):
     other = with_statistics(Net(), seed=5).requires_grad_(False)
     with mode():
         optimized, original = twins(Net())
-        kernels_of_calls(optimized, original, 1)
+        kernels_of_calls(optimized, original)
         change(optimized, other)
         assert kernels_of_calls(optimized, other, 1) == WHOLE
+
+
+def renewed_by_another(m):
+    m.conv.weight.data.mul_(2)
+    other = nn.Conv2d(4, 4, 3)
+    with torch.no_grad():
+        torch.func.functional_call(tgo.optimize(other), {"weight": m.conv.weight}, images())
+
+
+VIEWS_AND_TIES = {
+    "transposed": lambda m: setattr(m.conv.weight, "data", m.conv.weight.data.mT),
+    "repeated": lambda m: setattr(m.norm.bias, "data", m.norm.bias.data[:1].expand(4)),
+    "tied": lambda m: setattr(m.norm.weight, "data", m.block[1].weight.data),
+    "marked again by another model": renewed_by_another,
+}
+
+
+@pytest.mark.parametrize("edit", VIEWS_AND_TIES.values(), ids=VIEWS_AND_TIES)
+def test_a_change_that_leaves_the_memory_marked(edit):
+    optimized, original = twins(Net())
+    kernels_of_calls(optimized, original)
+    edit(optimized), edit(original)
+    assert kernels_of_calls(optimized, original) == WHOLE
+
+
+def test_a_repeated_call_skips_the_long_check(monkeypatch):
+    optimized, original = twins(Net())
+    kernels_of_calls(optimized, original)
+    monkeypatch.delattr(fused, "derived")
+    assert kernels_of_calls(optimized, original) == WHOLE
+    assert optimized(images().requires_grad_()).requires_grad
+    with torch.autocast("cpu"):
+        assert kernels_of_calls(optimized, original) == []
+
+
+def test_folded_weights_go_with_their_sources():
+    optimized, original = twins(Net())
+    kernels_of_calls(optimized, original)
+    convolution = optimized.forward.plan.changes[0].replacement
+    weight = weakref.ref(convolution._shortcut().value[1][0])
+    optimized.half()
+    assert weight() is None
 
 
 @pytest.mark.parametrize("path", [name for name, _ in Net().named_modules()])

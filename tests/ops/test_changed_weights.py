@@ -139,3 +139,14 @@ def test_a_captured_graph_follows_a_state_dict():
     module.load_state_dict(other.state_dict())
     graph.replay()
     assert torch.equal(result, other(x))
+
+
+def test_memory_can_be_resized_once_its_mark_is_cleared():
+    module, x = convolution(), random(1, 3, 4, 4)
+    check(module, x)
+    doubled, storage = module.weight * 2, module.weight.untyped_storage()
+    module.weight.data_ptr()
+    storage.resize_(0)
+    storage.resize_(doubled.nbytes)
+    module.weight.copy_(doubled)
+    check(module, x)

@@ -27,6 +27,7 @@ class _Watch:
         self.epoch: object = None
         self.snapshot: np.ndarray | None = None  # of host memory that others can write to without torch
         self.entries: dict[Hashable, tuple[list, Any]] = {}  # a stamp and a value, for each user of this storage
+        self.shortcuts: weakref.WeakKeyDictionary[object, Shortcut] = weakref.WeakKeyDictionary()
 
     def renew(self, x: Tensor) -> None:
         # NumPy's views leave a storage unresizable. torch refuses to mark shared or borrowed memory.
@@ -39,6 +40,7 @@ class _Watch:
 
 _watches: dict[int, _Watch] = {}  # by the identity of the storage
 _deriving = threading.Lock()
+_derivations = 0
 
 
 def derived(
@@ -48,6 +50,7 @@ def derived(
 
     The result is None where nothing can be kept: under a compiler, or for a value that a capture would have to make.
     """
+    global _derivations
     first = sources[0]
     if torch.compiler.is_compiling() or first is None or first.is_meta or not _are_real(sources):
         return None
@@ -59,6 +62,7 @@ def derived(
     if first.is_cuda and torch.cuda.is_current_stream_capturing():
         return None
     with _deriving, torch.inference_mode(False), torch.no_grad():
+        _derivations += 1
         value = _in_place_of(value, derive(*sources, *settings))
         if first.is_cuda:
             torch.cuda.current_stream(first.device).synchronize()  # the next call may be on another stream
@@ -69,6 +73,49 @@ def derived(
         if False not in stamp:
             _watch(first.untyped_storage()).entries[key] = stamp, value
     return value
+
+
+class Shortcut:
+    """A quick proof that a call is like an earlier one, so that what was worked out for that one still serves.
+
+    torch's compiler has a check in C++ of tensors' types, layouts and gradients, and of modes such as autocast.
+    """
+
+    def __init__(self, x: Tensor, sources: Sequence[Tensor | None], value: Any) -> None:
+        tensors = [each for each in sources if each is not None]
+        any_sizes = [None] * x.dim()
+        self._are_alike = torch._C._dynamo.guards.TensorGuards(  # type: ignore[attr-defined]
+            x,
+            *tensors,
+            dynamic_dims_sizes=[any_sizes, *(list(each.shape) for each in tensors)],
+            dynamic_dims_strides=[any_sizes, *(list(each.stride()) for each in tensors)],
+        ).check
+        self._count = len(tensors)
+        self._marks = _marks(sources)
+        self._derivations = _derivations  # a later one may renew a mark, or write over a derived tensor
+        self.value = value
+
+    def holds(self, x: Tensor, sources: Sequence[Tensor | None]) -> bool:
+        tensors = [each for each in sources if each is not None]
+        if self._derivations != _derivations or len(tensors) != self._count or not self._are_alike(x, *tensors):
+            return False
+        try:
+            return _marks(sources) == self._marks
+        except RuntimeError:  # an inference tensor has taken a source's place
+            return False
+
+
+def shortcut(user: object, x: Tensor, sources: Sequence[Any], value: Any) -> weakref.ref[Shortcut] | None:
+    """For sources that `derived` has just served. It lasts as long as `user` and the first source's memory."""
+    tensors = [each for each in sources if each is not None]
+    if x.requires_grad or any(each.requires_grad or each.is_inference() or not _is_marked(each) for each in tensors):
+        return None
+    made = _watch(tensors[0].untyped_storage()).shortcuts[user] = Shortcut(x, sources, value)
+    return weakref.ref(made)
+
+
+def _marks(sources: Sequence[Tensor | None]) -> list:
+    return [x is None or (_is_marked(x), id(x.untyped_storage()), x._version, x.storage_offset()) for x in sources]
 
 
 def _watch(storage: torch.UntypedStorage) -> _Watch:

@@ -1,5 +1,6 @@
 """What a rewritten graph calls. Each reads its layers' tensors at the call, and gives way to torch where it must."""
 
+import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +12,7 @@ from ... import ops
 from ...ops.arguments import FLOATS, is_channels_last
 from ...ops.convolution import Settings, convolve, settings_for
 from ...ops.packing import packed
-from ...ops.weight_cache import derived
+from ...ops.weight_cache import Shortcut, derived, shortcut
 
 Tensor = torch.Tensor
 ACTIVATIONS = {
@@ -34,10 +35,11 @@ def _are_served(inputs: Sequence[Tensor], weights: Sequence[Tensor | None] = ())
     return not torch.is_autocast_enabled("cuda" if inputs[0].is_cuda else inputs[0].device.type)
 
 
-def tensors_of(layer: torch.nn.Module, *names: str) -> list:
-    """`getattr` for each name, but several times as fast."""
-    held = layer._parameters | layer._buffers
-    return [held[name] if name in held else getattr(layer, name) for name in names]
+def tensors_of(layer: torch.nn.Module, held: dict, first: str, second: str) -> list:
+    """`getattr` for both names, but several times as fast where `held` has them."""
+    if first in held and second in held:
+        return [held[first], held[second]]
+    return [getattr(layer, first), getattr(layer, second)]
 
 
 class Conv2d:
@@ -46,40 +48,52 @@ class Conv2d:
         self.norm = norm
         self.activation = activation
         self._settings = self._settings_now()
+        self._shortcut: weakref.ref[Shortcut] | None = None
 
     def __call__(self, x: Tensor) -> Tensor:
         sources = self._sources()
+        epsilon = self._epsilon()
+        if not torch.compiler.is_dynamo_compiling() and self._shortcut and (known := self._shortcut()):
+            known_epsilon, arguments = known.value
+            if epsilon == known_epsilon and known.holds(x, sources):
+                return convolve(x, *arguments)
         if not (self._can_fold(sources) and (self.norm is None or x.dim() == 4) and _are_served([x], sources)):
             y = type(self.conv).forward(self.conv, x)
             return ACTIVATIONS[self.activation](y if self.norm is None else type(self.norm).forward(self.norm, y))
         settings = self._settings_now() if isinstance(self.conv.padding, str) else self._settings
-        weight, bias, winograd_filters = self._weights(sources, settings)
-        return convolve(x, weight, bias, settings, winograd_filters, is_channels_last(sources[0]))
+        kept = self._kept_weights(sources, settings)
+        weight, bias, winograd_filters = kept or (*folded(sources, epsilon), None)
+        arguments = weight, bias, settings, winograd_filters, is_channels_last(sources[0])
+        if kept:
+            self._shortcut = shortcut(self, x, sources, (epsilon, arguments))
+        return convolve(x, *arguments)
 
     def refresh(self) -> None:
         """Fold the weights again now, if they have changed."""
         if self._can_fold(sources := self._sources()):
-            self._weights(sources, self._settings_now())
+            self._kept_weights(sources, self._settings_now())
 
     def _sources(self) -> list:
-        sources = tensors_of(self.conv, "weight", "bias")
-        if self.norm is not None:
-            sources += tensors_of(self.norm, "running_mean", "running_var", "weight", "bias")
+        sources = tensors_of(self.conv, self.conv._parameters, "weight", "bias")
+        if (norm := self.norm) is not None:
+            sources += tensors_of(norm, norm._buffers, "running_mean", "running_var")
+            sources += tensors_of(norm, norm._parameters, "weight", "bias")
         return sources
+
+    def _epsilon(self) -> float:
+        return 0.0 if self.norm is None else self.norm.eps
 
     def _can_fold(self, sources: list) -> bool:
         if self.norm is not None and (sources[2] is None or sources[2].shape[0] != sources[0].shape[0]):
             return False
         return sources[0].dtype in FLOATS
 
-    def _weights(self, sources: list, settings: Settings) -> tuple[Tensor, Tensor | None, Tensor | None]:
-        epsilon = 0.0 if self.norm is None else self.norm.eps
-        if not torch.compiler.is_compiling():
-            # With no activation, all the uses of these layers share one copy.
-            settings = Settings(settings.stride, settings.pads, settings.dilation, settings.groups, None, "auto")
-            if kept := derived(self.norm or self.conv, _packed, sources, epsilon, settings):
-                return kept
-        return *folded(sources, epsilon), None
+    def _kept_weights(self, sources: list, settings: Settings) -> tuple[Tensor, Tensor | None, Tensor | None] | None:
+        if torch.compiler.is_compiling():
+            return None
+        # With no activation, all the uses of these layers share one copy.
+        settings = Settings(settings.stride, settings.pads, settings.dilation, settings.groups, None, "auto")
+        return derived(self.norm or self.conv, _packed, sources, self._epsilon(), settings)
 
     def _settings_now(self) -> Settings:
         conv = self.conv
@@ -111,8 +125,8 @@ class TwoLinears:
     activation: str | None
 
     def __call__(self, x0: Tensor, x1: Tensor) -> Tensor:
-        first = x0, *tensors_of(self.first, "weight", "bias")
-        second = x1, *tensors_of(self.second, "weight", "bias")
+        first = x0, *tensors_of(self.first, self.first._parameters, "weight", "bias")
+        second = x1, *tensors_of(self.second, self.second._parameters, "weight", "bias")
         fit = x0.shape[:-1] == x1.shape[:-1] and first[1].shape[0] == second[1].shape[0]
         if fit and x0.dtype == x1.dtype and x0.dtype in FLOATS and _are_served([x0, x1], first + second):
             return ops.fc_fc_add(*first, *second, activation=self.activation)

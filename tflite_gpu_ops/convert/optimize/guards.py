@@ -28,7 +28,9 @@ class Guards:
     def __init__(self) -> None:
         self._attributes: tuple[list, list[str], list] = [], [], []  # owners, names and values
         self._entries: tuple[list[dict], list[str], list] = [], [], []  # the same in namespaces
+        self._classes: tuple[list, list[type]] = [], []
         self._tensors: tuple[list, list[str]] = [], []
+        self._empty: list[list | dict] = []
         self._containers: list[Any] = []  # lists, and views of dicts
         self._lengths: list[int] = []
         self._items: list[Any] = []
@@ -46,7 +48,12 @@ class Guards:
         elif isinstance(value, types.MethodType) and value.__self__ is owner:  # each look makes a new one
             self._method(owner, name)
         else:
-            _append(self._attributes, owner, name, value)
+            if is_module and name == "__class__":
+                _append(self._classes, owner, value)
+            elif is_module and name in vars(owner):  # `getattr` on a module is slow
+                _append(self._entries, vars(owner), name, value)
+            else:
+                _append(self._attributes, owner, name, value)
             if is_constant(value) or (is_module and isinstance(value, torch.nn.Module | types.FunctionType)):
                 self._for_compiler.append((_has_attribute, owner, name, value))
         return value
@@ -63,21 +70,25 @@ class Guards:
         if not self._is_new("contents", id(container)):
             return
         is_dict = isinstance(container, dict)
+        self._for_compiler.append((_has_items, container, list(_values(container, is_dict)), is_dict))
+        if not container:
+            self._empty.append(container)
+            return
         for view in (container.keys(), container.values()) if isinstance(container, dict) else (container,):
             self._containers.append(view)
             self._lengths.append(len(view))
             self._items += view
-            if not view:
-                break
-        self._for_compiler.append((_has_items, container, list(_values(container, is_dict)), is_dict))
 
     def hold(self) -> bool:
         missing = itertools.repeat(MISSING)
         owners, names, values = self._attributes
         namespaces, keys, entries = self._entries
+        modules, classes = self._classes
         return (
-            list(map(len, self._containers)) == self._lengths
-            and _are_identical(itertools.chain.from_iterable(filter(None, self._containers)), self._items)
+            not any(self._empty)
+            and list(map(len, self._containers)) == self._lengths
+            and _are_identical(itertools.chain.from_iterable(self._containers), self._items)
+            and list(map(type, modules)) == classes
             and _are_identical(map(getattr, owners, names, missing), values)
             and _are_identical(map(dict.get, namespaces, keys, missing), entries)
             and all(map(isinstance, map(getattr, *self._tensors, missing), itertools.repeat(torch.Tensor)))
