@@ -8,6 +8,7 @@ import tflite_gpu_ops as tgo
 from tflite_gpu_ops import ops
 from tflite_gpu_ops.backends.opencl_fallback import kernel
 from tflite_gpu_ops.backends.opencl_fallback.device import open_device
+from tflite_gpu_ops.backends.printer import Generated
 
 from ..support import generators as make
 from ..support import networks
@@ -15,6 +16,7 @@ from ..support.calls import CALLS
 from ..support.cases import CASES
 from ..support.litert import check_against_litert, with_shapes
 from ..support.operators import exactly, random
+from ..support.sketch import Sketch
 from ..support.vendors import GPUS
 from ..test_every_operator import check
 
@@ -46,6 +48,9 @@ def alike_for_all():
     for dtype in "float32", "int8":
         for generate in make.add, make.max_pool, make.average_pool, make.mean, make.depthwise, make.quantize:
             check_against_litert(with_shapes(generate(make.Generator(1, dtype))), "opencl", samples=2)
+        s = Sketch(0, dtype)
+        product = s.matmul(s.layer_norm(s.input((2, 5, 19)), [2]), s.input((2, 19, 7)))
+        check_against_litert(s.finish(s.binary("MUL", product, s.weights((7,)))), "opencl", samples=2)
         for key in CASES:
             if key[0] in (*MOVING, "MUL", "LOGISTIC", "SOFTMAX") and key[1] == dtype:
                 check(key, 1, "reference", "opencl")
@@ -57,4 +62,4 @@ if __name__ == "__main__":
     kernel.program_of = lambda device, each: (built.update(each.sources), real(device, each))[1]
     for name in sys.argv[1:]:
         tuned_by_vendor(GPUS[name]) if name in GPUS else alike_for_all()
-    print(*built)
+    print(*(name for name in built if not isinstance(name, Generated)))

@@ -36,7 +36,7 @@ def test_division_is_ieee():
     rng = np.random.default_rng(0)
     b = (np.exp(rng.uniform(-20, 20, COUNT)) * rng.choice([-1, 1], COUNT)).astype(np.float32)
     a = ((beside_ties(rng) * b).astype(np.float32).view(np.int32) + rng.integers(-2, 3, COUNT, np.int32)).view("f4")
-    np.testing.assert_array_equal(on_device("divide", np.float32, a, b), a / b)
+    np.testing.assert_array_equal(on_device("divide_float", np.float32, a, b), a / b)
 
 
 def test_a_float64_product_needs_no_float64():

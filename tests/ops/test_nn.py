@@ -41,7 +41,7 @@ def test_fc_fc_add(int8, noise, run):
 def test_conv2d_converts_no_weights_at_a_call(kernel, algorithm, options, run, monkeypatch):
     from tflite_gpu_ops.backends.triton_kernels.heuristics import weights, winograd
 
-    monkeypatch.delattr(weights, "gathering_pass")
+    monkeypatch.delattr(weights, "gathering_launch")
     monkeypatch.setattr(
         winograd,
         "winograd",

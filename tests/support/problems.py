@@ -24,7 +24,7 @@ def _files():
     for generate in _GENERATORS:
         for dtype in make.DTYPES:
             yield generate(make.Generator(1, dtype)), {"arithmetic": "xnnpack" if dtype == "int8" else "reference"}
-    for key in ("GATHER", "int8", "gather"), ("ARG_MAX", "uint8", "arg_extreme"):
+    for key in ("GATHER", "int8", "gather"), ("ARG_MAX", "uint8", "arg_extreme"), ("TRANSPOSE", "int8", "transpose"):
         yield CASES[key](make.Generator(1, key[1]), key[0]), {}
     yield networks.inverted_residual(make.Generator(1, "uint8"), (9, 28), (24, 48, 24), 1, 1, "SAME"), {}
     yield networks.segmenter(), {"precision": "float16"}
