@@ -22,6 +22,8 @@ ROWS = (
     *("{n}  {name}", "{n},{name}", "{n}\t{name}", "{n}: {name}", "{n}. {name}", "{n} - {name}", "{n:03} {name}"),
     *('"{n}","{name}"', "{n}: '{name}',", "{n};{name};;", "{n} | {name}", "{n} -> {name}"),
     *("{name},{n}", '"{name}";"{n}"', "{name} {n}", "{name}\t{n}", "{name} = {n}", "'{name}': {n},", "{name} => {n}"),
+    *("{name} ({n})", "{name}[{n}]", "{name} #{n}", "[{n}] {name}", "({n}) {name}", "#{n}: {name}"),
+    *("{n}_{name}", "{n}.{name}", "{n}-{name}", "{n}){name}"),
 )
 FORMS = [
     *map(table, ROWS),
@@ -66,6 +68,11 @@ def test_each_form_gives_the_same_names(text):
         ["0-9", "10-19", "20+"],
         ["0 - 9", "10 - 19", "20 - 29"],
         ["7", "5", "3"],
+        ["0_cat", "1_dog"],
+        ["2-door", "1-door", "3-door"],
+        ["Room (2)", "Room (1)"],
+        ["cat (120)", "dog (95)"],
+        sorted(f"{number}_{letter}" for number, letter in enumerate("abcdefghijk")),
         ["[PAD]", "a", "[UNK]"],
         ["{", "a", "}"],
         ["[", "a", "]"],

@@ -17,6 +17,11 @@ _NUMBER = re.compile(r"\d{1,9}(?:\.0)?")
 _MARKED = r"\s*(?:[,;:=|\t]|->|=>)\s*"
 _SPACED = r"[.)]?\s+(?:-\s+)?"
 _QUOTED_NUMBER = r"""["']?(?P<number>\d{1,9})["']?"""
+_ATTACHED = (
+    re.compile(r"[(\[#](?P<number>\d{1,9})[)\]:\s]++(?P<name>.+)"),
+    re.compile(r"(?P<number>\d{1,9})[._)-](?P<name>\D.*)"),
+    re.compile(r"(?P<name>.+)[(\[#](?P<number>\d{1,9})[)\]]?"),
+)
 _NAME_TITLES = re.compile(r"(?:(?:display|class|label|category)[ _]?)?name|label|class|category", re.IGNORECASE)
 _INDEX_TITLES = re.compile(r"(?:(?:class|label|category)[ _]?)?(?:index|idx|id|number)", re.IGNORECASE)
 _NAME_KEYS = "id2label", "names", "labels", "classes", "class_names", "label2id"
@@ -100,13 +105,29 @@ def _from_lines(lines: list[str], classes: int) -> Names:
     """Takes the reading whose numbers are most like class numbers. Without any, each line is a name."""
     readings = [reading for reading in _readings(lines) if _has_indices(reading, classes)]
     if not readings:
-        return [_unquoted(line) for line in lines]
+        lines = [_unquoted(line) for line in lines]
+        return _by_attached_number(lines) or lines
     pairs = max(readings, key=lambda reading: _likeness(reading, classes)).pairs
     titles = next(position for position, pair in enumerate(pairs) if pair)
     for position, (line, pair) in enumerate(zip(lines, pairs, strict=True)):
         if pair is None and (position > titles or position >= _MOST_TITLE_LINES):
             raise ValueError(f"most lines have a class number, but not {line[:80]!r}")
     return _by_number([pair for pair in pairs if pair])
+
+
+def _by_attached_number(lines: list[str]) -> dict[int, str] | None:
+    """As in "cat (3)" or "3_cat". Such a number may be part of a name, so only a whole set out of order is an index."""
+    for pattern in _ATTACHED:
+        matches = [match for line in lines if (match := pattern.fullmatch(line))]
+        pairs = [(int(match["number"]), match["name"].strip()) for match in matches]
+        numbers = [number for number, _ in pairs]
+        is_whole = sorted(numbers) in (list(range(len(lines))), list(range(1, len(lines) + 1)))
+        # Folders named so are classes in the order of their text, with "10_j" before "2_b".
+        is_listing = lines == sorted(lines) and all(line[0].isdecimal() for line in lines)
+        is_named = len({name.casefold().removesuffix("s") for _, name in pairs}) == len(pairs)
+        if is_whole and is_named and numbers != sorted(numbers) and not is_listing:
+            return dict(pairs)
+    return None
 
 
 def _readings(lines: list[str]) -> Iterator[_Reading]:
