@@ -52,7 +52,11 @@ class ImageReader:
 
     def _in_mode(self, image: Image.Image) -> Image.Image:
         if image.mode.startswith(("I", "F")):  # `convert` would clip these to whole numbers up to 255
-            return Image.fromarray(_deep_pixels(image))
+            pixels = _deep_pixels(image)
+            if "transparency" in image.info:
+                is_transparent = np.asarray(image) == image.info["transparency"]
+                pixels[is_transparent] = ImageColor.getcolor(self._preprocessing.background, "L")
+            return Image.fromarray(pixels)
         mode = MODES[self._layout.channels]
         if image.has_transparency_data and mode != "RGBA":
             image = self._on_background(image.convert("RGBA"))
