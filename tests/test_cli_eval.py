@@ -149,6 +149,16 @@ def test_a_stray_folder_shifts_no_class(command, totals):
     assert "'extra' does not look like a class" in command("eval", *arguments, status=2).err
 
 
+@pytest.mark.parametrize("names", [("class_9", "class_10", "class_11"), ("rot", "gruen", "blau")])
+def test_a_sorted_order_that_the_model_contradicts(command, totals, names):
+    for name, colour in zip(names, COLOURS.values(), strict=True):
+        Path("data", name).mkdir(parents=True)
+        for file in "a.png", "b.png", "c.png":
+            Image.new("RGB", (4, 4), colour).save(Path("data", name, file))
+    assert "number them in sorted order" in command("eval", colour_model(), "data", *QUICK, status=2).err
+    assert totals(colour_model(), "data", "--class-offset", 0) == (9, 3 * (sorted(names)[1] == names[1]))
+
+
 def test_an_empty_folder_does_not_stand_for_a_class(command):
     Path(folders(("a", "b", "c")), "spare").mkdir()
     assert "'spare' has no images" in command("eval", colour_model(True), "data", status=2).err

@@ -11,6 +11,7 @@ import torch
 
 from ..runtime.model import Model, runner_of
 from .classifier import Classifier
+from .data.classes import Numbering
 from .data.datasets import LabelledData, Loaded
 from .files import check_not_read
 from .metrics import Metrics, Outcome, judged
@@ -61,7 +62,7 @@ def evaluate(
                 on_batch(outcome)
         metrics.seconds = time.perf_counter() - start
         if is_first:  # inside the block, so that a run without a result leaves the old file
-            _check_totals(metrics, data.doubt)
+            _check_totals(metrics, data.numbering)
     return metrics
 
 
@@ -109,7 +110,8 @@ def _judged(models: Sequence[Model], classifier: Classifier, loaded: Loaded, tar
     return judged(loaded.samples, targets[loaded.samples], np.concatenate(parts, 1), loaded.failures)
 
 
-def _check_totals(metrics: Metrics, doubt: int) -> None:
+def _check_totals(metrics: Metrics, numbering: Numbering) -> None:
+    doubt = numbering.doubt
     if not metrics.samples:
         raise ValueError(f"none of the {metrics.unreadable:,} samples could be read")
     if metrics.nan.min() == metrics.samples:
@@ -118,4 +120,9 @@ def _check_totals(metrics: Metrics, doubt: int) -> None:
         raise ValueError(
             f"{hits:,} of {metrics.samples:,} predictions are one {'above' if doubt > 0 else 'below'} the data's "
             f"class number, so the two seem to count differently; pass --class-offset {doubt}, or 0 if they do not"
+        )
+    if numbering.is_assumed and metrics.seems_permuted():
+        raise ValueError(
+            "the model tells the data's classes apart, but does not seem to number them in sorted order; name them by "
+            "class number, or pass --labels that match them. To keep the sorted order, pass --class-offset"
         )

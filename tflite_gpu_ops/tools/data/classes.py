@@ -17,6 +17,7 @@ _NO_CLASSES = "tmp", "temp", "__pycache__", "lost+found", "new folder", "untitle
 class Numbering(NamedTuple):
     classes: list[int]
     doubt: int = 0  # another offset that the data's numbers would allow, if any
+    is_assumed: bool = False  # from the names' sorted order, which the user did not ask for
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class Classes:
             return Numbering([named[name] if name in named else int(name) for name in folders])
         if named or (self.labels and self.offset is None and not any(map(_WORDNET_ID.fullmatch, folders))):
             raise ValueError(self._unmatched(strangers or rest, may_sort=not named))
-        return Numbering(self._in_sorted_order(folders, empty))
+        return Numbering(self._in_sorted_order(folders, empty), is_assumed=self.offset is None)
 
     def of_numbers(self, numbers: Sequence[int]) -> Numbering:
         """They are the model's own, but for a whole set that leaves out its background."""

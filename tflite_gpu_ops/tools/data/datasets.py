@@ -12,7 +12,7 @@ import torch
 
 from ...runtime.model import Model
 from ...runtime.tensor_info import TensorInfo
-from .classes import Classes
+from .classes import Classes, Numbering
 from .conversion import array_converters
 from .folders import class_folders
 from .images import ImageReader
@@ -33,7 +33,7 @@ class LabelledData(torch.utils.data.Dataset):
     """It is indexed by a range of samples."""
 
     targets: np.ndarray
-    doubt: int  # see `Numbering`
+    numbering: Numbering
     most_workers: int
 
     def name(self, sample: int) -> str:
@@ -65,8 +65,8 @@ class ImageFolders(LabelledData):
             raise ValueError(f"{root} needs a folder of images for each class, and has none")
         # One array, because each worker would end up with its own copy of a list's strings.
         self._names = np.array([os.fsencode(name) for names in filled.values() for name in names])
-        numbers, self.doubt = classes.of_folders(list(filled), [folder for folder in folders if folder not in filled])
-        self.targets = np.repeat(numbers, list(map(len, filled.values())))
+        self.numbering = classes.of_folders(list(filled), [folder for folder in folders if folder not in filled])
+        self.targets = np.repeat(self.numbering.classes, list(map(len, filled.values())))
 
     def name(self, sample: int) -> str:
         return os.fsdecode(self._names[sample])
@@ -93,7 +93,7 @@ class Arrays(LabelledData):
     ) -> None:
         self._path, streams = path, array_streams(path)
         *self._streams, targets = (streams[name] for name in _chosen(path, names, streams, model.inputs))
-        self.targets, self.doubt = _class_numbers(targets, classes)
+        self.targets, self.numbering = _class_numbers(targets, classes)
         self._shapes = [_sample_shape(x, info) for x, info in zip(self._streams, model.inputs, strict=True)]
         for stream in self._streams:
             if stream.shape[0] != len(self.targets):
@@ -130,8 +130,8 @@ def _chosen(
     return list(names)
 
 
-def _class_numbers(stream: ArrayStream, classes: Classes) -> tuple[np.ndarray, int]:
-    """The classes, from numbers, rows with one 1, or names; and the doubt of their `Numbering`."""
+def _class_numbers(stream: ArrayStream, classes: Classes) -> tuple[np.ndarray, Numbering]:
+    """The classes, from numbers, rows with one 1, or names; and how they were numbered."""
     if not stream.shape or 0 in stream.shape:
         raise ValueError(f"{stream} holds no samples")
     parts = []
@@ -154,7 +154,7 @@ def _class_numbers(stream: ArrayStream, classes: Classes) -> tuple[np.ndarray, i
         places = values[places]
     else:
         numbering = classes.of_numbers(values.astype(np.int64).tolist())
-    return np.array(numbering.classes)[places], numbering.doubt
+    return np.array(numbering.classes)[places], numbering
 
 
 def _sample_shape(stream: ArrayStream, info: TensorInfo) -> tuple[int, ...]:
