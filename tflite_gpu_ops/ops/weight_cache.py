@@ -84,7 +84,8 @@ class Shortcut:
     def __init__(self, x: Tensor, sources: Sequence[Tensor | None], value: Any) -> None:
         tensors = [each for each in sources if each is not None]
         any_sizes = [None] * x.dim()
-        self._are_alike = torch._C._dynamo.guards.TensorGuards(  # type: ignore[attr-defined]
+        guards: Any = torch._C._dynamo.guards  # its stub has the wrong signature
+        self._are_alike = guards.TensorGuards(
             x,
             *tensors,
             dynamic_dims_sizes=[any_sizes, *(list(each.shape) for each in tensors)],
