@@ -24,13 +24,15 @@ def _files():
     for generate in _GENERATORS:
         for dtype in make.DTYPES:
             yield generate(make.Generator(1, dtype)), {"arithmetic": "xnnpack" if dtype == "int8" else "reference"}
-    for key in ("GATHER", "int8", "gather"), ("ARG_MAX", "uint8", "arg_extreme"), ("TRANSPOSE", "int8", "transpose"):
+    for key in ("GATHER", "int8", "gather"), ("ARG_MAX", "uint8", "arg_extreme"):
         yield CASES[key](make.Generator(1, key[1]), key[0]), {}
     yield networks.inverted_residual(make.Generator(1, "uint8"), (9, 28), (24, 48, 24), 1, 1, "SAME"), {}
     yield networks.segmenter(), {"precision": "float16"}
     yield networks.resized("uint8", 21, "ARG_MAX"), {}
     yield networks.detector("uint8", 300, 0.1), {}
     for dtype in "float32", "int8":
+        s = Sketch(0, dtype)
+        yield s.finish(s.transpose(s.input((3, 20, 24)), [2, 0, 1])), {}
         s = Sketch(0, dtype)
         product = s.matmul(s.layer_norm(s.input((3, 20, 24)), [2]), s.input((3, 24, 17)))
         yield s.finish(s.binary("MUL", s.unary("TANH", product), s.weights((17,)))), {}
