@@ -72,6 +72,7 @@ def on_integers(bits):
         (expr.quotient, truncated),
         (expr.maximum, max),
         (expr.minimum, min),
+        (lambda a, b: abs(a) ^ b, lambda a, b: abs(a) ^ b),
         (lambda a, b: select(a < b, ~a, -b), lambda a, b: ~a if a < b else -b),
         (lambda a, b: a.cast(np.int8) + b.cast(np.uint16), lambda a, b: wrapped(a, np.int8) + b % 2**16),
     ]
@@ -234,6 +235,21 @@ def test_each_form_of_the_row_kernel(shape, axes, launches, backend):
     for got, want in zip(results, standardized_by_numpy(x, axes), strict=True):
         np.testing.assert_array_equal(got, want)
     assert backend != "triton" or len(kernel.passes) == launches
+
+
+@each_general_backend
+def test_extremes_of_negated_integers(backend):
+    """Compilers fold a negation into a GPU's three-way maximum."""
+    arrays = list(np.random.default_rng(0).integers(-999, 999, (2, 1, 9, 200), "int32"))
+    (a, b), (x, y) = loads_of(arrays), arrays
+    for value, want in (
+        ((-a).amax(-1), (-x).max(-1)),
+        ((b - a).amin(-1), (y - x).min(-1)),
+        (expr.maximum(-a, b).amax(-1), np.maximum(-x, y).max(-1)),
+        (expr.maximum(a, -a).amax(-1), abs(x).max(-1)),
+        (expr.maximum(expr.maximum(-a, b), 5), np.maximum(-x, y).clip(5)),
+    ):
+        np.testing.assert_array_equal(computed([value], arrays, backend)[0][0], want)
 
 
 @pytest.mark.parametrize("interleaves", [False, True])

@@ -12,16 +12,16 @@ import pytest
 import torch
 
 import tflite_gpu_ops as tgo
-from tflite_gpu_ops.backends import placement, trials
+from tflite_gpu_ops.backends import placement, trials, triton_kernels
 from tflite_gpu_ops.backends.nvidia import driver
 from tflite_gpu_ops.runtime import stream_order
 from tflite_gpu_ops.runtime.model import runner_of
 
 from .support import networks
-from .support.litert import LiteRT, assert_same
+from .support.litert import LiteRT, assert_same, check_against_litert
 
 pytestmark = pytest.mark.gpu
-NETWORKS = {"kernels": networks.classifier, "mixed": networks.run_time_weights}
+NETWORKS = {"kernels": networks.classifier, "mixed": networks.sorted_between_layers}
 
 
 @pytest.fixture(params=["kernels", pytest.param("mixed", marks=pytest.mark.plain_torch("all"))])
@@ -140,7 +140,7 @@ def test_another_thread_may_synchronize_and_draw_while_plans_are_recorded(networ
 
 def test_captured_plans_outlive_each_other(monkeypatch):
     monkeypatch.setattr(stream_order, "is_alone", lambda: True)  # whatever threads pytest has
-    content = networks.run_time_weights()
+    content = networks.sorted_between_layers()
     inputs = LiteRT(content).random_inputs(np.random.default_rng(0), 12)
     (want,), inputs = LiteRT(content).run(inputs), [torch.from_numpy(x).cuda() for x in inputs]
     models = [tgo.load(content), tgo.load(content)]
@@ -154,6 +154,19 @@ def test_captured_plans_outlive_each_other(monkeypatch):
     gc.collect()
     torch.cuda.empty_cache()
     assert_same(models[0](*inputs), want)
+
+
+def test_a_model_may_be_freed_during_the_callers_capture(network):
+    content, inputs, _ = network
+    models, graph = [tgo.load(content)], torch.cuda.CUDAGraph()
+    for _ in range(3):
+        models[0](*inputs)
+    x = torch.ones(4, device="cuda")
+    with torch.cuda.graph(graph):
+        models.clear()
+        y = x + 1
+    graph.replay()
+    assert y.tolist() == [2] * 4
 
 
 @pytest.mark.parametrize("backend", ["auto", "triton"])
@@ -223,3 +236,13 @@ def test_without_cuda_bindings_auto_warns_once_and_triton_launches_its_own_kerne
         assert {step.backend for step in models[1].steps()} == {"triton"}
         for _ in range(3):
             assert_same(models[1](torch.from_numpy(x)), LiteRT(content).run([x])[0])
+
+
+def test_a_model_goes_on_without_a_triton_that_fails_at_its_first_call(request, monkeypatch):
+    for remembered in placement.warn_once, trials.gpu_obstacle:
+        remembered.cache_clear()
+        request.addfinalizer(remembered.cache_clear)
+    monkeypatch.setattr(triton_kernels.CubinFunction, "compile", mock.Mock(side_effect=RuntimeError("no ptxas")))
+    with pytest.warns(UserWarning, match="Triton fails .*no ptxas"):
+        kernels = check_against_litert(networks.classifier(), "auto")
+    assert {name.partition(".")[0] for name in kernels} == {"cuda", "reference"}

@@ -14,6 +14,7 @@ from tflite_gpu_ops.backends.nvidia import driver
 from tflite_gpu_ops.backends.opencl_fallback import device as opencl
 from tflite_gpu_ops.backends.placement import place
 from tflite_gpu_ops.backends.spec import Target
+from tflite_gpu_ops.runtime import engine
 
 from .support import networks
 from .support.litert import check_against_litert
@@ -52,6 +53,15 @@ def test_each_back_end_is_tried_once(machine):
         chosen = place(backend, None)
         assert (chosen.device, list(chosen.selectors), chosen.advice) == (GPU, ["cuda", "triton"], "")
     assert machine.load.call_count == machine.triton.call_count == machine.torch.call_count == 1
+
+
+def test_a_model_puts_off_tritons_trial_until_it_is_asked_what_runs(machine, monkeypatch):
+    machine.triton.side_effect = NO_IMAGE
+    monkeypatch.setattr(engine, "GpuStreamOrder", lambda *_: engine.StreamOrder())
+    model = tgo.load(networks.classifier())
+    assert machine.triton.call_count == 0
+    with pytest.warns(UserWarning, match="Triton fails .*no kernel image"):
+        assert {step.backend for step in model.steps()} == {"cuda", "reference"}
 
 
 @pytest.mark.parametrize(

@@ -87,7 +87,8 @@ def functions_of_one_value(s):
     x = s.input(EDGES + HUGE)
     clamps = "RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1"
     for name in *clamps, "LOGISTIC", "TANH", "ELU", "ABS", "EXP", "NEG", "SIGN", "SQUARE", "FLOOR", "CEIL", "ROUND":
-        s.check(name, x, noise=1e-37)
+        # XNNPACK's ELU of -0 depends on the processor.
+        s.check(name, x, noise=1e-37, signs=(name, s.arithmetic) != ("ELU", "xnnpack"))
     s.check("LEAKY_RELU", x, alpha=0.2)
     s.check("LEAKY_RELU", x, alpha=0.0)
     s.check("GELU", x, approximate=False, noise=1e-6)
@@ -107,8 +108,9 @@ def functions_of_two_values(s):
         s.check(name, x, y, fusedActivationFunction=activation)
     s.check("DIV", x, y, noise=1e-37)  # XNNPACK flushes subnormal quotients
     s.check("DIV", *map(s.input, pairs[abs(pairs[:, 1]) != MAX].T), fusedActivationFunction="RELU")
-    for name in "FLOOR_MOD", "POW", "SQUARED_DIFFERENCE", "ATAN2":
+    for name in "FLOOR_MOD", "POW", "SQUARED_DIFFERENCE":
         s.check(name, x, y)
+    s.check("ATAN2", x, y, noise=1e-37)  # GPUs flush subnormal angles
     s.check("PRELU", x, y, signs=s.arithmetic != "xnnpack")
     s.check("ADD_N", x, y, x, signs=False)
     s.check("FLOOR_DIV", *map(s.input, pairs[pairs[:, 1] != 0].T))

@@ -29,8 +29,11 @@ class _Frozen(torch.nn.Module):
     def __init__(self, **tensors: Tensor | None) -> None:
         super().__init__()
         self.format_version = FORMAT_VERSION
-        for name, x in tensors.items():
-            self.register_buffer(name, None if x is None else x.detach().clone(memory_format=torch.contiguous_format))
+        with torch.inference_mode(False):  # an inference tensor has no version by which to see a change
+            for name, x in tensors.items():
+                self.register_buffer(
+                    name, None if x is None else x.detach().clone(memory_format=torch.contiguous_format)
+                )
 
     def _pack(self) -> None:
         """Derive what `forward` needs now, since a first call may be compiled or captured."""
@@ -41,7 +44,8 @@ class _Frozen(torch.nn.Module):
             vars(self).update(derived(self, read, (first, *others)) or read(first, *others))
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        super()._apply(fn, recurse)
+        with torch.inference_mode(False):
+            super()._apply(fn, recurse)
         self._pack()
         return self
 

@@ -25,6 +25,7 @@ class Tile:
     has_rows_inside: bool = False  # neighbours in memory are in neighbouring rows
     unrolled: int = 1
     warps: int = 4
+    repeats_last_row: bool = False  # in the spare lanes, so that loads need no mask; it rules out vector loads
 
 
 class TritonPrinter(Printer):
@@ -41,6 +42,8 @@ class TritonPrinter(Printer):
         tile, is_flat = self._tile, self._tile.columns == 1
         self._line(f"row = program(C) * {tile.rows} + tl.arange(0, {tile.rows}){'' if is_flat else self._along(True)}")
         self._line(f"is_row = row < as_index(samples, C) * {self.grid.rows}")
+        if tile.repeats_last_row:
+            self._line(f"row = tl.minimum(row, as_index(samples, C) * {self.grid.rows} - 1)")
         if not (is_flat or self._loops):
             self._columns_from("0")
         self._line("wait_for_input(C)")
@@ -131,7 +134,7 @@ class TritonPrinter(Printer):
 
     def _load(self, node: Expr, place: str, *own_mask: str) -> str:
         # A table's index is in range in every lane.
-        masks = [] if node.args[0].op == "and" else self._masks(node.args[0])
+        masks = [] if node.args[0].op == "and" or self._tile.repeats_last_row else self._masks(node.args[0])
         terms, offset = terms_of(node.args[0])
         moving = {atom: k for atom, k in terms.items() if self.varies_by_column(atom)}
         if self._loops and 0 < len(moving) < len(terms):  # so that the row's pointer stays out of the loop

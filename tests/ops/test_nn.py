@@ -113,7 +113,8 @@ def test_stored_modules_give_the_same_results(make):
 def test_modules_cast_compile_and_export(make):
     module, inputs = make()
     want = module(*inputs)
-    assert torch.equal(torch.compile(module, fullgraph=True, backend="aot_eager")(*inputs), want)
-    assert torch.equal(torch.export.export(module, inputs).module()(*inputs), want)
+    # These transform Winograd's filters at each call, in float32.
+    torch.testing.assert_close(torch.compile(module, fullgraph=True, backend="aot_eager")(*inputs), want)
+    torch.testing.assert_close(torch.export.export(module, inputs).module()(*inputs), want)
     halved = module.half()(*(x.half() if x.is_floating_point() else x for x in inputs))
     torch.testing.assert_close(halved.float(), want.float(), atol=5e-3, rtol=5e-3)

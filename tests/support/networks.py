@@ -44,7 +44,7 @@ def float_sum(first_shape, second_shape):
 
 
 def run_time_weights(dtype="int8"):
-    """A convolution that only plain torch runs, between two that have kernels."""
+    """A convolution whose weights are an input, between two others."""
     g = Generator(2, dtype)
     x = g.activation((1, 5, 5, 8), 0.05)
     weights = g.tensor((8, 3, 3, 8), dtype, *(() if g.is_float else (0.002, 120 * (dtype == "uint8"))))
@@ -52,6 +52,16 @@ def run_time_weights(dtype="int8"):
     bias = g.constant(np.arange(8, dtype="float32" if g.is_float else "int32"), g.scale_of(first) * 0.002)
     second = g.operator("CONV_2D", [first, weights, bias], g.activation([], g.scale_of(first) * 2), **SAME)
     return g.done([x, weights], g.filtered("CONV_2D", second, (8, 1, 1, 8), **SAME))
+
+
+def sorted_between_layers():
+    """A step that only plain torch runs, between two that have kernels."""
+    g = Generator(2, "int8")
+    x = g.activation((1, 5, 5, 8), 0.05)
+    first = g.filtered("CONV_2D", x, (16, 1, 1, 8), **SAME)
+    best = g.operator("TOPK_V2", [first, g.integers(8)], g.like(first))
+    g.subgraph.operators[-1].outputs.append(g.tensor([], "int32"))
+    return g.done([x], g.filtered("CONV_2D", best, (8, 1, 1, 8), **SAME))
 
 
 def two_layers(dtype="float32", rows=(1, 1), activations=("NONE", "NONE"), widths=(9, 9), change=None):

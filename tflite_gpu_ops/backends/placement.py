@@ -31,6 +31,7 @@ class Placement:
     rules: VendorRules = VendorRules()
     advice: str = ""  # what runs instead of the fastest back end, and why
     opencl: Device | None = None
+    is_untried: bool = False  # Triton has a say, but may not work
 
     @property
     def where(self) -> str:
@@ -63,7 +64,9 @@ def place(
     hints: Hints | None = None,
     opencl_device: str | None = None,
     has_wide_indices: bool = False,
+    defers_trial: bool = False,
 ) -> Placement:
+    """With `defers_trial`, Triton may get a say untried, so that it starts while the CUDA compiler works."""
     if backend == "opencl":
         return _on_opencl(device, gpu_info, hints, opencl_device, has_wide_indices)
     chosen = _checked(device or default_device(backend))
@@ -83,14 +86,27 @@ def place(
         _require(backend, missing_package(backend))
     elif chosen.type == "cuda":
         target = target_of(chosen)
+        if defers_trial and backend in ("auto", "cuda") and _has_both_installed(chosen):
+            return replace(_on_backends(chosen, ["cuda", "triton"], target, rules, has_wide_indices), is_untried=True)
         names, obstacles = _on_gpu(backend, chosen)
     elif backend in _SELECTS:
         raise BackendError(_needs_gpu(backend, chosen))
     else:
         return Placement(chosen, {}, rules, _advice("plain torch", "the CPU", obstacles))
-    target = replace(target, rules=rules, has_wide_indices=has_wide_indices)
-    selectors: dict[str, Selector] = {name: functools.partial(_SELECTS[name], target) for name in names}
-    return Placement(chosen, selectors, rules, _advice(" and ".join(names) or "plain torch", str(chosen), obstacles))
+    placement = _on_backends(chosen, names, target, rules, has_wide_indices)
+    return replace(placement, advice=_advice(" and ".join(names) or "plain torch", str(chosen), obstacles))
+
+
+def _on_backends(
+    device: torch.device, names: list[str], target: Target, rules: VendorRules, is_large: bool
+) -> Placement:
+    target = replace(target, rules=rules, has_wide_indices=is_large)
+    return Placement(device, {name: functools.partial(_SELECTS[name], target) for name in names}, rules)
+
+
+def _has_both_installed(gpu: torch.device) -> bool:
+    """Whether the CUDA kernels work there, and Triton is present."""
+    return not (gpu_obstacle("reference", gpu) or gpu_obstacle("cuda", gpu) or missing_package("triton"))
 
 
 def after_fork(rules: VendorRules) -> Placement:

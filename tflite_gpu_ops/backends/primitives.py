@@ -71,6 +71,7 @@ ON_INTEGERS = _ON_ANY | {
     "add": Primitive(torch.add, "{0} + {1}", "({T})(({U}){0} + ({U}){1})"),
     "subtract": Primitive(torch.sub, "{0} - {1}", "({T})(({U}){0} - ({U}){1})"),
     "multiply": Primitive(torch.mul, "{0} * {1}", "({T})(({U}){0} * ({U}){1})"),
+    "abs": Primitive(torch.abs, "tl.abs({0})", "({T})abs({0})"),
     "quotient": Primitive(_truncated_quotient, "{0} // {1}", "{0} / {1}"),
     "maximum": Primitive(torch.maximum, "tl.maximum({0}, {1})", "max({0}, {1})"),
     "minimum": Primitive(torch.minimum, "tl.minimum({0}, {1})", "min({0}, {1})"),

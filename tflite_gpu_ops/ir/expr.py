@@ -143,7 +143,7 @@ class Expr:
         return call("negate", self) if self.is_float else 0 - self
 
     def __abs__(self) -> Expr:
-        return call("abs", self) if self.is_float else maximum(self, -self)
+        return call("abs", self)
 
     def __and__(self, other: Any) -> Expr:
         return _logical("and", self, other)

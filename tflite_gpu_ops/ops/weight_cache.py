@@ -139,6 +139,8 @@ def _stamp(x: Tensor | None) -> tuple | bool | None:
     if watch is None or not (_is_marked(x) if watch.snapshot is None else np.array_equal(_bytes(x), watch.snapshot)):
         return False
     # CUDA's `_foreach` operators write through read-only pointers, but they raise the version.
+    if x.is_cuda and x.is_inference():
+        return False
     version = None if x.is_inference() else x._version
     return watch.epoch, version, x.dtype, x.shape, x.stride(), x.storage_offset()
 

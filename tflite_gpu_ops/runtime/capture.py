@@ -65,7 +65,23 @@ class Capturer:
             finally:
                 graph.capture_end()
         self._graphs.add(graph)
-        return graph.replay
+        return _Replay(graph, self._stream.device) if driver.is_usable() else graph.replay
+
+
+class _Replay:
+    """The garbage collector may run during the caller's capture, which freeing a graph would otherwise spoil."""
+
+    def __init__(self, graph: torch.cuda.CUDAGraph, device: torch.device) -> None:
+        self._graphs = [graph]
+        weakref.finalize(self, _free, self._graphs, device).atexit = False
+
+    def __call__(self) -> None:
+        self._graphs[0].replay()
+
+
+def _free(graphs: list[torch.cuda.CUDAGraph], device: torch.device) -> None:
+    with driver.setting_up(device):
+        graphs.clear()
 
 
 def new_stream(device: torch.device) -> torch.cuda.Stream:

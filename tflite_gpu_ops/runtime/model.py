@@ -87,6 +87,7 @@ class Model(torch.nn.Module):
         if operator.index(batch_size) < 1:
             raise ValueError(f"batch_size must be at least 1, got {batch_size}")
         entry = self._runner.declared_entry
+        self._runner.drop_failing_triton()
         steps, remaining = self._runner.engine.steps(entry, batch_size), entry.lowered.remaining
         if remaining:
             why = f"{remaining[0].name} depends on the data or is too long to unroll, so from there on each sample "

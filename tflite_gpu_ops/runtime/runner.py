@@ -9,6 +9,7 @@ import torch
 
 from ..backends.placement import Placement, default_device, place, warn_once
 from ..backends.reference import evaluate
+from ..backends.trials import gpu_obstacle
 from ..errors import ModelError
 from ..importer import Importer, check_supported, read_model
 from ..importer.metadata import Metadata, read_metadata
@@ -38,6 +39,7 @@ class Runner:
         check_supported(self.file)
         self.state = State()
         self._engine: Engine | None = None
+        self._defers_trial = True
         self._warned: set[str] = set()
         importer = Importer(self.file, PROFILES[options.arithmetic], options.limits, evaluate)
         self._initial_state = importer.initial_state
@@ -67,7 +69,14 @@ class Runner:
         with _engine_lock:
             if self._engine is None:
                 options, device = self.options, self.requested_device
-                placement = place(options.backend, device, options.gpu_info, options.hints, options.opencl_device)
+                placement = place(
+                    options.backend,
+                    device,
+                    options.gpu_info,
+                    options.hints,
+                    options.opencl_device,
+                    defers_trial=self._defers_trial,
+                )
                 if placement.advice:
                     warn_once(placement.advice)
                 capabilities = Capabilities(evaluate, placement.rules.fuses_fc_fc_add, placement.supports)
@@ -111,10 +120,23 @@ class Runner:
 
     def run(self, subgraph: int, batch: Batch, traces: bool = False) -> list[torch.Tensor]:
         entry = self.entry(subgraph, batch.shapes, traces)
-        results = run(entry, self.engine, self.state, batch)
+        try:
+            results = run(entry, self.engine, self.state, batch)
+        except Exception:  # compilers and drivers raise errors of any class
+            if not self.drop_failing_triton():
+                raise
+            results = run(entry, self.engine, self.state, batch)
         if entry.lowered.context.approximated:
             self._warn_of_approximations(entry)
         return results
+
+    def drop_failing_triton(self) -> bool:
+        """Tries Triton now, if that was put off. Gives whether it failed, and the model is placed anew."""
+        placement = self.placement
+        if not (placement.is_untried and gpu_obstacle("triton", placement.device)):
+            return False
+        self._defers_trial, self._engine = False, None
+        return True
 
     def trace(self, subgraph: int, batch: Batch) -> dict[int, torch.Tensor]:
         indices = self.entry(subgraph, batch.shapes, traces=True).wanted

@@ -102,17 +102,24 @@ def _row_tile(stores: Stores, rows: int, columns: int, target: Target) -> Tile:
     rereads = any(x.args[0].free & set(reduced_axes(stores)) for x in stores)
     rereads |= len(next_reductions(stores)) < sum(node.op in REDUCTIONS for node in walk(stores))
     if has_rows_inside(stores):
-        height = min(max(shares, 64 if columns <= 1024 else 16), 512, most)
+        # A few rows are spread thin, since one program would wait for its loads turn after turn.
+        spread = max(power_of_two(rows // target.processors + 1), 16 // _itemsize(stores))
+        least = min(spread, 64 if columns <= 1024 else 16)
+        height = min(max(shares, least), 512, most)
         width = 1 if height == 512 else min(width, cells // height)
         return Tile(height, width, True, min(ceil_div(columns, width), 8 if width == 1 and cost <= 12 else 2))
     is_ragged = columns % 4 > 0 or _gathered_axis(stores) is not None
     if is_ragged and columns <= 64 and not rereads and rows >= 256 * target.processors:
-        return Tile(256, 1, unrolled=min(columns, 4))
+        return Tile(256, 1, unrolled=3 if columns % 3 == 0 else min(columns, 4), repeats_last_row=True)
     height = min(shares, ceil_div(cells // 2, width), most)
     if rereads and width <= _MOST_HELD:
         return Tile(height, width, warps=min(max(height * width // 512, 1 if height * width <= 256 else 4), 16))
     width = min(width, cells // height)
     return Tile(height, width, unrolled=min(ceil_div(columns, width), 2))
+
+
+def _itemsize(stores: Stores) -> int:
+    return max(loads_in(stores), key=lambda node: node.value[1]).dtype.itemsize
 
 
 def _printed(stores: Stores, problem: Problem, inner: list[Expr], tile: Tile) -> LaunchSpec:

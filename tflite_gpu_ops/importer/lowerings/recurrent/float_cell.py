@@ -22,7 +22,12 @@ def float_cell(b: Builder) -> Cell:
     scales = {p: float(quantization(b.tensor(p), True).scales[0]) for p in positions if values[p].dtype.itemsize == 1}
     mode = dynamic_mode(b) if scales else None
 
+    is_all_float = not scales and not options["DiagonalRecurrentTensors"]
+
     def make_step(x: torch.Tensor, tensors: Tensors) -> tuple[torch.Tensor, Step]:
+        # Converted once, and not at each step.
+        matrices = {p: tensors[p].double() for p in positions if tensors[p].dim() == 2 and p not in scales}
+
         def real(position: int) -> torch.Tensor:
             return tensors[position].view(torch.int8) * scales[position] if position in scales else tensors[position]
 
@@ -30,7 +35,7 @@ def float_cell(b: Builder) -> Cell:
             if tensors[position].dim() == 1:
                 return x * real(position)
             if mode is None or position not in scales:
-                return _clipped(multiplied(x, tensors[position]).float(), product_clip)
+                return _clipped(multiplied(x, matrices[position]).float(), product_clip)
             return multiplied_dynamically(x, tensors[position], scales[position], mode)
 
         def gate(number: int, start: torch.Tensor, output: torch.Tensor, cell: torch.Tensor) -> torch.Tensor:
@@ -44,6 +49,7 @@ def float_cell(b: Builder) -> Cell:
             return activation(total) if number == at.CANDIDATE else total.sigmoid()
 
         def step(start: torch.Tensor, output: torch.Tensor, cell: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+            output = output.double() if is_all_float else output
             forget = gate(at.FORGET, start, output, cell)
             admitted = gate(at.INPUT, start, output, cell) if at.INPUT in gates else 1 - forget
             candidate = gate(at.CANDIDATE, start, output, cell)
