@@ -7,7 +7,7 @@ from tflite_gpu_ops.ir.operations import Problem
 
 from . import forking
 from .device import Device, open_device
-from .heuristics import recipe_for
+from .heuristics import kernel_spec
 from .rounding_mode import needs_ieee_floats
 from .spec import ClLaunchSpec, ClTarget, threads
 
@@ -15,10 +15,10 @@ from .spec import ClLaunchSpec, ClTarget, threads
 def select(device: Device, rules: VendorRules, problem: Problem, batch: int) -> Kernel | None:
     from .kernel import OpenClKernel  # which imports pyopencl
 
-    spec = fits_32_bits(problem) and recipe_for(problem, batch, ClTarget(device.capacity, rules))
+    spec = fits_32_bits(problem) and kernel_spec(problem, batch, ClTarget(device.capacity, rules))
     if not spec or forking.is_inherited():
         return None
-    if not device.capacity.has_ieee_floats and any(map(needs_ieee_floats, spec.passes)):
+    if not device.capacity.has_ieee_floats and any(map(needs_ieee_floats, spec.launches)):
         return None
     return OpenClKernel(device, spec)
 

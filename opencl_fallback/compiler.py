@@ -1,4 +1,4 @@
-"""A pass becomes macros in front of its sources, and the driver builds that once for each device."""
+"""A `ClLaunchSpec` becomes macros in front of its sources, and the driver builds that once for each device."""
 
 import functools
 import threading

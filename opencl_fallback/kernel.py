@@ -1,4 +1,4 @@
-"""Gives the passes of a recipe their memory, and binds their arguments."""
+"""Gives the launches of a kernel their memory, and binds their arguments."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -27,14 +27,14 @@ class OpenClKernel:
     backend = "opencl"
 
     def __init__(self, device: Device, spec: ClKernelSpec) -> None:
-        self.device, self.name, self.why, self.passes = device, spec.name, spec.why, spec.passes
-        self._setup = [each for each in self.passes if each.is_setup]
-        self._main = [each for each in self.passes if not each.is_setup]
+        self.device, self.name, self.why, self.specs = device, spec.name, spec.why, spec.launches
+        self._setup = [each for each in self.specs if each.is_setup]
+        self._main = [each for each in self.specs if not each.is_setup]
         self._scratches = [part for part in _arguments(self._main, Memory) if part.per_sample]
         self.scratch_bytes = sum(round_up(part.size, _ALIGNMENT) for part in self._scratches)
 
     def compile(self) -> None:
-        self._programs = {each: program_of(self.device, each) for each in self.passes}
+        self._programs = {each: program_of(self.device, each) for each in self.specs}
 
     def load(self, device: torch.device) -> None:
         self._constants = self._uploaded(self._main)
@@ -42,7 +42,7 @@ class OpenClKernel:
     def prepare(self, inputs: Sequence[Place | None]) -> Resources:
         """Packs the weights. Only the inputs that all samples share are needed."""
         kept: Resources = {}
-        for part in _arguments(self.passes, Memory | Texture):
+        for part in _arguments(self.specs, Memory | Texture):
             if not part.per_sample:
                 is_image = isinstance(part, Texture)
                 kept[id(part)] = new_image(self.device, part, 1) if is_image else allocate(self.device, part.size)
@@ -80,8 +80,8 @@ class OpenClKernel:
 
         return [there_and_back]
 
-    def _uploaded(self, passes: Iterable[ClLaunchSpec]) -> Resources:
-        return {id(array): upload(self.device, array) for array in _arguments(passes, np.ndarray)}
+    def _uploaded(self, launches: Iterable[ClLaunchSpec]) -> Resources:
+        return {id(array): upload(self.device, array) for array in _arguments(launches, np.ndarray)}
 
     def _bound(
         self, description: ClLaunchSpec, inputs: Sequence[Place | None], resources: Resources, samples: int
@@ -110,8 +110,8 @@ class OpenClKernel:
         return sizes[0], sizes[1], sizes[2]
 
 
-def _arguments(passes: Iterable[ClLaunchSpec], kind: Any) -> list:
-    return list({id(x): x for each in passes for x in each.arguments if isinstance(x, kind)}.values())
+def _arguments(launches: Iterable[ClLaunchSpec], kind: Any) -> list:
+    return list({id(x): x for each in launches for x in each.arguments if isinstance(x, kind)}.values())
 
 
 def _values(argument: Any, samples: int, work_group: Triple) -> list:

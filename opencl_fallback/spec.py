@@ -38,7 +38,7 @@ class ClTarget:
 
 @dataclass(frozen=True, eq=False)
 class Memory:
-    """Bytes that one pass writes and a later one reads. Those for each sample are scratch, and the rest are kept."""
+    """Bytes that one launch writes and a later one reads. Those for each sample are scratch, and the rest are kept."""
 
     size: int
     per_sample: bool = False
@@ -91,7 +91,7 @@ class ClLaunchSpec:
 class ClKernelSpec:
     name: str
     why: str
-    passes: Sequence[ClLaunchSpec]
+    launches: Sequence[ClLaunchSpec]
 
 
 @dataclass(frozen=True, eq=False)

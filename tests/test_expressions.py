@@ -234,7 +234,7 @@ def test_each_form_of_the_row_kernel(shape, axes, launches, backend):
     results, kernel = computed(standardized(*loads_of([x]), axes), [x], backend)
     for got, want in zip(results, standardized_by_numpy(x, axes), strict=True):
         np.testing.assert_array_equal(got, want)
-    assert backend != "triton" or len(kernel.passes) == launches
+    assert backend != "triton" or len(kernel.specs) == launches
 
 
 @each_general_backend

@@ -169,7 +169,7 @@ def test_every_operator_is_named_once():
 
 def generated_sources(content, batch):
     program = tgo.runtime.model.runner_of(load_on_cpu(content, {"triton": ON_HOPPER["triton"]})).declared_program
-    return [each.source for kernel in program.kernels(batch).values() for each in kernel.passes]
+    return [each.source for kernel in program.kernels(batch).values() for each in kernel.specs]
 
 
 @pytest.mark.parametrize("dtype", ["float32", "int8"])

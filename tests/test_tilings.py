@@ -96,7 +96,7 @@ def test_cuda_block_with_weights_beyond_int8(columns, spare, monkeypatch):
     content = g.done([x], g.filtered("CONV_2D", y, (8, 1, 1, 16), **SAME))
     assert check_against_litert(content, "cuda") == ["cuda.block"]
     (kernel,) = runner_of(load(content, "cuda")).declared_program.kernels(1).values()
-    assert kernel.passes[0].constants["spare"] == spare
+    assert kernel.specs[0].constants["spare"] == spare
 
 
 def test_a_tuning_serves_near_sizes_on_its_own_architecture(monkeypatch):

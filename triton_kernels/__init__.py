@@ -9,11 +9,11 @@ from tflite_gpu_ops.backends.spec import Call, LaunchSpec, Target, fits_32_bits
 from tflite_gpu_ops.ir.operations import Concat, Operand, Problem
 
 from .compiler import CubinFunction, JitFunction
-from .heuristics import recipe_for
+from .heuristics import kernel_spec
 
 
 def select(target: Target, problem: Problem, batch: int) -> CompiledKernel | None:
-    spec = recipe_for(problem, batch, target) if target.has_wide_indices or fits_32_bits(problem) else None
+    spec = kernel_spec(problem, batch, target) if target.has_wide_indices or fits_32_bits(problem) else None
     return CompiledKernel("triton", problem, spec, target, _function_type(target)) if spec else None
 
 

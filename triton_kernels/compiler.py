@@ -1,4 +1,4 @@
-"""Turns a pass into something that launches: a cached cubin on NVIDIA, and Triton's own launcher elsewhere."""
+"""Makes a `LaunchSpec` runnable: a cached cubin on NVIDIA, and Triton's own launcher elsewhere."""
 
 import functools
 import json

@@ -11,27 +11,27 @@ from ..rounding_mode import can_compute
 from ..spec import ClKernelSpec, ClTarget
 from . import convolution, fully_connected, fused, matmul, movement, reduction
 
-_MakeRecipe = Callable[[Any, operations.Problem, int, ClTarget], ClKernelSpec | None]
+_MakeSpec = Callable[[Any, operations.Problem, int, ClTarget], ClKernelSpec | None]
 
-_LIBRARY: dict[type, _MakeRecipe] = {
-    operations.Convolution: convolution.convolution_recipe,
-    operations.DynamicConvolution: convolution.convolution_recipe,
-    operations.MatMul: matmul.matmul_recipe,
-    operations.FcFcAdd: fully_connected.fc_fc_add_recipe,
-    operations.QuantizedGemm: fully_connected.quantized_gemm_recipe,
-    operations.Pool: reduction.pool_recipe,
-    operations.Softmax: reduction.softmax_recipe,
+_LIBRARY: dict[type, _MakeSpec] = {
+    operations.Convolution: convolution.convolution_spec,
+    operations.DynamicConvolution: convolution.convolution_spec,
+    operations.MatMul: matmul.matmul_spec,
+    operations.FcFcAdd: fully_connected.fc_fc_add_spec,
+    operations.QuantizedGemm: fully_connected.quantized_gemm_spec,
+    operations.Pool: reduction.pool_spec,
+    operations.Softmax: reduction.softmax_spec,
 }
 
 
-def recipe_for(problem: operations.Problem, batch: int, target: ClTarget) -> ClKernelSpec | None:
+def kernel_spec(problem: operations.Problem, batch: int, target: ClTarget) -> ClKernelSpec | None:
     op = problem.operation
     if problem.slots:
         return None
     if isinstance(op, operations.Concat):
-        return movement.concat_recipe(op, problem, batch, target)
+        return movement.concat_spec(op, problem, batch, target)
     if isinstance(op, operations.Move):
-        return movement.move_recipe(op, problem, batch, target)
+        return movement.move_spec(op, problem, batch, target)
     tail = op.epilogue.tail if isinstance(op, operations.Library) else None
     if tail is not None and not can_compute(target.capacity, [tail]):
         return None
@@ -40,7 +40,7 @@ def recipe_for(problem: operations.Problem, batch: int, target: ClTarget) -> ClK
         return spec
     expression = expanded(problem)
     return (
-        fused.fused_recipe(expression, problem, batch, target)
+        fused.fused_spec(expression, problem, batch, target)
         if expression and can_compute(target.capacity, expression.stores)
         else None
     )

@@ -25,14 +25,14 @@ from ..spec import (
     type_name,
 )
 from . import weights as packing
-from .generic import ProductOperands, generic_passes, with_run_time_bytes
+from .generic import ProductOperands, generic_launches, with_run_time_bytes
 from .weights import AnyConvolution, Weights, WeightStep
-from .winograd import winograd_recipe
+from .winograd import winograd_spec
 
 _DEPTHWISE_ROWS = 2
 
 
-def convolution_recipe(op: AnyConvolution, problem: Problem, batch: int, target: ClTarget) -> ClKernelSpec | None:
+def convolution_spec(op: AnyConvolution, problem: Problem, batch: int, target: ClTarget) -> ClKernelSpec | None:
     x, weights = problem.inputs[0], packing.weights_of(op, problem)
     is_float = is_floating(x.dtype)
     if weights is None or is_float != (is_floating(weights.dtype)) or not (is_float or _has_bytes(op, problem)):
@@ -43,18 +43,18 @@ def convolution_recipe(op: AnyConvolution, problem: Problem, batch: int, target:
     bias_step = op.window.out_channels * (product.bias is not None and not problem.inputs[2].shared)
     if x.shared or weights.per_sample or bias_step:
         product = replace(product, matrices=1, x_step=0 if x.shared else x.size, bias_step=bias_step)
-        return _generic_recipe(op, problem, product, batch, target)
+        return _generic_spec(op, problem, product, batch, target)
     if op.is_depthwise:
-        return _depthwise_recipe(op, problem, product)
+        return _depthwise_spec(op, problem, product)
     forced = op.algorithm if isinstance(op, DynamicConvolution) else None
     match forced or target.rules.convolution(op, problem, batch, takes_winograd=is_float):
         case ConvolutionKernel.CONSTANTS:
-            return _constants_recipe(op, problem, product, target)
+            return _constants_spec(op, problem, product, target)
         case ConvolutionKernel.SIMD if is_float:
-            return _simd_recipe(product, _ending(op, problem))
+            return _simd_spec(product, _ending(op, problem))
         case ConvolutionKernel.WINOGRAD:
-            return winograd_recipe(op, problem, product, _ending(op, problem), batch, target)
-    return _generic_recipe(op, problem, product, batch, target)
+            return winograd_spec(op, problem, product, _ending(op, problem), batch, target)
+    return _generic_spec(op, problem, product, batch, target)
 
 
 def _has_bytes(op: AnyConvolution, problem: Problem) -> bool:
@@ -72,7 +72,7 @@ def _ending(op: AnyConvolution, problem: Problem, is_aligned: bool | None = None
     return epilogue_code(problem, op.epilogue, channels, accumulator_bound, is_aligned)
 
 
-def _generic_recipe(
+def _generic_spec(
     op: AnyConvolution, problem: Problem, product: ProductOperands, batch: int, target: ClTarget
 ) -> ClKernelSpec:
     is_aligned = product.weights.outputs % 4 == 0
@@ -85,15 +85,15 @@ def _generic_recipe(
         code = _ending(op, problem, is_aligned)
     if isinstance(op, DynamicConvolution) and not product.is_float:
         product = with_run_time_bytes(product, op.zero_point, op.weight_zero_point)
-    passes, why = generic_passes(product, code, batch, target)
-    return ClKernelSpec("convolution", why, passes)
+    launches, why = generic_launches(product, code, batch, target)
+    return ClKernelSpec("convolution", why, launches)
 
 
 def _centred(op: AnyConvolution, weights: Weights) -> Weights:
     return replace(weights, offset=op.weight_zero_point) if isinstance(op, DynamicConvolution) else weights
 
 
-def _depthwise_recipe(op: AnyConvolution, problem: Problem, product: ProductOperands) -> ClKernelSpec:
+def _depthwise_spec(op: AnyConvolution, problem: Problem, product: ProductOperands) -> ClKernelSpec:
     window, code = op.window, _ending(op, problem)
     weights = replace(_centred(op, product.weights), outputs=window.out_channels, groups=1)
     dtype = product.stored_dtype if product.is_float else np.dtype(np.int16)
@@ -113,7 +113,7 @@ def _depthwise_recipe(op: AnyConvolution, problem: Problem, product: ProductOper
     return ClKernelSpec("depthwise", f"a thread for one slice in {_DEPTHWISE_ROWS} rows", [conversion, last])
 
 
-def _constants_recipe(op: AnyConvolution, problem: Problem, product: ProductOperands, target: ClTarget) -> ClKernelSpec:
+def _constants_spec(op: AnyConvolution, problem: Problem, product: ProductOperands, target: ClTarget) -> ClKernelSpec:
     window, weights, code = op.window, _centred(op, product.weights), _ending(op, problem)
     dtype = product.stored_dtype if product.is_float else np.dtype(np.int32)
     takes_dots = weights.outputs * slices(weights.inputs) < weights.inputs * slices(weights.outputs)
@@ -133,24 +133,24 @@ def _constants_recipe(op: AnyConvolution, problem: Problem, product: ProductOper
 
 
 def _packed_constants(weights: Weights, dtype: np.dtype, takes_dots: bool) -> tuple[Memory, list[ClLaunchSpec]]:
-    """Only real lanes are stored, so a last input slice that is not whole takes a pass of its own."""
+    """Only real lanes are stored, so a last input slice that is not whole takes a launch of its own."""
     taps = weights.taps, packing.NEXT_TAP
     if takes_dots:
         axes = (weights.outputs, packing.NEXT_OUTPUT), taps, (slices(weights.inputs), packing.INPUT_SLICE)
         memory, only = packing.packed_buffer(weights, dtype, packing.NEXT_INPUT, axes)
         return memory, [only]
     middle, (whole, rest) = ((slices(weights.outputs), packing.OUTPUT_SLICE), taps), divmod(weights.inputs, 4)
-    per_input, passes = packing.vector_count(middle), []
+    per_input, launches = packing.vector_count(middle), []
     memory = Memory(4 * dtype.itemsize * weights.inputs * per_input)
     for first, lanes, count in (0, 4, whole), (4 * whole, rest, 1):
         if lanes * count:
             part = (lanes, packing.NEXT_INPUT), *middle, (count, packing.INPUT_SLICE)
             start = WeightStep(input=first), first * per_input
-            passes.append(packing.converter_pass(weights, memory, dtype, packing.NEXT_OUTPUT, part, *start))
-    return memory, passes
+            launches.append(packing.converter_launch(weights, memory, dtype, packing.NEXT_OUTPUT, part, *start))
+    return memory, launches
 
 
-def _simd_recipe(product: ProductOperands, code: EpilogueCode) -> ClKernelSpec:
+def _simd_spec(product: ProductOperands, code: EpilogueCode) -> ClKernelSpec:
     window, weights = product.window, product.weights
 
     def groups(samples: int, work_group: Triple) -> int:

@@ -20,10 +20,10 @@ from ..spec import (
     type_name,
 )
 from . import weights as packing
-from .generic import ProductOperands, generic_passes, with_run_time_bytes
+from .generic import ProductOperands, generic_launches, with_run_time_bytes
 
 
-def fc_fc_add_recipe(op: FcFcAdd, problem: Problem, batch: int, target: ClTarget) -> ClKernelSpec:
+def fc_fc_add_spec(op: FcFcAdd, problem: Problem, batch: int, target: ClTarget) -> ClKernelSpec:
     matrices = [packing.matrix_weights(problem, position) for position in (2, 3)]
     width, depths, is_quantized = matrices[0].outputs, [x.inputs for x in matrices], matrices[0].dtype.kind == "i"
     storage = selectors.fc_fc_add_weight_storage(target.rules.gpu, quantized=is_quantized)
@@ -56,10 +56,10 @@ def _packed(weights: packing.Weights, dtype: np.dtype, in_texture: bool) -> tupl
     if not in_texture:
         return packing.packed_buffer(weights, dtype, packing.NEXT_OUTPUT, ((4, packing.NEXT_INPUT), outputs, inputs))
     texture, axes = Texture(4 * inputs[0], outputs[0], dtype), ((4, packing.NEXT_INPUT), inputs, outputs)
-    return texture, packing.converter_pass(weights, texture, dtype, packing.NEXT_OUTPUT, axes)
+    return texture, packing.converter_launch(weights, texture, dtype, packing.NEXT_OUTPUT, axes)
 
 
-def quantized_gemm_recipe(op: QuantizedGemm, problem: Problem, batch: int, target: ClTarget) -> ClKernelSpec:
+def quantized_gemm_spec(op: QuantizedGemm, problem: Problem, batch: int, target: ClTarget) -> ClKernelSpec:
     weights, vectors = packing.matrix_weights(problem, 1), map(Input, range(2, len(problem.inputs)))
     window = Window(1, 1, 1, weights.inputs, 1, 1, weights.outputs)
     bias = (next(vectors), np.dtype(np.int32)) if op.has_bias else (None, None)
@@ -72,5 +72,5 @@ def quantized_gemm_recipe(op: QuantizedGemm, problem: Problem, batch: int, targe
         (Call.OUTPUT, *tensors, op.multiplier or 0, op.shift or 0, op.out_zero_point, *op.clamp),
     )
     product = with_run_time_bytes(product, op.zero_point, op.weight_zero_point)
-    passes, why = generic_passes(product, code, batch, target)
-    return ClKernelSpec("quantized_gemm", why, passes)
+    launches, why = generic_launches(product, code, batch, target)
+    return ClKernelSpec("quantized_gemm", why, launches)

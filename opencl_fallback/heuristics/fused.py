@@ -18,7 +18,7 @@ from ..spec import ClKernelSpec, ClLaunchSpec, ClTarget, Local, Memory, PerSampl
 _LONG_ROW = 2048
 
 
-def fused_recipe(op: Fused, problem: Problem, batch: int, target: ClTarget) -> ClKernelSpec:
+def fused_spec(op: Fused, problem: Problem, batch: int, target: ClTarget) -> ClKernelSpec:
     columns = size_of(reduced_axes(op.stores))
     rows = batch * size_of(axes_in(op.stores)) // columns
     is_scarce = columns >= _LONG_ROW and rows < 64 * target.rules.gpu.compute_units

@@ -71,7 +71,7 @@ class ProductOperands:
         return reading(self.dtype) | ({} if self.bias_dtype is None else {"bias_type": type_name(self.bias_dtype)})
 
 
-def generic_passes(
+def generic_launches(
     product: ProductOperands, code: EpilogueCode, batch: int, target: ClTarget
 ) -> tuple[list[ClLaunchSpec], str]:
     """With a description of the tuning."""
@@ -159,7 +159,7 @@ def _packed(product: ProductOperands, params: GenericParams) -> tuple[list[Argum
     first = Texture(packing.vector_count(columns), product.depth * weights.matrices, dtype, weights.per_sample)
     textures = [replace(first) for _ in range(4)]
     return [*textures], [
-        packing.converter_pass(
+        packing.converter_launch(
             weights, texture, dtype, lane, (*columns, *depth), WeightStep(*(index * x for x in outer))
         )
         for index, texture in enumerate(textures)

@@ -12,7 +12,7 @@ from tflite_gpu_ops.ir.operations import MatMul, Problem
 from ..spec import ClKernelSpec, ClLaunchSpec, ClTarget, PerSample, epilogue_code, reading, threads, type_name
 
 
-def matmul_recipe(op: MatMul, problem: Problem, batch: int, target: ClTarget) -> ClKernelSpec | None:
+def matmul_spec(op: MatMul, problem: Problem, batch: int, target: ClTarget) -> ClKernelSpec | None:
     left, right = problem.inputs[:2]
     if not is_floating(left.dtype) and left.dtype.itemsize > 1:
         return None

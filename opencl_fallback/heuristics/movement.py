@@ -15,13 +15,13 @@ _INPUTS_PER_PASS = 8
 _MAX_WALKED_BYTES = 4096
 
 
-def concat_recipe(op: Concat, problem: Problem, batch: int, target: ClTarget) -> ClKernelSpec:
+def concat_spec(op: Concat, problem: Problem, batch: int, target: ClTarget) -> ClKernelSpec:
     variant, rows = target.rules.concat(op, problem), math.prod(problem.output.shape[: op.axis])
     widths, out_width = [operand.nbytes // rows for operand in problem.inputs], problem.output.nbytes // rows
     # One thread is too few for a very long row.
     walks = variant == ConcatVariant.ANY_CHANNELS and out_width <= _MAX_WALKED_BYTES
     macros = {variant.value: True} if walks or variant == ConcatVariant.ALIGNED_CHANNELS else {}
-    unit, passes = MAX_UNIT if walks else math.gcd(MAX_UNIT, *widths), []
+    unit, launches = MAX_UNIT if walks else math.gcd(MAX_UNIT, *widths), []
     start = 0
     for first in range(0, len(widths), _INPUTS_PER_PASS):
         parts: list[Argument] = []
@@ -32,13 +32,13 @@ def concat_recipe(op: Concat, problem: Problem, batch: int, target: ClTarget) ->
             )
         span = sum(widths[first : first + _INPUTS_PER_PASS])
         arguments = *parts, Call.OUTPUT, PerSample(1), rows, out_width, start, span, unit
-        passes.append(ClLaunchSpec(("concat",), macros, arguments, threads(rows if walks else rows * span // unit)))
+        launches.append(ClLaunchSpec(("concat",), macros, arguments, threads(rows if walks else rows * span // unit)))
         start += span
     name = "concat_any_axis" if variant == ConcatVariant.UNSUPPORTED else f"concat_{variant}"
-    return ClKernelSpec(name, "a thread for each pixel" if walks else f"a thread for every {unit} bytes", passes)
+    return ClKernelSpec(name, "a thread for each pixel" if walks else f"a thread for every {unit} bytes", launches)
 
 
-def move_recipe(op: Move, problem: Problem, batch: int, target: ClTarget) -> ClKernelSpec:
+def move_spec(op: Move, problem: Problem, batch: int, target: ClTarget) -> ClKernelSpec:
     axes, unit, start, sample_step, fill = move_of(op, problem)
     lists: list[np.ndarray] = []
     numbers: list[int] = []

@@ -15,7 +15,7 @@ from tflite_gpu_ops.selectors.weights import slices
 from ..spec import ClKernelSpec, ClLaunchSpec, ClTarget, Local, PerSample, epilogue_code, reading, threads
 
 
-def pool_recipe(op: Pool, problem: Problem, batch: int, target: ClTarget) -> ClKernelSpec | None:
+def pool_spec(op: Pool, problem: Problem, batch: int, target: ClTarget) -> ClKernelSpec | None:
     window, dtype = op.window, problem.inputs[0].dtype
     if op.average and not is_floating(dtype) and window.taps * 256**dtype.itemsize >= 2**31:
         return None
@@ -29,7 +29,7 @@ def pool_recipe(op: Pool, problem: Problem, batch: int, target: ClTarget) -> ClK
     return ClKernelSpec("pool", "a thread for each slice of the result", [only])
 
 
-def softmax_recipe(op: Softmax, problem: Problem, batch: int, target: ClTarget) -> ClKernelSpec:
+def softmax_spec(op: Softmax, problem: Problem, batch: int, target: ClTarget) -> ClKernelSpec:
     rows, code = problem.output.size // op.width, epilogue_code(problem, op.epilogue)
     is_cooperative, exponentials = target.rules.softmax_is_cooperative(op, problem), op.exponentials
     macros: dict[str, Any] = {

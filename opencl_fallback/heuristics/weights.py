@@ -1,4 +1,4 @@
-"""Passes of the weights converter. Constant weights go through it too, once."""
+"""Launches of the weights converter. Constant weights go through it too, once."""
 
 import math
 from collections.abc import Sequence
@@ -86,10 +86,10 @@ def vector_count(axes: Axes) -> int:
 
 def packed_buffer(weights: Weights, dtype: np.dtype, lane: WeightStep, axes: Axes) -> tuple[Memory, ClLaunchSpec]:
     memory = Memory(4 * dtype.itemsize * vector_count(axes) * weights.matrices, weights.per_sample)
-    return memory, converter_pass(weights, memory, dtype, lane, axes)
+    return memory, converter_launch(weights, memory, dtype, lane, axes)
 
 
-def converter_pass(
+def converter_launch(
     weights: Weights,
     packed: Memory | Texture,
     dtype: np.dtype,

@@ -25,27 +25,27 @@ from ..spec import (
     reading,
     threads,
 )
-from .generic import ProductOperands, generic_passes
+from .generic import ProductOperands, generic_launches
 from .weights import AnyConvolution, Weights, WeightStep
 
 _FLOAT32 = np.dtype(np.float32)
 
 
-def winograd_recipe(
+def winograd_spec(
     op: AnyConvolution, problem: Problem, product: ProductOperands, code: EpilogueCode, batch: int, target: ClTarget
 ) -> ClKernelSpec:
     window, strides = op.window, product.weights.strides
     takes_tiles = target.rules.gpu.vendor in (Vendor.APPLE, Vendor.AMD)
     tiles, rows = slices(window.out_height) * slices(window.out_width), 4 if takes_tiles else 1
     cells, products = (Memory(4 * window.images * 36 * tiles * n, True) for n in (window.channels, window.out_channels))
-    filters, filter_passes = _filters(op, product.weights)
+    filters, filter_launches = _filters(op, product.weights)
     steps = strides_of(window.input_shape)
     first = _spread(window, winograd.INPUT, product.x, product.dtype, steps, cells, 6 if takes_tiles else 1)
 
     row = Window(1, 1, tiles, window.channels, 1, tiles, window.out_channels)
     middle = ProductOperands(row, cells, _FLOAT32, filters, matrices=36 * window.images, x_step=tiles * window.channels)
     plain = packed_epilogue_code(problem, pack_epilogue(Epilogue(_FLOAT32)), window.out_channels % 4 == 0, products)
-    middle_passes, why = generic_passes(middle, plain, batch, target)
+    middle_launches, why = generic_launches(middle, plain, batch, target)
 
     numbers = PerSample(window.images), strides.output, 3 * strides.tap, strides.tap, strides.input
     last = ClLaunchSpec(
@@ -55,7 +55,7 @@ def winograd_recipe(
         threads(window.images * (4 // rows) * tiles * slices(window.out_channels)),
     )
     why = f"transforms of {'a tile' if takes_tiles else 'a row'} a thread, around 36 products with {why}"
-    return ClKernelSpec("convolution_winograd", why, [*filter_passes, first, *middle_passes, last])
+    return ClKernelSpec("convolution_winograd", why, [*filter_launches, first, *middle_launches, last])
 
 
 def _filters(op: AnyConvolution, weights: Weights) -> tuple[Weights, list[ClLaunchSpec]]:

@@ -21,7 +21,7 @@ if __name__ == "__main__":
     problem, facts = replace(problem, operation=replace(problem.operation, weights=weights)), {}
     for architecture in sys.argv[1:]:
         target = Target("amd", architecture, 100)
-        (launch,) = triton_kernels.select(target, problem, 4096).passes
+        (launch,) = triton_kernels.select(target, problem, 4096).specs
         kernel = Specialization(problem, launch, target).compile()
         addends = re.findall(r"tt\.dot %\S+, %\S+, %([a-z]+)", kernel.asm["ttir"])
         facts[architecture] = {"shared": kernel.metadata.shared, "addends": addends}

@@ -15,7 +15,7 @@ if __name__ == "__main__":
     select = functools.partial(triton_kernels.select, target)
     compiled = set()
     for problem, batch in *model_problems(select), *operator_problems():
-        for each in select(problem, batch).passes:
+        for each in select(problem, batch).specs:
             name = "generated" if isinstance(each.source, Generated) else each.source
             if target.architecture == "90" and name in compiled:
                 continue  # the GPU tests run every form there

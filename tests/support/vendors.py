@@ -37,4 +37,4 @@ def one_gpu_for_each_choice():
 
 
 def _code(kernel):
-    return kernel and [(launch.sources, launch.macros) for launch in kernel.passes]
+    return kernel and [(launch.sources, launch.macros) for launch in kernel.specs]

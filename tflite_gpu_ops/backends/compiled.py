@@ -1,4 +1,4 @@
-"""Runs the passes of a recipe, each through a function that a back end has made of it."""
+"""Runs the launches of a kernel, each through a function that a back end has made of it."""
 
 from collections.abc import Callable
 from typing import Any, Protocol
@@ -18,7 +18,7 @@ class Function(Protocol):
     def load(self, device: torch.device) -> None: ...
 
     def bind(self, arguments: tuple, blocks: int) -> Launch:
-        """`arguments` are those of the pass, as tensors and numbers."""
+        """`arguments` are those of the launch, as tensors and numbers."""
 
 
 class CompiledKernel:
@@ -30,9 +30,9 @@ class CompiledKernel:
         target: Target,
         make_function: Callable[[Problem, LaunchSpec, Target], Function],
     ) -> None:
-        self.backend, self.name, self.why, self.passes = backend, spec.name, spec.why, spec.passes
-        self.functions = [make_function(problem, each, target) for each in self.passes]
-        arguments = {id(argument): argument for each in self.passes for argument in flattened(each.arguments)}
+        self.backend, self.name, self.why, self.specs = backend, spec.name, spec.why, spec.launches
+        self.functions = [make_function(problem, each, target) for each in self.specs]
+        arguments = {id(argument): argument for each in self.specs for argument in flattened(each.arguments)}
         self._arrays = [argument for argument in arguments.values() if isinstance(argument, np.ndarray)]
         self._scratches = [argument for argument in arguments.values() if isinstance(argument, Scratch)]
         self.scratch_bytes = sum(_padded_bytes(part) for part in self._scratches if not part.shared)
@@ -67,7 +67,7 @@ class CompiledKernel:
 
         return [
             function.bind(mapped(resolved, each.arguments), each.blocks(samples))
-            for each, function in zip(self.passes, self.functions, strict=True)
+            for each, function in zip(self.specs, self.functions, strict=True)
         ]
 
 

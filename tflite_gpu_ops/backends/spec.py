@@ -57,7 +57,7 @@ class Output:
 
 @dataclass(frozen=True, eq=False)
 class Scratch:
-    """A tensor that one pass writes and a later one reads. `size` is for one sample, unless it is shared."""
+    """A tensor that one launch writes and a later one reads. `size` is for one sample, unless it is shared."""
 
     size: int
     dtype: np.dtype
@@ -85,7 +85,7 @@ class LaunchSpec:
     stages: int = 3  # how many turns of a matrix product's loop are in flight
 
     def for_samples(self, samples: int) -> "LaunchSpec":
-        """The same pass with a count of its own, as for weights."""
+        """The same launch with a count of its own, as for weights."""
         arguments = tuple(samples if argument is Call.SAMPLES else argument for argument in self.arguments)
         return replace(self, arguments=arguments, blocks=lambda _: self.blocks(samples))
 
@@ -94,7 +94,7 @@ class LaunchSpec:
 class KernelSpec:
     name: str
     why: str
-    passes: Sequence[LaunchSpec]
+    launches: Sequence[LaunchSpec]
 
 
 def slot_constants(slot: ConcatSlice | None) -> dict[str, int]:

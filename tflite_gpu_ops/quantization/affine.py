@@ -22,13 +22,13 @@ class Affine:
         return np.float32(1) / np.float32(self.scale)
 
     @property
-    def steps(self) -> np.ndarray:
+    def centered_values(self) -> np.ndarray:
         """q - zero_point for every q, in the order of a table."""
         return values_by_byte(self.dtype) - self.zero_point
 
     @property
     def real_values(self) -> np.ndarray:
-        return np.float32(self.scale) * self.steps.astype(np.float32)
+        return np.float32(self.scale) * self.centered_values.astype(np.float32)
 
     def centered(self, q: Expr) -> Expr:
         return q - param(self.zero_point, self.dtype)

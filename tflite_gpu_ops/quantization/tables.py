@@ -74,25 +74,29 @@ def int16_curve_scaling(is_tanh: bool, scale: float) -> tuple[int, int]:
 def fixed_point_curve(is_tanh: bool, x: Affine) -> np.ndarray:
     """tflite-micro's int8 logistic or tanh. It ignores the result's scale."""
     multiplier, exponent = scaling(x.scale * 2**27)
-    inside = abs(x.steps) < np.floor(15 * 2.0 ** (27 - exponent))
-    a = fixed.rescaled(x.steps * inside, multiplier, exponent)
-    y = fixed.shifted_away(fixed.tanh(a, 4), 24) if is_tanh else fixed.shifted_away(fixed.logistic(a, 4), 23) - 128
-    return np.where(inside, y, np.where(x.steps > 0, 127, -128)).clip(-128, 127).astype(np.int8)
+    inside = abs(x.centered_values) < np.floor(15 * 2.0 ** (27 - exponent))
+    a = fixed.rescaled(x.centered_values * inside, multiplier, exponent)
+    y = (
+        fixed.rounding_shift_right(fixed.tanh(a, 4), 24)
+        if is_tanh
+        else fixed.rounding_shift_right(fixed.logistic(a, 4), 23) - 128
+    )
+    return np.where(inside, y, np.where(x.centered_values > 0, 127, -128)).clip(-128, 127).astype(np.int8)
 
 
 def hard_swish(x: Affine, y: Affine) -> np.ndarray:
     """In 16-bit fixed point, with the input at 128 times its resolution."""
-    fine, value = np.float32(x.scale) / np.float32(128), x.steps * 128
+    fine, value = np.float32(x.scale) / np.float32(128), x.centered_values * 128
     scalings = scaling(fine / np.float32(y.scale)), scaling(fine / np.float32(3 / 32768))
     (factor, exponent), (gate_factor, gate_exponent) = ((min(m + 2**15 >> 16, 32767), e) for m, e in scalings)
-    gate = fixed.high(fixed.saturated(value << min(max(gate_exponent - 1, 0), 16), 16), gate_factor, 16)
-    gate = fixed.saturated(2 * gate, 16) if gate_exponent > 0 else fixed.shifted_away(gate, -gate_exponent)
-    product = np.trunc((gate + 32768 >> 1) * fixed.high(value, factor, 16) / 2**15).astype(np.int64)
-    return y.stored(fixed.shifted_away(product, max(-exponent, 0)))
+    gate = fixed.doubling_high_mul(fixed.saturated(value << min(max(gate_exponent - 1, 0), 16), 16), gate_factor, 16)
+    gate = fixed.saturated(2 * gate, 16) if gate_exponent > 0 else fixed.rounding_shift_right(gate, -gate_exponent)
+    product = np.trunc((gate + 32768 >> 1) * fixed.doubling_high_mul(value, factor, 16) / 2**15).astype(np.int64)
+    return y.stored(fixed.rounding_shift_right(product, max(-exponent, 0)))
 
 
 def inverse_square_root(x: Affine, y: Affine) -> np.ndarray:
-    multiplier, exponent = fixed.inverse_square_root(x.steps.clip(1))
+    multiplier, exponent = fixed.inverse_square_root(x.centered_values.clip(1))
     inverse = fixed.rescaled(np.ones_like(multiplier), multiplier, exponent + 20)
     multiplier, exponent = scaling(1 / float(np.sqrt(np.float32(x.scale)) * np.float32(y.scale)))
-    return y.stored(np.where(x.steps > 0, fixed.rescaled(inverse, multiplier, exponent - 20), 2**16))
+    return y.stored(np.where(x.centered_values > 0, fixed.rescaled(inverse, multiplier, exponent - 20), 2**16))

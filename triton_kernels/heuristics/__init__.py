@@ -10,31 +10,31 @@ from tflite_gpu_ops.ir.expansion import expanded
 
 from . import concat, convolution, detection, fully_connected, fused, matmul, move, pool, softmax
 
-_MakeRecipe = Callable[[Any, operations.Problem, int, Target], KernelSpec | None]
+_MakeSpec = Callable[[Any, operations.Problem, int, Target], KernelSpec | None]
 
-_LIBRARY: dict[type, _MakeRecipe] = {
-    operations.Convolution: convolution.convolution_recipe,
-    operations.DynamicConvolution: convolution.convolution_recipe,
-    operations.MatMul: matmul.matmul_recipe,
-    operations.FcFcAdd: fully_connected.fc_fc_add_recipe,
-    operations.QuantizedGemm: fully_connected.quantized_gemm_recipe,
-    operations.Pool: pool.pool_recipe,
-    operations.Softmax: softmax.softmax_recipe,
-    operations.Concat: concat.concat_recipe,
-    operations.Detection: detection.detection_recipe,
+_LIBRARY: dict[type, _MakeSpec] = {
+    operations.Convolution: convolution.convolution_spec,
+    operations.DynamicConvolution: convolution.convolution_spec,
+    operations.MatMul: matmul.matmul_spec,
+    operations.FcFcAdd: fully_connected.fc_fc_add_spec,
+    operations.QuantizedGemm: fully_connected.quantized_gemm_spec,
+    operations.Pool: pool.pool_spec,
+    operations.Softmax: softmax.softmax_spec,
+    operations.Concat: concat.concat_spec,
+    operations.Detection: detection.detection_spec,
 }
 _WRITE_SLOTS = "convolution.matrix", "depthwise", "move", "pool"
 
 
-def recipe_for(problem: operations.Problem, batch: int, target: Target) -> KernelSpec | None:
+def kernel_spec(problem: operations.Problem, batch: int, target: Target) -> KernelSpec | None:
     op = problem.operation
     if problem.output.dtype.kind == "c" or (problem.slots and isinstance(op, operations.DynamicConvolution)):
         return None
     if isinstance(op, operations.Move):
-        return move.move_recipe(op, problem, batch, target)
+        return move.move_spec(op, problem, batch, target)
     make = _LIBRARY.get(type(op)) if has_served_types(problem) else None
     spec = make(op, problem, batch, target) if make else None
     if spec is None and (expression := expanded(problem)):
-        spec = fused.fused_recipe(expression, problem, batch, target)
-    sources = [each.source for each in spec.passes] if spec and problem.slots else []
+        spec = fused.fused_spec(expression, problem, batch, target)
+    sources = [each.source for each in spec.launches] if spec and problem.slots else []
     return spec if all(isinstance(source, Generated) or source in _WRITE_SLOTS for source in sources) else None

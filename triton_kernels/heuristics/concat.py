@@ -18,24 +18,24 @@ class ConcatTiling:
     warps: int = 4
 
 
-def concat_recipe(op: Concat, problem: Problem, batch: int, target: Target) -> KernelSpec | None:
+def concat_spec(op: Concat, problem: Problem, batch: int, target: Target) -> KernelSpec | None:
     if any(operand.shared for operand in problem.inputs):
         return None
     rows = math.prod(problem.output.shape[: op.axis])
     unit = math.gcd(16, *(operand.nbytes // rows for operand in problem.inputs))
     widths = [operand.nbytes // rows // unit for operand in problem.inputs]
-    passes, start = [], 0
+    launches, start = [], 0
     for first in range(0, len(widths), _INPUTS_PER_PASS):
         some = tuple(widths[first : first + _INPUTS_PER_PASS])
         tiling = _tiling(batch * rows, sum(some), unit, target)
-        passes.append(_pass(first, some, rows, start, problem.output.nbytes // rows // unit, unit, tiling))
+        launches.append(_launch(first, some, rows, start, problem.output.nbytes // rows // unit, unit, tiling))
         start += sum(some)
     variant = target.rules.concat(op, problem)
     name = "concat_any_axis" if variant == ConcatVariant.UNSUPPORTED else f"concat_{variant}"
-    return KernelSpec(name, f"copies in units of {unit} bytes", passes)
+    return KernelSpec(name, f"copies in units of {unit} bytes", launches)
 
 
-def _pass(
+def _launch(
     first: int, widths: tuple[int, ...], rows: int, start: int, total: int, unit: int, tiling: ConcatTiling
 ) -> LaunchSpec:
     joined = sum(widths)

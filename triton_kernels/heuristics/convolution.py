@@ -20,9 +20,9 @@ from tflite_gpu_ops.selectors import ConvolutionKernel
 
 from . import tiling as tilings
 from .epilogue import epilogue_launch
-from .matrix import Matrix, geometry, matrix_pass, product_of
+from .matrix import Matrix, geometry, matrix_launch, product_of
 from .weights import HWIO, OHWI, AnyConvolution, bias_of, float_matrix, float_weights
-from .winograd import winograd_recipe, winograd_wins
+from .winograd import winograd_spec, winograd_wins
 
 _MAX_UNROLLED_TAPS = 49
 
@@ -34,11 +34,11 @@ class DepthwiseTiling:
     warps: int = 4
 
 
-def convolution_recipe(op: AnyConvolution, problem: Problem, batch: int, target: Target) -> KernelSpec | None:
+def convolution_spec(op: AnyConvolution, problem: Problem, batch: int, target: Target) -> KernelSpec | None:
     is_float, window = is_floating(op.epilogue.dtype), op.window
     takes_integers = isinstance(op, Convolution) and problem.inputs[0].dtype.itemsize == 1
     if _multiplies_plain_bytes(op, problem):
-        return _run_time_bytes_recipe(op, problem, batch, target)
+        return _run_time_bytes_spec(op, problem, batch, target)
     if problem.inputs[0].shared or not (is_float or takes_integers):
         return None
     is_narrow = has_narrow_groups(window.channels // op.groups, window.out_channels, op.groups)
@@ -47,15 +47,15 @@ def convolution_recipe(op: AnyConvolution, problem: Problem, batch: int, target:
         and window.taps <= _MAX_UNROLLED_TAPS
         and _shares_weights(op, problem)
     ):
-        return _depthwise_recipe(op, problem, _depthwise_tiling(window, op.groups, batch, target))
+        return _depthwise_spec(op, problem, _depthwise_tiling(window, op.groups, batch, target))
     if isinstance(op, Convolution) and not is_float:
-        return _integer_recipe(op, problem, batch, target)
+        return _integer_spec(op, problem, batch, target)
     match algorithm := _algorithm(op, problem, batch, target):
         case ConvolutionKernel.WINOGRAD:
-            return winograd_recipe(op, problem, batch, target)
+            return winograd_spec(op, problem, batch, target)
         case ConvolutionKernel.CONSTANTS:
-            return _constants_recipe(op, problem)
-    return _float_recipe(op, problem, batch, target, is_simd=algorithm == ConvolutionKernel.SIMD)
+            return _constants_spec(op, problem)
+    return _float_spec(op, problem, batch, target, is_simd=algorithm == ConvolutionKernel.SIMD)
 
 
 def _multiplies_plain_bytes(op: AnyConvolution, problem: Problem) -> bool:
@@ -66,11 +66,11 @@ def _multiplies_plain_bytes(op: AnyConvolution, problem: Problem) -> bool:
     return are_bytes and math.prod(op.weight_shape[1:]) <= tilings.MAX_EXACT_DEPTH
 
 
-def _run_time_bytes_recipe(op: AnyConvolution, problem: Problem, batch: int, target: Target) -> KernelSpec:
+def _run_time_bytes_spec(op: AnyConvolution, problem: Problem, batch: int, target: Target) -> KernelSpec:
     matrix, conversion = float_matrix(op, problem)
     tiling = tilings.choose_tiling(product_of(op.window, op.groups, batch, 1, matrix.differs_by_sample), target)
     epilogue = replace(pack_epilogue(op.epilogue, _row_length(op, tiling)), reads_words=True)
-    last = matrix_pass(problem, op.window, op.groups, matrix, epilogue, tiling, op.window.is_pointwise)
+    last = matrix_launch(problem, op.window, op.groups, matrix, epilogue, tiling, op.window.is_pointwise)
     return KernelSpec("convolution", f"a matrix product in {tiling}", [*conversion, last])
 
 
@@ -89,17 +89,17 @@ def _algorithm(op: AnyConvolution, problem: Problem, batch: int, target: Target)
     return ConvolutionKernel.SIMD if op.window.is_pointwise else ConvolutionKernel.GENERIC
 
 
-def _float_recipe(op: AnyConvolution, problem: Problem, batch: int, target: Target, is_simd: bool) -> KernelSpec:
+def _float_spec(op: AnyConvolution, problem: Problem, batch: int, target: Target, is_simd: bool) -> KernelSpec:
     matrix, conversion = float_matrix(op, problem)
     itemsize = (op.weights if isinstance(op, Convolution) else problem.inputs[0]).dtype.itemsize
     product = product_of(op.window, op.groups, batch, itemsize, matrix.differs_by_sample)
     tiling = tilings.choose_tiling(product, target)
     epilogue = pack_epilogue(op.epilogue, _row_length(op, tiling) if isinstance(op, Convolution) else 1)
-    passes = [*conversion, matrix_pass(problem, op.window, op.groups, matrix, epilogue, tiling, is_simd)]
-    return KernelSpec("convolution_simd" if is_simd else "convolution", f"a matrix product in {tiling}", passes)
+    launches = [*conversion, matrix_launch(problem, op.window, op.groups, matrix, epilogue, tiling, is_simd)]
+    return KernelSpec("convolution_simd" if is_simd else "convolution", f"a matrix product in {tiling}", launches)
 
 
-def _integer_recipe(op: Convolution, problem: Problem, batch: int, target: Target) -> KernelSpec | None:
+def _integer_spec(op: Convolution, problem: Problem, batch: int, target: Target) -> KernelSpec | None:
     window, groups = op.window, op.groups
     tiling = tilings.packed_int8_tiling(replace(product_of(window, groups, batch, 1), count=1), target)
     weights = op.weights.reshape(groups, window.out_channels // groups, -1)
@@ -113,7 +113,7 @@ def _integer_recipe(op: Convolution, problem: Problem, batch: int, target: Targe
     epilogue = pack_convolution_epilogue(op, _row_length(op, tiling), op.zero_point - offset)
     epilogue.words[ParamOffset.PADDING] = op.zero_point  # padding is read before that
     matrix = Matrix(planes, padded.shape[1], padded.shape[2], column_stride=padded.shape[2], planes=len(planes))
-    only = matrix_pass(problem, window, groups, matrix, epilogue, tiling, window.is_pointwise)
+    only = matrix_launch(problem, window, groups, matrix, epilogue, tiling, window.is_pointwise)
     return KernelSpec("convolution", f"a matrix product in {tiling}", [only])
 
 
@@ -129,7 +129,7 @@ def _int8_planes(weights: np.ndarray) -> np.ndarray:
     return np.array(planes, np.int8)
 
 
-def _constants_recipe(op: AnyConvolution, problem: Problem) -> KernelSpec:
+def _constants_spec(op: AnyConvolution, problem: Problem) -> KernelSpec:
     window, (weights, conversion) = op.window, float_weights(op, problem, OHWI)
     depth, columns = window.taps * window.channels, power_of_two(window.out_channels)
     rows, unrolled = max(1024 // columns, 128), max(n for n in range(1, 33) if depth % n == 0)
@@ -144,7 +144,7 @@ def _constants_recipe(op: AnyConvolution, problem: Problem) -> KernelSpec:
     return KernelSpec("convolution_constants", "unrolled, with all outputs of a pixel together", [*conversion, last])
 
 
-def _depthwise_recipe(op: AnyConvolution, problem: Problem, tiling: DepthwiseTiling) -> KernelSpec:
+def _depthwise_spec(op: AnyConvolution, problem: Problem, tiling: DepthwiseTiling) -> KernelSpec:
     window = op.window
     runs = ceil_div(window.out_width * window.out_channels, tiling.block)
     strips = ceil_div(window.out_height, tiling.rows)

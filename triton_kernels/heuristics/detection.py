@@ -20,7 +20,7 @@ from tflite_gpu_ops.ir.operations import Detection, Problem
 _MAX_CLASSES = 4096
 
 
-def detection_recipe(op: Detection, problem: Problem, batch: int, target: Target) -> KernelSpec | None:
+def detection_spec(op: Detection, problem: Problem, batch: int, target: Target) -> KernelSpec | None:
     encodings, scores, anchors = problem.inputs
     if op.is_per_class or op.classes_per_detection > 1 or op.classes > _MAX_CLASSES:
         return None

@@ -27,7 +27,7 @@ _INT32 = np.dtype(np.int32)
 _CACHE_BYTES = 40 * 2**20
 
 
-def fc_fc_add_recipe(op: FcFcAdd, problem: Problem, batch: int, target: Target) -> KernelSpec:
+def fc_fc_add_spec(op: FcFcAdd, problem: Problem, batch: int, target: Target) -> KernelSpec:
     columns, depths = problem.inputs[2].shape[0], tuple(operand.shape[1] for operand in problem.inputs[2:4])
     rows, is_quantized = problem.output.size // columns, problem.inputs[2].dtype.kind == "i"
     product = Product(batch * rows, columns, max(depths), problem.inputs[0].dtype.itemsize)
@@ -63,7 +63,7 @@ def _fc_tiling(product: Product, is_quantized: bool, target: Target) -> MatrixTi
     return MatrixTiling(1, 4 if is_quantized else 2, power_of_two(product.depth), stages=1)
 
 
-def quantized_gemm_recipe(op: QuantizedGemm, problem: Problem, batch: int, target: Target) -> KernelSpec | None:
+def quantized_gemm_spec(op: QuantizedGemm, problem: Problem, batch: int, target: Target) -> KernelSpec | None:
     """With bytes x and w as int8, and their zero points moved alike, the sum is Σxw - zw·Σx - zx·Σw + depth·zx·zw."""
     columns, depth = problem.inputs[1].shape
     if depth > tilings.MAX_EXACT_DEPTH:
@@ -77,11 +77,11 @@ def quantized_gemm_recipe(op: QuantizedGemm, problem: Problem, batch: int, targe
 
     row_sums = Scratch(1, _INT32) if weight_zero else None
     column_sums = Scratch(columns, _INT32, shared=True) if x_zero else None
-    passes = []
+    launches = []
     if row_sums:
-        passes.append(summing_launch(problem, 0, row_sums, batch, target))
+        launches.append(summing_launch(problem, 0, row_sums, batch, target))
     if column_sums:
-        passes.append(summing_launch(problem, 1, column_sums, 1, target).for_samples(1))
+        launches.append(summing_launch(problem, 1, column_sums, 1, target).for_samples(1))
 
     vectors, chunks = map(Input, range(2, len(problem.inputs))), ceil_div(columns, tiling.block_columns)
     bias = next(vectors) if op.has_bias else None
@@ -103,4 +103,4 @@ def quantized_gemm_recipe(op: QuantizedGemm, problem: Problem, batch: int, targe
         tiling.warps,
         tiling.stages,
     )
-    return KernelSpec("quantized_gemm", f"an 8-bit matrix product in {tiling}", [*passes, last])
+    return KernelSpec("quantized_gemm", f"an 8-bit matrix product in {tiling}", [*launches, last])

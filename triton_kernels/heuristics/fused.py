@@ -31,7 +31,7 @@ _LONG_ROW = 2048
 _MOST_HELD = 8192  # values of a row that stay in registers from one pass to the next
 
 
-def fused_recipe(op: Fused, problem: Problem, batch: int, target: Target) -> KernelSpec:
+def fused_spec(op: Fused, problem: Problem, batch: int, target: Target) -> KernelSpec:
     launches = [_launch(stores, problem, batch, target) for stores in _stages(op.stores, batch, target)]
     if not (axes := reduced_axes(op.stores)):
         return KernelSpec(op.name, "a generated kernel, with one pass over the result", launches)

@@ -13,7 +13,7 @@ from .epilogue import epilogue_launch
 from .tiling import MAX_EXACT_DEPTH, Product, choose_tiling
 
 
-def matmul_recipe(op: MatMul, problem: Problem, batch: int, target: Target) -> KernelSpec | None:
+def matmul_spec(op: MatMul, problem: Problem, batch: int, target: Target) -> KernelSpec | None:
     left, right = problem.inputs[:2]
     is_float = is_floating(left.dtype)
     if not is_float and not (left.dtype == right.dtype == "int8" and op.depth <= MAX_EXACT_DEPTH):

@@ -1,4 +1,4 @@
-"""A convolution as one pass of matrix products."""
+"""A convolution as one launch of matrix products."""
 
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -42,7 +42,7 @@ def product_of(window: Window, groups: int, batch: int, itemsize: int, differs_b
     )
 
 
-def matrix_pass(
+def matrix_launch(
     problem: Problem,
     window: Window,
     groups: int,

@@ -7,7 +7,7 @@ from tflite_gpu_ops.backends.spec import Call, Input, KernelSpec, LaunchSpec, Ta
 from tflite_gpu_ops.ir.operations import Move, Problem
 
 
-def move_recipe(op: Move, problem: Problem, batch: int, target: Target) -> KernelSpec:
+def move_spec(op: Move, problem: Problem, batch: int, target: Target) -> KernelSpec:
     move, axes, lists = move_of(op, problem), [], [np.zeros(0)]
     for size, stride, before, extent, places in move.axes:
         axes.append((size, stride // move.unit, before, extent, -1 if places is None else sum(map(len, lists))))

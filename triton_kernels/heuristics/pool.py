@@ -23,22 +23,22 @@ from .epilogue import epilogue_launch
 _BLOCK = 512
 
 
-def pool_recipe(op: Pool, problem: Problem, batch: int, target: Target) -> KernelSpec | None:
+def pool_spec(op: Pool, problem: Problem, batch: int, target: Target) -> KernelSpec | None:
     window = op.window
     if op.average and window.taps >= 2**23:
         return None
     reads_apart = window.height * window.kernel_width + window.out_height * window.kernel_height
     if op.average or 2 * reads_apart >= window.out_height * window.taps:
-        return KernelSpec("pool", "a loop over the window for each output", [_pass(op, problem, problem.slot)])
+        return KernelSpec("pool", "a loop over the window for each output", [_launch(op, problem, problem.slot)])
     across = replace(window, out_height=window.height, kernel_height=1, stride_y=1, pad_top=0)
     down = replace(window, width=window.out_width, kernel_width=1, stride_x=1, pad_left=0)
     rows = Scratch(math.prod(across.output_shape), problem.inputs[0].dtype)
-    first = _pass(Pool(across, False, Epilogue(rows.dtype)), problem, None, y=rows)
-    second = _pass(replace(op, window=down), problem, problem.slot, x=rows)
+    first = _launch(Pool(across, False, Epilogue(rows.dtype)), problem, None, y=rows)
+    second = _launch(replace(op, window=down), problem, problem.slot, x=rows)
     return KernelSpec("pool_separated", "the maximum along rows, then along columns", [first, second])
 
 
-def _pass(
+def _launch(
     op: Pool, problem: Problem, slot: ConcatSlice | None, x: Argument = Input(0), y: Argument = Call.OUTPUT
 ) -> LaunchSpec:
     constants = (

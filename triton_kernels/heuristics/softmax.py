@@ -29,12 +29,12 @@ class SoftmaxTiling:
     block: int
     warps: int
     pieces: int = 1  # blocks of a row that a program holds
-    parts: int = 0  # programs that share a row, in two passes
+    parts: int = 0  # programs that share a row, in two launches
 
 
-def softmax_recipe(op: Softmax, problem: Problem, batch: int, target: Target) -> KernelSpec:
+def softmax_spec(op: Softmax, problem: Problem, batch: int, target: Target) -> KernelSpec:
     if op.exponentials is not None:
-        return (_float32_recipe if op.exponentials.dtype.kind == "f" else _quantized_recipe)(
+        return (_float32_spec if op.exponentials.dtype.kind == "f" else _quantized_spec)(
             op, op.exponentials, problem, batch
         )
     outer = problem.output.size // (op.width * op.inner)
@@ -62,7 +62,7 @@ def softmax_recipe(op: Softmax, problem: Problem, batch: int, target: Target) ->
     constants = constants | {"block_parts": power_of_two(tiling.parts)}
     more = *shared, tiling.parts, summaries
     second = epilogue_launch(problem, "softmax.normalize", constants, epilogue, blocks, tiling.warps, more=more)
-    return KernelSpec("softmax_split", f"two passes, with {tiling.parts} programs a row", [first, second])
+    return KernelSpec("softmax_split", f"two launches, with {tiling.parts} programs a row", [first, second])
 
 
 def _tiling(op: Softmax, problem: Problem, outer: int, target: Target) -> SoftmaxTiling:
@@ -95,7 +95,7 @@ def _strided_tiling(op: Softmax, width: int) -> SoftmaxTiling:
     return SoftmaxTiling(rows, 4096 // rows, 4, parts=min(ceil_div(op.width * rows, 4096), 64))
 
 
-def _quantized_recipe(op: Softmax, exponentials: np.ndarray, problem: Problem, batch: int) -> KernelSpec:
+def _quantized_spec(op: Softmax, exponentials: np.ndarray, problem: Problem, batch: int) -> KernelSpec:
     rows, block = problem.output.size // op.width, min(power_of_two(op.width), 1024)
     block_rows = min(1024 // block, power_of_two(batch * rows))
     constants = {"rows": rows, "width": op.width, "output_bits": 8 * op.epilogue.dtype.itemsize}
@@ -110,7 +110,7 @@ def _quantized_recipe(op: Softmax, exponentials: np.ndarray, problem: Problem, b
     return KernelSpec("quantized_softmax", f"whole rows, {block_rows} a program", [only])
 
 
-def _float32_recipe(op: Softmax, exponentials: np.ndarray, problem: Problem, batch: int) -> KernelSpec:
+def _float32_spec(op: Softmax, exponentials: np.ndarray, problem: Problem, batch: int) -> KernelSpec:
     rows, block = problem.output.size // op.width, min(power_of_two(op.width), 256)
     block_rows = max(min(1024 // block, power_of_two(batch * rows // 128 + 1)), 1)
     constants = {"rows": rows, "width": op.width, "adds_half": op.epilogue.dtype.kind == "u"}

@@ -1,4 +1,4 @@
-"""Float weights in the layout that a kernel reads. Constants are packed now; a converter pass packs run-time ones."""
+"""Float weights in the layout that a kernel reads. Constants are packed now; a converter launch packs run-time ones."""
 
 import math
 from dataclasses import replace

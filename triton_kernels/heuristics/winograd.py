@@ -22,7 +22,7 @@ from tflite_gpu_ops.ir.operations import Convolution, Problem, Window
 
 from . import tiling as tilings
 from .epilogue import epilogue_launch
-from .matrix import Matrix, geometry, matrix_pass, product_of
+from .matrix import Matrix, geometry, matrix_launch, product_of
 from .weights import OHWI, AnyConvolution, bias_of, float_weights
 
 _FLOAT32 = np.dtype(np.float32)
@@ -36,9 +36,9 @@ def winograd_wins(op: AnyConvolution, problem: Problem, batch: int, target: Targ
     return problem.inputs[0].dtype == _FLOAT32 and (is_small or min(window.channels, window.out_channels) >= 128)
 
 
-def winograd_recipe(op: AnyConvolution, problem: Problem, batch: int, target: Target) -> KernelSpec:
+def winograd_spec(op: AnyConvolution, problem: Problem, batch: int, target: Target) -> KernelSpec:
     window, (weights, conversion) = op.window, float_weights(op, problem, OHWI)
-    filters, filter_passes = _filters(op, weights)
+    filters, filter_launches = _filters(op, weights)
     tiles, channels, out_channels = _tiles(window), window.channels, window.out_channels
     cells, products = Scratch(tiles * 36 * channels, _FLOAT32), Scratch(tiles * 36 * out_channels, _FLOAT32)
 
@@ -53,14 +53,16 @@ def winograd_recipe(op: AnyConvolution, problem: Problem, batch: int, target: Ta
         lambda samples: ceil_div(samples * tiles * out_channels, _BLOCK),
         more=(weights, bias_of(op), products),
     )
-    passes = [
+    launches = [
         *conversion,
-        *filter_passes,
+        *filter_launches,
         _spread(window, winograd.INPUT, Input(0), cells, tile_stride=36 * channels, cell_stride=channels),
-        matrix_pass(problem, middle, 36, matrix, pack_epilogue(Epilogue(_FLOAT32)), tiling, True, x=cells, y=products),
+        matrix_launch(
+            problem, middle, 36, matrix, pack_epilogue(Epilogue(_FLOAT32)), tiling, True, x=cells, y=products
+        ),
         gather,
     ]
-    return KernelSpec("convolution_winograd", f"36 matrix products in {tiling}, between two transforms", passes)
+    return KernelSpec("convolution_winograd", f"36 matrix products in {tiling}, between two transforms", launches)
 
 
 def _filters(op: AnyConvolution, weights: Argument) -> tuple[Argument, list[LaunchSpec]]:

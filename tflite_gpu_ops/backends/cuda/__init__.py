@@ -19,7 +19,7 @@ def select(target: Target, problem: Problem, batch: int) -> CompiledKernel | Non
     if not (layers := served_layers(problem)):
         return None
     if len(layers) == 1:
-        spec = _layer_recipe(layers[0], batch, target)
+        spec = _layer_spec(layers[0], batch, target)
     else:
         spec = block_spec(layers, batch, target, tuned(block.choice(layers, batch, target), target))
     return CompiledKernel("cuda", problem, spec, target, CudaFunction)
@@ -56,10 +56,10 @@ def kernel_of(layer: Layer) -> ModuleType:
 def block_spec(layers: list[Layer], batch: int, target: Target, tiling: block.Tiling) -> KernelSpec:
     if tiling.rows:
         return block.spec(layers, tiling)
-    passes = [_layer_recipe(layer, batch, target).passes[0] for layer in layers]
-    return KernelSpec("layers", "a kernel for each layer, which is faster here than one for all", passes)
+    launches = [_layer_spec(layer, batch, target).launches[0] for layer in layers]
+    return KernelSpec("layers", "a kernel for each layer, which is faster here than one for all", launches)
 
 
-def _layer_recipe(layer: Layer, batch: int, target: Target) -> KernelSpec:
+def _layer_spec(layer: Layer, batch: int, target: Target) -> KernelSpec:
     kernel = kernel_of(layer)
     return kernel.spec(layer, tuned(kernel.choice(layer, batch, target), target))

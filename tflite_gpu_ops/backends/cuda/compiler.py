@@ -1,4 +1,4 @@
-"""A pass becomes macros in front of its source, and NVRTC turns that into a cubin."""
+"""A `LaunchSpec` becomes macros in front of its source, and NVRTC turns that into a cubin."""
 
 import functools
 from pathlib import Path

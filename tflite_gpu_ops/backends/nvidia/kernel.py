@@ -41,7 +41,7 @@ def load_binary(binary: Binary, device: torch.device) -> Any:
 
 
 class NvidiaFunction:
-    """A pass that runs through the driver. A back end adds `build`."""
+    """A launch that runs through the driver. A back end adds `build`."""
 
     def __init__(self, problem: Problem, description: LaunchSpec, target: Target) -> None:
         self.problem, self.description, self.target = problem, description, target

@@ -136,8 +136,8 @@ def _quantized_gemm(op: QuantizedGemm, problem: Problem, device: torch.device) -
         total = (total + next(vectors) if op.has_bias else total).int().long()  # through int32, to wrap
         multiplier, shift = (next(vectors) if n is None else total.new_full((), n) for n in (op.multiplier, op.shift))
         total = (total << shift.clamp(0, 32)).clamp(-(2**31), 2**31 - 1)
-        total, right = fixed.high(total, multiplier).clamp(max=2**31 - 1), (-shift).clamp(0, 62)
-        return (fixed.shifted_away(total, right) + op.out_zero_point).clamp(*op.clamp)
+        total, right = fixed.doubling_high_mul(total, multiplier).clamp(max=2**31 - 1), (-shift).clamp(0, 62)
+        return (fixed.rounding_shift_right(total, right) + op.out_zero_point).clamp(*op.clamp)
 
     return accumulate
 
@@ -174,7 +174,9 @@ def _softmax(op: Softmax, problem: Problem, device: torch.device) -> Accumulate:
         total = (exponentials + 2**11 >> 12).sum(-1, keepdim=True)
         bits = torch.frexp(total.double())[1].long()
         inverse = fixed.one_over_one_plus((total << 62 - bits >> 30) - 2**31)
-        return fixed.shifted_away(fixed.high(exponentials, inverse), bits + 11 - 8 * dtype.itemsize)
+        return fixed.rounding_shift_right(
+            fixed.doubling_high_mul(exponentials, inverse), bits + 11 - 8 * dtype.itemsize
+        )
 
     def in_float32(exponentials: torch.Tensor) -> torch.Tensor:
         total = functools.reduce(torch.add, exponentials.split(1, -1))

@@ -75,7 +75,9 @@ def add_or_subtract(b: Builder) -> None:
     total: Sum = FloatSum(b.clamp())
     if b.result.is_quantized and (shifts := _power_of_two_shifts(b)):
         b.profile.needs(Feature.SUM_BY_SHIFTS)
-        first, second = (fixed.shifted_away(x.steps, shift) for x, shift in zip(_affines(b), shifts, strict=False))
+        first, second = (
+            fixed.rounding_shift_right(x.centered_values, shift) for x, shift in zip(_affines(b), shifts, strict=False)
+        )
         total = StagedSum(first, sign * second, double_rounding(*split(1.0)), 0, b.clamp())
     elif b.result.is_quantized or b.result.dtype.itemsize == 1:
         total = b.profile.add(*_affines(b), b.clamp(), sign)
@@ -119,8 +121,8 @@ def multiply(b: Builder) -> None:
     if b.result.type == "complex64":
         b.define(b.extern(operator.mul, b.inputs[:2], _shape(b)))
     elif b.tensor(0).type != b.result.type:  # from 15 fraction bits to 7, as old LSTMs had it
-        product = fixed.high(b.load(0), b.load(1), 16).clip(None, 32767)
-        stored = fixed.shifted_away(product, 8) + param(affine(b.result).zero_point, b.result.dtype)
+        product = fixed.doubling_high_mul(b.load(0), b.load(1), 16).clip(None, 32767)
+        stored = fixed.rounding_shift_right(product, 8) + param(affine(b.result).zero_point, b.result.dtype)
         b.compute(clamped(stored, b.clamp(), b.result.dtype), _shape(b))
     elif b.result.is_quantized or b.result.dtype.itemsize == 1:
         rounding = b.profile.multiply(*_affines(b))
@@ -144,9 +146,9 @@ def divide(b: Builder) -> None:
         inverse, length = fixed.reciprocal(abs(y.cast(INT64)).clip(1, None))
         headroom = 31 - fixed.bit_length(select(x < 0, ~x, x))
         right = (length - 1 + headroom - exponent).clip(0, 62)
-        scaled = fixed.high(fixed.high(x << headroom, inverse), multiplier)
+        scaled = fixed.doubling_high_mul(fixed.doubling_high_mul(x << headroom, inverse), multiplier)
         # LiteRT shifts small quotients by 32 bits or more, and gets what x86 makes of that.
-        return select(right < 32, fixed.shifted_away(scaled, right), (scaled >> (right & 31)) + (scaled >= 0))
+        return select(right < 32, fixed.rounding_shift_right(scaled, right), (scaled >> (right & 31)) + (scaled >= 0))
 
     _on_centered(b, divided)
 

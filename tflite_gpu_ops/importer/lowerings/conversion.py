@@ -29,7 +29,7 @@ def quantize(b: Builder) -> None:
     source, target = affine(b.tensor(0)), affine(b.result)
     rounding = b.profile.requantize(source, target)
     if x.dtype.itemsize == dtype.itemsize == 1:
-        return b.define(b.looked_up(x, target.stored(rounding(source.steps))))
+        return b.define(b.looked_up(x, target.stored(rounding(source.centered_values))))
     b.define(b.elementwise(Epilogue(dtype, np.array([-source.zero_point], np.int32), rounding, target.zero_point), [x]))
 
 

@@ -51,10 +51,10 @@ def log_softmax(b: Builder) -> None:
     (differences, counts), (multiplier, exponent) = tables.scaled_differences(scale), tables.difference_scaling(scale)
     back = (param(number, INT64) for number in scaling(2 ** (31 - exponent) / multiplier))
     distance = x.amax(-1) - x
-    terms = look_up(fixed.shifted_away(tables.exponentials(scale), 12), distance)
+    terms = look_up(fixed.rounding_shift_right(tables.exponentials(scale), 12), distance)
     total = fixed.log(terms.sum(-1).clip(None, 2**31 - 1))
     is_near = -distance > fixed.rescaled(total - 2**31, *back).clip(param(-counts.sum(), INT32), None)
-    logarithm = fixed.shifted_away(look_up(differences, distance) - total, 22) + high
+    logarithm = fixed.rounding_shift_right(look_up(differences, distance) - total, 22) + high
     b.compute(select(is_near, logarithm, low).clip(low, high), shape)
 
 

@@ -108,7 +108,7 @@ def _inverse_square_root(b: Builder, x: Affine, y: Affine) -> np.ndarray:
 
 
 def _magnitude(b: Builder, x: Affine, y: Affine) -> np.ndarray:
-    return y.stored(fixed.rescaled(abs(x.steps), *scaling(np.float32(x.scale) / np.float32(y.scale))))
+    return y.stored(fixed.rescaled(abs(x.centered_values), *scaling(np.float32(x.scale) / np.float32(y.scale))))
 
 
 _relu("RELU", 0.0, math.inf, QUANTIZED)

@@ -91,5 +91,5 @@ class Micro(Profile):
 
     def relu(self, operator: str, x: Affine, y: Affine, low: float, high: float) -> np.ndarray:
         if operator == "RELU6":  # it ignores the result's scale
-            return x.stored(x.steps, (x.zero_point, self.activation_bound(high, x)))
+            return x.stored(x.centered_values, (x.zero_point, self.activation_bound(high, x)))
         return super().relu(operator, x, y, low, high)

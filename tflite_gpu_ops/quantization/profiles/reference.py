@@ -150,12 +150,12 @@ class Profile:
 
     def add(self, a: Affine, b: Affine, y: Affine, clamp: tuple[float, float], sign: int) -> Sum:
         common, bits = 2 * max(a.scale, b.scale), 20 if y.dtype.itemsize == 1 else 15
-        first, second = (fixed.rescaled(x.steps << bits, *scaling(x.scale / common)) for x in (a, b))
+        first, second = (fixed.rescaled(x.centered_values << bits, *scaling(x.scale / common)) for x in (a, b))
         rounding = double_rounding(*split(common / (2**bits * y.scale)))
         staged = StagedSum(first, sign * second, rounding, y.zero_point, clamp)
         if y.dtype.itemsize > 1:
             return staged
-        return simplify(staged, a.steps + a.zero_point, (a.scale / y.scale, sign * b.scale / y.scale))
+        return simplify(staged, a.centered_values + a.zero_point, (a.scale / y.scale, sign * b.scale / y.scale))
 
     def add_vectors(self, a: Affine, b: Affine, y: Affine, clamp: tuple[float, float]) -> Sum | None:
         """The sum in the vector loop of an ADD that does not broadcast, if that differs from `add`."""
@@ -177,12 +177,14 @@ class Profile:
 
     def relu(self, operator: str, x: Affine, y: Affine, low: float, high: float) -> np.ndarray:
         bounds = self.activation_bound(low, y), self.activation_bound(high, y)
-        return y.stored(fixed.rescaled(x.steps, *scaling(x.scale / y.scale)), bounds)
+        return y.stored(fixed.rescaled(x.centered_values, *scaling(x.scale / y.scale)), bounds)
 
     def leaky_relu(self, x: Affine, y: Affine, alpha: float) -> np.ndarray:
         """A negative slope's sign is applied after the rounding."""
-        positive, negative = (fixed.rescaled(x.steps, *scaling(x.scale * slope / y.scale)) for slope in (1, abs(alpha)))
-        return y.stored(np.where(x.steps >= 0, positive, -negative if alpha < 0 else negative))
+        positive, negative = (
+            fixed.rescaled(x.centered_values, *scaling(x.scale * slope / y.scale)) for slope in (1, abs(alpha))
+        )
+        return y.stored(np.where(x.centered_values >= 0, positive, -negative if alpha < 0 else negative))
 
     def blend(self, dtype: np.dtype) -> BilinearRounding:
         return BilinearRounding.BITS_10 if dtype.kind == "i" else BilinearRounding.FLOAT

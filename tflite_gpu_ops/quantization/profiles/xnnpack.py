@@ -51,7 +51,7 @@ class Builtin(Profile):
         if x.dtype != np.int16 or (bits := tables.extra_integer_bits(operator == "TANH", x.scale)) is None:
             return super().curve(operator, x, y)
         function = fixed.tanh if operator == "TANH" else fixed.logistic
-        return function(fixed.saturated(x.steps << bits, 16), 3, 16).astype(np.int16)
+        return function(fixed.saturated(x.centered_values << bits, 16), 3, 16).astype(np.int16)
 
     def convolution(self, operator: str, x: Affine, weight_scales: np.ndarray, y: Affine, is_wide: bool) -> Rounding:
         decline_unless(is_wide or operator == "BATCH_MATMUL" or (operator, x.dtype) == ("DEPTHWISE_CONV_2D", np.uint8))
@@ -87,7 +87,7 @@ class Builtin(Profile):
         terms = []
         for x in a, b:
             multiplier, exponent = scaling(x.scale / (2 * max(a.scale, b.scale)))
-            terms.append(fixed.high((x.steps << 15) >> -exponent, multiplier))
+            terms.append(fixed.doubling_high_mul((x.centered_values << 15) >> -exponent, multiplier))
         first, second = terms
         if np.array_equal(first, scalar.first) and np.array_equal(second, scalar.second):
             return None
@@ -101,8 +101,10 @@ class Builtin(Profile):
         """In int16, a negative slope's sign takes part in the rounding."""
         if x.dtype != np.int16:
             return super().leaky_relu(x, y, alpha)
-        positive, negative = (fixed.rescaled(x.steps, *scaling(x.scale * slope / y.scale)) for slope in (1, alpha))
-        return y.stored(np.where(x.steps >= 0, positive, negative))
+        positive, negative = (
+            fixed.rescaled(x.centered_values, *scaling(x.scale * slope / y.scale)) for slope in (1, alpha)
+        )
+        return y.stored(np.where(x.centered_values >= 0, positive, negative))
 
     def softmax_table(self, x: Affine, beta: float) -> np.ndarray:
         return softmax.float_exponentials(_single(x.scale) * _single(beta))
@@ -189,8 +191,8 @@ class Xnnpack(Profile):
     def leaky_relu(self, x: Affine, y: Affine, alpha: float) -> np.ndarray:
         slope = _ratio(x, y) * _single(alpha)
         decline_unless(slope >= -127.99609375)
-        positive, negative = (_eight_bit_product(ratio)(x.steps) for ratio in (_ratio(x, y), slope))
-        return y.stored(np.where(x.steps >= 0, positive, negative))
+        positive, negative = (_eight_bit_product(ratio)(x.centered_values) for ratio in (_ratio(x, y), slope))
+        return y.stored(np.where(x.centered_values >= 0, positive, negative))
 
     def blend(self, dtype: np.dtype) -> BilinearRounding:
         return BilinearRounding.LERP if dtype.kind == "f" else BilinearRounding.BITS_11

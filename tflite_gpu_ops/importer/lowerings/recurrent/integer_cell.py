@@ -60,7 +60,7 @@ def integer_cell(b: Builder) -> Cell:
             return fixed.saturated(
                 fixed.rescaled(a, *scaling(2.0**-bits * (2.0**power / cell_state.scale) ** (bits != 15))), 16
             )
-        return fixed.wrapped(fixed.shifted_away(a, bits), 16)
+        return fixed.wrapped(fixed.rounding_shift_right(a, bits), 16)
 
     def make_step(sequence: torch.Tensor, tensors: Tensors) -> tuple[torch.Tensor, Step]:
         def product(steps: torch.Tensor, position: int, bias: torch.Tensor | int = 0) -> torch.Tensor:
@@ -76,7 +76,7 @@ def integer_cell(b: Builder) -> Cell:
                 total = fixed.saturated(total + fixed.rescaled(cell * tensors[position], *factors[position]), 16)
             if (position := at.NORMALIZERS + number) in factors:
                 total = _normalized(total, guards[position]) * tensors[position] + tensors[at.BIASES + number]
-                total = fixed.saturated(fixed.rescaled(fixed.shifted_away(total, 10), *factors[position]), 16)
+                total = fixed.saturated(fixed.rescaled(fixed.rounding_shift_right(total, 10), *factors[position]), 16)
             return tensors["tanh" if number == at.CANDIDATE else "logistic"][total].long()
 
         def step(start: torch.Tensor, output: torch.Tensor, cell: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
