@@ -106,6 +106,8 @@ def test_the_version(capsys):
         ("eval m.tflite --mean -1 .5 0 --json photos", "mean", [-1, 0.5, 0]),
         ("bench --batch-size 1 16 m.tflite", "batch_size", [1, 16]),
         ("convert --shape 1 2 --shape 3 m.tflite --output m.pt2", "shape", [[1, 2], [3]]),
+        ("convert --outputs a/b 3 --output m.py m.tflite", "outputs", ["a/b", "3"]),
+        ("run --limit rank=9 m.tflite --limit loop-turns=5", "limit", [("rank", 9), ("loop_turns", 5)]),
         (
             "verify m.tflite --samples 2 a.png --std 2 b.png -- -c.png",
             "inputs",

@@ -12,6 +12,7 @@ _NUMBER = r"[-+]?[\d.]+(e[-+]?\d+)?"
 _LISTS = {
     "--arithmetic": r"(reference|xnnpack|builtin|micro)(-arm|-a53)?(,.*)?",
     "--arrays": r"(?!-|.*\.(npz|tflite)$).*",
+    "--outputs": r"(?!-|.*\.tflite$).*",
     **dict.fromkeys(("--batch-size", "--mean", "--shape", "--std"), _NUMBER),
 }
 
@@ -41,7 +42,9 @@ class CommandParser(Parser):
         lists: list[str] = []
         pattern, is_first = None, False
         for word in words[:end]:
-            if opened := [patterns[x] for x in patterns if len(word) > 2 and x.startswith(word)]:
+            # A whole option, such as --output, is no abbreviation of a longer one.
+            may_be_short = len(word) > 2 and word not in self._option_string_actions
+            if opened := [patterns[x] for x in patterns if x == word or (may_be_short and x.startswith(word))]:
                 pattern, is_first = opened[0], True
                 lists.append(word)
             elif pattern and (re.fullmatch(pattern, word, re.IGNORECASE) or (is_first and not word.startswith("-"))):

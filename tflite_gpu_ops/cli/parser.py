@@ -2,14 +2,17 @@
 
 import argparse
 import math
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 from .. import __version__
+from ..limits import Limits
 from .intermixed import CommandParser, Parser
 
 PROGRAM = "tflite-gpu-ops"
 _INTERPOLATIONS = "nearest", "bilinear", "bicubic", "box", "lanczos"
+_LIMITS = [field.name for field in fields(Limits)]
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -26,7 +29,7 @@ def make_parser() -> argparse.ArgumentParser:
         ("verify", "find the first operator that differs from another runtime", "--plot errors.png", _verify),
         ("inspect", "show a file's tensors, operators and plan", '--gpu "Adreno 740"', _inspect),
         ("bench", "time a model beside LiteRT and plain torch", "--batch-size 1 256", _bench),
-        ("convert", "save a float torch program that loads without this package", "--output model.pt2", _convert),
+        ("convert", "save the float network for torch or ONNX, or as source", "--output model.pt2", _convert),
         ("devices", "list the CUDA and OpenCL devices, and what is missing to use each", "", None),
     ):
         command = commands.add_parser(
@@ -92,10 +95,17 @@ def _bench(parser: argparse.ArgumentParser) -> None:
 
 
 def _convert(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--output", type=Path, required=True, metavar="FILE.pt2", help="for torch.export.load")
+    parser.add_argument(
+        "--output", type=Path, required=True, metavar="FILE", help=".pt2, .onnx, or .py with a .safetensors beside it"
+    )
+    parser.add_argument("--nchw", action="store_true", help="take and give images with their channels first")
+    parser.add_argument(
+        "--outputs", nargs="+", action="extend", metavar="NAME", help="stop at these tensors: names, indices or logits"
+    )
     parser.add_argument(
         "--shape", type=_positive, nargs="+", action="append", metavar="SIZE", help="of each input with dynamic axes"
     )
+    _add_file_options(parser)
 
 
 def _add_label_options(parser: argparse.ArgumentParser) -> None:
@@ -141,6 +151,26 @@ def _add_model_options(parser: argparse.ArgumentParser, **changes: dict[str, Any
     for name, settings in options.items():
         settings.setdefault("type", str.lower)
         group.add_argument(f"--{name.replace('_', '-')}", **settings | changes.get(name, {}))
+    _add_file_options(group)
+
+
+def _add_file_options(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument("--signature", metavar="NAME", help="the one to use, of a file that has several")
+    _add_limit_option(parser)
+
+
+def _add_limit_option(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument(
+        "--limit", type=_limit, action="append", default=[], metavar="NAME=VALUE", help=f"of {', '.join(_LIMITS)}"
+    )
+
+
+def _limit(text: str) -> tuple[str, int]:
+    name, equals, value = text.partition("=")
+    name = name.replace("-", "_")
+    if not equals or name not in _LIMITS:
+        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=VALUE with one of the names {', '.join(_LIMITS)}")
+    return name, _whole(value)
 
 
 def _whole(text: str) -> int:
