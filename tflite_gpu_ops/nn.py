@@ -8,7 +8,8 @@ import torch
 
 from . import ops
 from .ir.rounding import split
-from .ops.arguments import FLOATS, activation_epilogue, check_range, check_tensor, is_channels_last
+from .ops.activations import NEGATIVE_SLOPE, check_activation
+from .ops.arguments import FLOATS, check_range, check_tensor, is_channels_last
 from .ops.convolution import Pair, check_settings, convolve, settings_for
 from .ops.gemm import BYTES
 from .ops.packing import in_kernel_order, may_use_winograd, packed
@@ -75,6 +76,7 @@ class FCFCAdd(_Frozen):
     quantization: Tensor | None  # int64 [2, 2], which casts leave alone: the bits of the scales, and the zero points
     scales: list[float]
     zero_points: list[int]
+    negative_slope = NEGATIVE_SLOPE  # for pickles that lack one
     _number_buffers = ("quantization",)
 
     def __init__(
@@ -85,28 +87,51 @@ class FCFCAdd(_Frozen):
         b1: Tensor | None,
         *,
         activation: str | None = None,
+        negative_slope: float = NEGATIVE_SLOPE,
         scales: tuple[float, float] | None = None,
         zero_points: tuple[int, int] = (0, 0),
     ) -> None:
-        activation_epilogue(activation)
+        check_activation(activation, negative_slope)
         check_tensor("w0", w0, (torch.int8,) if scales else FLOATS, w0.device, ("out", "in"))
         check_tensor("w1", w1, (w0.dtype,), w0.device, (w0.shape[0], "in"))
         numbers = None if scales is None else [np.array(scales, np.float64).view(np.int64).tolist(), zero_points]
         quantization = None if numbers is None else torch.tensor(numbers, device=w0.device)
         super().__init__(w0=w0, b0=b0, w1=w1, b1=b1, quantization=quantization)
         self.activation = activation
+        self.negative_slope = negative_slope
         self._pack()
 
     @classmethod
     def from_torch(
-        cls, first: torch.nn.Linear, second: torch.nn.Linear, *, activation: str | None = None, int8: bool = False
+        cls,
+        first: torch.nn.Linear,
+        second: torch.nn.Linear,
+        *,
+        activation: str | None = None,
+        negative_slope: float = NEGATIVE_SLOPE,
+        int8: bool = False,
     ) -> Self:
         """With `int8`, each matrix is rounded to 255 levels."""
         if not int8:
-            return cls(first.weight, first.bias, second.weight, second.bias, activation=activation)
+            return cls(
+                first.weight,
+                first.bias,
+                second.weight,
+                second.bias,
+                activation=activation,
+                negative_slope=negative_slope,
+            )
         (w0, scale0), (w1, scale1) = (_symmetric_int8(layer.weight.flatten()[None]) for layer in (first, second))
         w0, w1 = w0.view(first.weight.shape), w1.view(second.weight.shape)
-        return cls(w0, first.bias, w1, second.bias, activation=activation, scales=(scale0.item(), scale1.item()))
+        return cls(
+            w0,
+            first.bias,
+            w1,
+            second.bias,
+            activation=activation,
+            negative_slope=negative_slope,
+            scales=(scale0.item(), scale1.item()),
+        )
 
     def _pack(self) -> None:
         if self.quantization is not None:
@@ -114,11 +139,20 @@ class FCFCAdd(_Frozen):
 
     def forward(self, x0: Tensor, x1: Tensor) -> Tensor:
         if self.quantization is None:
-            return ops.fc_fc_add(x0, self.w0, self.b0, x1, self.w1, self.b1, activation=self.activation)
+            return ops.fc_fc_add(
+                x0,
+                self.w0,
+                self.b0,
+                x1,
+                self.w1,
+                self.b1,
+                activation=self.activation,
+                negative_slope=self.negative_slope,
+            )
         self._pack()
         first = x0, self.w0, self.scales[0], self.zero_points[0], self.b0
         second = x1, self.w1, self.scales[1], self.zero_points[1], self.b1
-        return ops.fc_fc_add_int8(*first, *second, activation=self.activation)
+        return ops.fc_fc_add_int8(*first, *second, activation=self.activation, negative_slope=self.negative_slope)
 
 
 class Conv2d(_Frozen):
@@ -137,21 +171,31 @@ class Conv2d(_Frozen):
         groups: int = 1,
         *,
         activation: str | None = None,
+        negative_slope: float = NEGATIVE_SLOPE,
         algorithm: str = "auto",
     ) -> None:
         super().__init__(weight=weight, bias=bias)
-        self.settings = settings_for(weight, stride, padding, dilation, groups, activation, algorithm)
+        self.settings = settings_for(weight, stride, padding, dilation, groups, activation, algorithm, negative_slope)
         check_settings(weight, self.settings)
         check_tensor("bias", bias, (weight.dtype,), weight.device, weight.shape[:1])
         self.channels_last_weight = is_channels_last(weight)
         self._pack()
 
     @classmethod
-    def from_torch(cls, conv: torch.nn.Conv2d, *, activation: str | None = None, algorithm: str = "auto") -> Self:
+    def from_torch(
+        cls,
+        conv: torch.nn.Conv2d,
+        *,
+        activation: str | None = None,
+        negative_slope: float = NEGATIVE_SLOPE,
+        algorithm: str = "auto",
+    ) -> Self:
         if conv.padding_mode != "zeros":
             raise ValueError(f"padding_mode is {conv.padding_mode!r}; only 'zeros' is supported")
         geometry = conv.stride, conv.padding, conv.dilation, conv.groups
-        return cls(conv.weight, conv.bias, *geometry, activation=activation, algorithm=algorithm)
+        return cls(
+            conv.weight, conv.bias, *geometry, activation=activation, negative_slope=negative_slope, algorithm=algorithm
+        )
 
     def _pack(self) -> None:
         if not isinstance(self.weight, torch.nn.Parameter):
@@ -172,9 +216,9 @@ class Conv2d(_Frozen):
         self.channels_last_weight = is_channels_last(fn(probe))
         return super()._apply(fn, recurse)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
         weight, filters = self._packed()
-        return convolve(x, weight, self.bias, self.settings, filters, self.channels_last_weight)
+        return convolve(x, weight, self.bias, self.settings, filters, self.channels_last_weight, residual)
 
 
 class QuantizedLinear(_Frozen):

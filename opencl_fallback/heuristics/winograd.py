@@ -60,11 +60,11 @@ def winograd_spec(
 
 def _filters(op: AnyConvolution, weights: Weights) -> tuple[Weights, list[ClLaunchSpec]]:
     outputs, inputs, strides = weights.outputs, weights.inputs, weights.strides
-    filters = Weights(Input(-1), _FLOAT32, outputs, inputs, WeightStep(inputs, 1, matrix=outputs * inputs), matrices=36)
+    filters = Weights(None, _FLOAT32, outputs, inputs, WeightStep(inputs, 1, matrix=outputs * inputs), matrices=36)
     if isinstance(op, Convolution):
         return replace(filters, source=winograd.transformed_filters(op.weights)), []
     if op.has_winograd_filters:
-        return filters, []
+        return replace(filters, source=Input(2 + op.has_bias)), []
     memory, steps = Memory(4 * outputs * 36 * inputs), (strides.output, 3 * strides.tap, strides.tap, strides.input)
     spread = _spread(
         Window(outputs, 3, 3, inputs, 1, 1, 1), winograd.FILTER, weights.source, weights.dtype, steps, memory, 6

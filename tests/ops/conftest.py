@@ -44,3 +44,9 @@ def pytest_pyfunc_call(pyfuncitem):
 @pytest.fixture
 def triton():
     return Runner("triton")
+
+
+@pytest.fixture(params=["reference", "triton", pytest.param("opencl", marks=pytest.mark.opencl)])
+def run_once(request):
+    """Like `run`, but under the rules of the OpenCL device's own vendor only."""
+    return Runner(request.param)

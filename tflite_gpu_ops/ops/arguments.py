@@ -1,25 +1,10 @@
 """Checks and conventions that the operators share. They also run on fake tensors, whose sizes may be symbols."""
 
-import functools
-import math
 from collections.abc import Sequence
 
-import numpy as np
 import torch
 
-from ..ir.epilogue import Epilogue, accumulator
-from ..ir.expr import FLOAT32, call
-
 FLOATS = torch.float32, torch.float16, torch.bfloat16
-_CLAMPS = {None: None, "relu": (0.0, math.inf), "relu6": (0.0, 6.0), "relu_n1_to_1": (-1.0, 1.0)}
-_TAILS = {name: call(name, accumulator(FLOAT32)) for name in ("tanh", "sigmoid")}
-
-
-@functools.cache
-def activation_epilogue(activation: str | None) -> Epilogue:
-    if activation not in _CLAMPS and activation not in _TAILS:
-        raise ValueError(f"activation is {activation!r}; it must be one of {', '.join(map(repr, (*_CLAMPS, *_TAILS)))}")
-    return Epilogue(np.dtype(np.float32), clamp=_CLAMPS.get(activation), tail=_TAILS.get(activation or ""))
 
 
 def check_tensor(

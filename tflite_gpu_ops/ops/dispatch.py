@@ -66,15 +66,20 @@ def recorded_kernels() -> Iterator[list[str]]:
 
 
 def run(
-    operation: Computation, batched: Sequence[torch.Tensor], shared: Sequence[torch.Tensor | None], output: torch.Tensor
+    operation: Computation,
+    batched: Sequence[torch.Tensor],
+    shared: Sequence[torch.Tensor | None],
+    output: torch.Tensor,
+    residual: torch.Tensor | None = None,
 ) -> Run:
-    """The `batched` inputs and the contiguous output lead with the sample axis. Absent `shared` inputs are left out.
+    """All but the `shared` inputs lead with the sample axis. Absent inputs are left out. The output is contiguous.
 
     Kernels are cached by the operation's identity, so it must come from a cache too.
     """
-    inputs = [_dense(x) for x in (*batched, *shared) if x is not None]
-    operands = [(x.shape[index < len(batched) :], x.dtype, index >= len(batched)) for index, x in enumerate(inputs)]
-    operands.append((output.shape[1:], output.dtype, False))
+    inputs = [_dense(x) for x in (*batched, *shared, residual) if x is not None]
+    operands = [(x.shape[1:], x.dtype, False) for x in batched]
+    operands += [(x.shape, x.dtype, True) for x in shared if x is not None]
+    operands += [(x.shape[1:], x.dtype, False) for x in (residual, output) if x is not None]
     is_large = max([x.nbytes for x in (*inputs, output)]) > MAX_TENSOR_BYTES
     batch = _typical(output.shape[0])
     kernel = _kernel(operation, tuple(operands), batch, is_large, output.device, choice.get(), os.getpid())

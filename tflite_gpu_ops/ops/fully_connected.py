@@ -7,7 +7,8 @@ from typing import Any
 import torch
 
 from ..ir.operations import FcFcAdd
-from .arguments import FLOATS, activation_epilogue, check_range, check_tensor, with_depth
+from .activations import NEGATIVE_SLOPE, activation_epilogue, check_activation
+from .arguments import FLOATS, check_range, check_tensor, with_depth
 from .dispatch import CACHED_CALLS, Run, run
 from .library import define
 
@@ -23,9 +24,10 @@ def fc_fc_add(
     b1: Tensor | None,
     *,
     activation: str | None = None,
+    negative_slope: float = NEGATIVE_SLOPE,
 ) -> Tensor:
     """activation(F.linear(x0, w0, b0) + F.linear(x1, w1, b1)). The inputs may differ only in their last size."""
-    return _fc_fc_add(x0, w0, b0, x1, w1, b1, activation)
+    return _fc_fc_add(x0, w0, b0, x1, w1, b1, activation, negative_slope)
 
 
 def fc_fc_add_int8(
@@ -41,9 +43,11 @@ def fc_fc_add_int8(
     b1: Tensor | None,
     *,
     activation: str | None = None,
+    negative_slope: float = NEGATIVE_SLOPE,
 ) -> Tensor:
     """`fc_fc_add` with int8 matrices, each of which stands for scale * (w - zero_point)."""
-    return _fc_fc_add_int8(x0, w0, b0, x1, w1, b1, activation, [scale0, scale1], [zero_point0, zero_point1])
+    quantization = (scale0, scale1), (zero_point0, zero_point1)
+    return _fc_fc_add_int8(x0, w0, b0, x1, w1, b1, activation, *quantization, negative_slope)
 
 
 def _allocate(
@@ -54,19 +58,20 @@ def _allocate(
     w1: Tensor,
     b1: Tensor | None,
     activation: str | None,
-    scales: list[float] | None = None,
-    zero_points: list[int] | None = None,
+    *numbers: Any,
 ) -> Tensor:
-    device, rows, weight_dtypes = x0.device, x0.shape[:-1], (torch.int8 if scales else x0.dtype,)
+    """`numbers` are the scales and the zero points, if the weights have them, and then the negative slope."""
+    *quantization, negative_slope = numbers
+    device, rows, weight_dtypes = x0.device, x0.shape[:-1], (torch.int8 if quantization else x0.dtype,)
     check_tensor("x0", x0, FLOATS, device, (*rows, "in"))
     check_tensor("x1", x1, (x0.dtype,), device, (*rows, "in"))
     check_tensor("w0", w0, weight_dtypes, device, ("out", x0.shape[-1]))
     check_tensor("w1", w1, weight_dtypes, device, (w0.shape[0], x1.shape[-1]))
     check_tensor("b0", b0, (x0.dtype,), device, w0.shape[:1])
     check_tensor("b1", b1, (x0.dtype,), device, w0.shape[:1])
-    for index, zero_point in enumerate(zero_points or ()):
+    for index, zero_point in enumerate(quantization[1] if quantization else ()):
         check_range(f"zero_point{index}", zero_point, torch.int8)
-    activation_epilogue(activation)
+    check_activation(activation, negative_slope)
     return x0.new_empty((*rows, w0.shape[0]))
 
 
@@ -79,18 +84,23 @@ def _fill(
     w1: Tensor,
     b1: Tensor | None,
     activation: str | None,
-    *quantization: list,
+    *numbers: Any,
 ) -> Run:
+    *quantization, negative_slope = numbers
     x0, x1, y = (x if x.dim() == 2 else x.reshape(math.prod(x.shape[:-1]), x.shape[-1]) for x in (x0, x1, y))
-    operation = _operation(activation, *map(tuple, quantization))
+    operation = _operation(activation, negative_slope, *map(tuple, quantization))
     return run(operation, [with_depth(x0), with_depth(x1)], [with_depth(w0), with_depth(w1), b0, b1], y)
 
 
 @functools.lru_cache(CACHED_CALLS)
-def _operation(activation: str | None, *quantization: Any) -> FcFcAdd:
-    return FcFcAdd(activation_epilogue(activation), *quantization)
+def _operation(activation: str | None, negative_slope: float, *quantization: Any) -> FcFcAdd:
+    return FcFcAdd(activation_epilogue(activation, negative_slope), *quantization)
 
 
 _LAYERS = "Tensor x0, Tensor w0, Tensor? b0, Tensor x1, Tensor w1, Tensor? b1, str? activation"
-_fc_fc_add = define(f"fc_fc_add({_LAYERS}) -> Tensor", _allocate, _fill)
-_fc_fc_add_int8 = define(f"fc_fc_add_int8({_LAYERS}, float[2] scales, int[2] zero_points) -> Tensor", _allocate, _fill)
+_fc_fc_add = define(f"fc_fc_add({_LAYERS}, float negative_slope=0.01) -> Tensor", _allocate, _fill)
+_fc_fc_add_int8 = define(
+    f"fc_fc_add_int8({_LAYERS}, float[2] scales, int[2] zero_points, float negative_slope=0.01) -> Tensor",
+    _allocate,
+    _fill,
+)

@@ -18,7 +18,15 @@ def define(schema: str, allocate: Callable[..., torch.Tensor], fill: Callable[..
     _library.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
     operator = getattr(torch.ops.tflite_gpu, name).default
 
-    compute = RealKernel(allocate, fill)
+    defaults = [argument.default_value for argument in operator._schema.arguments]
+    real_kernel = RealKernel(allocate, fill)
+
+    # The dispatcher leaves out the last arguments where they have their default values.
+    def compute(*arguments: Any) -> torch.Tensor:
+        return real_kernel(*arguments, *defaults[len(arguments) :])
+
+    def fake(*arguments: Any) -> torch.Tensor:
+        return allocate(*arguments, *defaults[len(arguments) :])
 
     def refuse_gradients(keys: torch.DispatchKeySet, *arguments: Any) -> torch.Tensor:
         if (torch.is_grad_enabled() and torch._C._any_requires_grad(*arguments)) or _has_tangent(arguments):
@@ -33,7 +41,7 @@ def define(schema: str, allocate: Callable[..., torch.Tensor], fill: Callable[..
 
     _library.impl(name, compute, "CompositeExplicitAutograd")
     _library.impl(name, refuse_gradients, "Autograd", with_keyset=True)
-    torch.library.register_fake(operator, allocate, lib=_library)
+    torch.library.register_fake(operator, fake, lib=_library)
     return operator
 
 

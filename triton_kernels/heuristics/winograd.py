@@ -70,7 +70,7 @@ def _filters(op: AnyConvolution, weights: Argument) -> tuple[Argument, list[Laun
     if isinstance(op, Convolution):
         return winograd.transformed_filters(op.weights), []
     if op.has_winograd_filters:
-        return Input(-1), []
+        return Input(2 + op.has_bias), []
     channels, count = op.window.channels, op.window.out_channels
     filters, as_images = Scratch(36 * count * channels, _FLOAT32, shared=True), Window(count, 3, 3, channels, 1, 1, 1)
     return filters, [_spread(as_images, winograd.FILTER, weights, filters, channels, count * channels).for_samples(1)]
