@@ -30,19 +30,24 @@ def make_parser() -> argparse.ArgumentParser:
         ("inspect", "show a file's tensors, operators and plan", '--gpu "Adreno 740"', _inspect),
         ("bench", "time a model beside LiteRT and plain torch", "--batch-size 1 256", _bench),
         ("convert", "save the float network for torch or ONNX, or as source", "--output model.pt2", _convert),
-        ("devices", "list the CUDA and OpenCL devices, and what is missing to use each", "", None),
     ):
-        command = commands.add_parser(
-            name,
-            help=summary,
-            description=f"{summary[0].upper()}{summary[1:]}.",
-            epilog=f"example:\n  {PROGRAM} {name}" + f" model.tflite {example}" * bool(add_options),
-            formatter_class=argparse.RawDescriptionHelpFormatter,
-        )
-        if add_options:
-            command.add_argument("model", type=Path, help="a .tflite file")
-            add_options(command)
+        command = _add_command(commands, name, summary, f"model.tflite {example}")
+        command.add_argument("model", type=Path, help="a .tflite file")
+        add_options(command)
+    _add_command(commands, "devices", "list the CUDA and OpenCL devices, and what is missing to use each")
+    _examples(_add_command(commands, "examples", "copy the example model, its pictures and scripts to a new folder"))
     return parser
+
+
+def _add_command(commands: Any, name: str, summary: str, example: str = "", **settings: Any) -> argparse.ArgumentParser:
+    return commands.add_parser(
+        name,
+        help=summary,
+        description=f"{summary[0].upper()}{summary[1:]}.",
+        epilog=f"example:\n  {PROGRAM} {name} {example}".rstrip(),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        **settings,
+    )
 
 
 def _run(parser: argparse.ArgumentParser) -> None:
@@ -106,6 +111,10 @@ def _convert(parser: argparse.ArgumentParser) -> None:
         "--shape", type=_positive, nargs="+", action="append", metavar="SIZE", help="of each input with dynamic axes"
     )
     _add_file_options(parser)
+
+
+def _examples(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder", type=Path, nargs="?", default=Path("examples"), help="to make (default: examples)")
 
 
 def _add_label_options(parser: argparse.ArgumentParser) -> None:
