@@ -101,7 +101,7 @@ def one_thread_seconds(path: Path, sample: Sample, budget: float = 0.2) -> float
 
     Over `CORES`, this is what a process on each core would give. One interpreter with a thread on each is slower.
     """
-    timed = functools.partial(litert_seconds, path.read_bytes(), sample, threads=1, budget=budget)
+    timed = functools.partial(litert_seconds, path.read_bytes(), 0, sample, threads=1, budget=budget)
     times = [timed(batch=1)]
     if times[0] < 2e-3:  # one thread needs seconds for 64 large samples, and gains nothing
         with contextlib.suppress(RuntimeError, ValueError):  # it cannot batch many files

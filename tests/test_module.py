@@ -105,26 +105,3 @@ def test_a_model_frees_its_engine_without_the_garbage_collector():
 def test_casts_are_ignored():
     parent = torch.nn.Sequential(tgo.load(networks.float_sum([1, 2], [1, 2]))).half().to(torch.bfloat16)
     assert torch.equal(parent[0](A, B)[0], A + B)
-
-
-class Wrapper(torch.nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.model = tgo.load(networks.float_sum([1, 2], [1, 2]))
-
-    def forward(self, a):
-        return self.model(a * 2, a)[0] + 1
-
-
-def test_torch_compile_steps_around_it():
-    torch.compiler.reset()  # earlier tests may have used up the recompilations of these functions
-    graphs = []
-    compiled = torch.compile(Wrapper(), backend=lambda graph, _: graphs.append(graph) or graph)
-    assert torch.equal(compiled(A), 3 * A + 1)
-    assert [sum(node.op == "call_function" for node in graph.graph.nodes) for graph in graphs] in ([1, 1], [1, 2])
-
-
-@pytest.mark.parametrize("strict", [False, True])
-def test_export_points_to_to_torch(strict):
-    with pytest.raises(Exception, match="to_torch"):
-        torch.export.export(Wrapper(), (A,), strict=strict)

@@ -108,3 +108,28 @@ def test_each_replay_of_the_callers_graph_carries_it_on():
         graph.replay()
     assert total.unique().tolist() == [START + 4]
     assert model(*inputs).unique().tolist() == [START + 5]
+
+
+@pytest.mark.parametrize("samples", [[1], 1, [-2], np.array([False, True, False]), torch.tensor([1])])
+def test_single_samples_forget_it(samples):
+    model = accumulator()
+    model.reset_state(samples)
+    add(model, 1, 10, 100)
+    model.reset_state(samples)
+    model.reset_state([])
+    assert add(model, 1, 10, 100) == [2, 10, 200]
+    for wrong, error in ([3], IndexError), ([True], ValueError), ([0.0], ValueError):
+        with pytest.raises(error):
+            model.reset_state(wrong)
+    assert add(model, 0, 0, 0) == [2, 10, 200]
+
+
+def test_a_quantized_state_starts_again_from_its_zero_point(data):
+    model = tgo.load(data / "models" / "lstm_mnist_int8.tflite")
+    x = torch.randint(-128, 128, (2, 28, 28), dtype=torch.int8, generator=torch.Generator().manual_seed(0))
+    model(x)
+    first = {name: rows.clone() for name, rows in runner_of(model).state.tensors.items()}
+    model.reset_state([0])
+    model(x)
+    for name, rows in runner_of(model).state.tensors.items():
+        assert torch.equal(rows[0], first[name][0])

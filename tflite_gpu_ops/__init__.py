@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from . import registration as registration
 from .errors import BackendError, ModelError
 from .limits import Limits
 

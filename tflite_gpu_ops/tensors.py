@@ -1,12 +1,20 @@
 """Between numpy, in which problems are described, and torch, in which they run."""
 
+import contextlib
 import functools
+import hashlib
+import weakref
+from collections.abc import Iterator
 
 import numpy as np
 import torch
 from torch.autograd import forward_ad
+from torch.utils._python_dispatch import _disable_current_modes
 
 from .ir.dtypes import BFLOAT16
+
+_LEAST_SHARED_BYTES = 2**12
+_constants: weakref.WeakValueDictionary[tuple, torch.Tensor] = weakref.WeakValueDictionary()
 
 
 @functools.cache
@@ -22,6 +30,25 @@ def numpy_dtype(dtype: torch.dtype) -> np.dtype:
 def upload(array: np.ndarray, device: torch.device) -> torch.Tensor:
     """Always a copy: arrays that view a file's bytes are read-only and may be unaligned."""
     return torch.from_numpy(np.array(array, order="C")).to(device)
+
+
+def upload_constant(array: np.ndarray, device: torch.device) -> torch.Tensor:
+    """For what nobody writes to. Equal arrays share a tensor, so signatures and batch sizes share weights."""
+    if array.nbytes < _LEAST_SHARED_BYTES:
+        return upload(array, device)
+    digest = hashlib.sha256(np.ascontiguousarray(array).view(np.uint8).data).digest()
+    key = digest, array.shape, array.dtype, device
+    tensor = _constants.get(key)
+    if tensor is None:
+        tensor = _constants[key] = upload(array, device)
+    return tensor
+
+
+@contextlib.contextmanager
+def untraced() -> Iterator[None]:
+    """Inside, torch computes real values, also while a compiler traces the caller with fake tensors."""
+    with _disable_current_modes(), torch._C.DisableTorchFunction():
+        yield
 
 
 def needs_gradient(x: torch.Tensor) -> bool:

@@ -162,3 +162,23 @@ def accumulator(shape, carried=lambda g, total: total):
     g.add_subgraph()
     g.operator("ASSIGN_VARIABLE", [handle(), g.constant(np.float32([[5, 7]]))], [])
     return g.done([])
+
+
+def decoder(table):
+    """Two signatures that write embedded tokens into a cache, and score its sum against the same table."""
+    g = Generator(0, "float32")
+    for name, length in ("prefill", 3), ("decode", 1):
+        if g.subgraph.operators:
+            g.add_subgraph()
+        tokens, positions = g.tensor([1, length], "int32"), g.tensor([length], "int32")
+        cache, weights = g.tensor([1, 8, table.shape[1]], "float32"), g.constant(table)
+        embedded = g.operator("GATHER", [weights, tokens], g.like(cache))
+        first = g.operator("SLICE", [positions, g.integers([0]), g.integers([1])], g.tensor([], "int32"))
+        start = g.operator("PAD", [first, g.integers([[1, 1]])], g.tensor([], "int32"))
+        updated = g.operator("DYNAMIC_UPDATE_SLICE", [cache, embedded, start], g.like(cache))
+        total = g.operator("SUM", [updated, g.integers([1])], g.like(cache))
+        logits = g.operator("FULLY_CONNECTED", [total, weights, -1], g.like(cache))
+        g.connect([tokens, positions, cache], [logits, updated])
+        inputs = {"cache": cache, "positions": positions, "tokens": tokens}
+        g.signature(name, inputs, {"cache": updated, "logits": logits})
+    return g.content()

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from ..ir.operations import Problem
-from ..tensors import torch_dtype, upload
+from ..tensors import torch_dtype, upload_constant
 from .kernel import Launch, Tensors
 from .spec import Call, Input, KernelSpec, LaunchSpec, Output, Scratch, Target, flattened, mapped, round_up
 
@@ -42,7 +42,7 @@ class CompiledKernel:
             function.compile()
 
     def load(self, device: torch.device) -> None:
-        self._constants = {id(array): upload(array, device) for array in self._arrays}
+        self._constants = {id(array): upload_constant(array, device) for array in self._arrays}
         for function in self.functions:
             function.load(device)
 

@@ -11,7 +11,7 @@ from ..errors import ModelError
 from ..runtime.model import Model, runner_of
 from ..selectors import GpuInfo, Vendor
 from ..tools.summary import delegate_choices, summarize
-from .options import open_model
+from .options import limits_of, open_model
 from .printing import print_table, printable
 
 
@@ -22,7 +22,8 @@ def main(options: argparse.Namespace) -> None:
     except ModelError as error:
         model, refusal, plan = None, str(error), []
     try:
-        facts = summarize(_content(options.model, model), model) | {"refusal": refusal, "plan": plan}
+        facts = summarize(_content(options.model, model), model, limits_of(options), options.signature)
+        facts |= {"refusal": refusal, "plan": plan}
     except (ModelError, OSError):
         raise ModelError(refusal) from None
     if options.gpu:

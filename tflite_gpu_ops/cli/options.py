@@ -4,14 +4,20 @@ import argparse
 from dataclasses import fields
 from typing import Any
 
+from ..limits import Limits
 from ..runtime.model import Model
 from ..tools.data.preprocessing import Preprocessing
 
-_MODEL_OPTIONS = "device", "backend", "arithmetic", "precision", "opencl_device"
+_MODEL_OPTIONS = "device", "backend", "arithmetic", "precision", "opencl_device", "signature"
 
 
 def open_model(options: argparse.Namespace, **changes: Any) -> Model:
-    return Model(options.model, **{name: getattr(options, name) for name in _MODEL_OPTIONS} | changes)
+    chosen = {name: getattr(options, name) for name in _MODEL_OPTIONS}
+    return Model(options.model, limits=limits_of(options), **chosen | changes)
+
+
+def limits_of(options: argparse.Namespace) -> Limits:
+    return Limits(**dict(options.limit or ()))
 
 
 def preprocessing_of(options: argparse.Namespace) -> Preprocessing:

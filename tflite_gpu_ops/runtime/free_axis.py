@@ -10,6 +10,7 @@ from ..importer.context import Visit
 from ..ir.indexing import Shape
 from ..limits import Limits
 from ..quantization.profiles import REFERENCE
+from ..tensors import untraced
 from .rows import COMBINING, PROBED_ROWS, Proof
 
 Shapes = tuple[Shape, ...]
@@ -27,7 +28,7 @@ class FreeAxis:
         """A file that cannot take the rows whole, such as one with a 1 in a RESHAPE, still runs them apart."""
         verdict = self._remembered(self._probe, index, shapes, grown)
         if verdict is None:
-            verdict = self._remembered(self._is_refused, index, shapes, grown, rows)
+            verdict = self._remembered(self._is_refused, index, shapes, grown, int(rows))
         return bool(verdict)
 
     def _remembered(self, decide: Callable[..., bool | None], *key: object) -> bool | None:
@@ -35,7 +36,8 @@ class FreeAxis:
         if key not in verdicts:
             if len(verdicts) >= _REMEMBERED:
                 verdicts = self._verdicts = {}
-            verdicts[key] = decide(*key)
+            with untraced():
+                verdicts[key] = decide(*key)
         return verdicts[key]
 
     def _is_refused(self, index: int, shapes: Shapes, grown: tuple[int, ...], rows: int) -> bool:

@@ -1,6 +1,5 @@
 """A .tflite file as a torch module."""
 
-import functools
 import json
 import operator
 import os
@@ -13,17 +12,19 @@ import torch
 
 from ..backends.placement import checked_choice, parse_device
 from ..errors import ModelError, ModelNotFoundError
-from ..importer import read_content
+from ..importer import cutting, read_content
 from ..importer.metadata import Metadata
 from ..limits import Limits
 from ..selectors import GpuInfo, Hints
+from .operator import traced_call
 from .options import Options
 from .program import Step
 from .runner import Runner
+from .signature import Signature
 from .state import State
 from .tensor_info import TensorInfo
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # the options of format 1 lack `signature` and `outputs`
 _STORED_KEYS = "format_version", "content", "options"
 _RECEIVERS_OPTIONS = "backend", "gpu_info", "hints", "opencl_device", "limits"
 _STATE_PREFIX = "state_"
@@ -33,7 +34,7 @@ Result = torch.Tensor | tuple[torch.Tensor, ...]
 
 
 class Model(torch.nn.Module):
-    """Runs the file's first subgraph. A batch of N is N independent runs. `load` describes the arguments."""
+    """Runs a file's subgraph. A batch of N is N independent runs. `load` describes the arguments."""
 
     def __init__(
         self,
@@ -46,24 +47,27 @@ class Model(torch.nn.Module):
         opencl_device: Any = None,
         limits: Limits | None = None,
         hints: Hints | None = None,
+        signature: str | None = None,
+        outputs: cutting.Outputs | None = None,
     ) -> None:
         super().__init__()
         backend, label = checked_choice(backend, gpu_info, hints, opencl_device)
-        options = Options(backend, arithmetic, precision, limits or Limits(), gpu_info, hints, label)
+        ends = None if outputs is None else cutting.listed(outputs)
+        options = Options(backend, arithmetic, precision, limits or Limits(), gpu_info, hints, label, signature, ends)
         self._runner = _open(source, options, None if device is None else parse_device(device))
         _ = self.device  # so that a missing back end is an error here, and not at the first call
 
     @property
     def inputs(self) -> tuple[TensorInfo, ...]:
-        return self._runner.inputs
+        return tuple(self._runner.checkers[None].tensors)
 
     @property
     def outputs(self) -> tuple[TensorInfo, ...]:
-        return self._runner.outputs
+        return self._runner.results[None]
 
     @property
-    def signatures(self) -> dict[str, Callable[..., Result]]:
-        return {name: functools.partial(self._call_signature, name) for name in self._runner.file.signatures}
+    def signatures(self) -> dict[str, Signature]:
+        return {name: Signature(self, name) for name in self._runner.file.signatures}
 
     @property
     def metadata(self) -> Metadata | None:
@@ -76,17 +80,18 @@ class Model(torch.nn.Module):
         return self._runner.placement.device
 
     def forward(self, /, *inputs: torch.Tensor, **named: torch.Tensor) -> Result:
-        return self._call_signature(None, *inputs, **named)
+        results = self._call(None, inputs, named)
+        return results[0] if len(results) == 1 else tuple(results)
 
     def trace(self, /, *inputs: torch.Tensor, **named: torch.Tensor) -> dict[int, torch.Tensor]:
         """The inputs and every operator's result, unfused, by index in the file. The state stays as it is."""
         batch = self._runner.checkers[None](inputs, named)
-        return {index: batch.present(result) for index, result in self._runner.trace(0, batch).items()}
+        return {index: batch.present(result) for index, result in self._runner.trace(self._runner.main, batch).items()}
 
-    def steps(self, batch_size: int = 1) -> list[Step]:
+    def steps(self, batch_size: int = 1, signature: str | None = None) -> list[Step]:
         if operator.index(batch_size) < 1:
             raise ValueError(f"batch_size must be at least 1, got {batch_size}")
-        entry = self._runner.declared_entry
+        entry = self._runner.entry_as_declared(self._runner.subgraph_index(signature))
         self._runner.drop_failing_triton()
         steps, remaining = self._runner.engine.steps(entry, batch_size), entry.lowered.remaining
         if remaining:
@@ -95,15 +100,15 @@ class Model(torch.nn.Module):
             steps.append(Step(tuple(operator.name for operator in remaining), "reference", "per_sample", why))
         return steps
 
-    def explain(self, batch_size: int = 1) -> str:
-        rows = [("+".join(s.operators), f"{s.backend}.{s.kernel}", s.why) for s in self.steps(batch_size)]
+    def explain(self, batch_size: int = 1, signature: str | None = None) -> str:
+        rows = [("+".join(s.operators), f"{s.backend}.{s.kernel}", s.why) for s in self.steps(batch_size, signature)]
         first, second = (max((len(row[column]) for row in rows), default=0) for column in (0, 1))
         lines = [f"{number:3}  {a:{first}}  {b:{second}}  {why}" for number, (a, b, why) in enumerate(rows)]
         return "\n".join([f"{len(rows)} steps on {self._runner.placement.where} for a batch of {batch_size}", *lines])
 
-    def reset_state(self) -> None:
-        """Forget each sample's state. The next call starts afresh, with any batch size."""
-        self._runner.reset_state()
+    def reset_state(self, samples: Any = None) -> None:
+        """Forget the state of these samples, given as indices or a mask. With none, any batch size may follow."""
+        self._runner.reset_state(samples)
 
     def extra_repr(self) -> str:
         options = self._runner.options
@@ -113,21 +118,14 @@ class Model(torch.nn.Module):
         )
         return f"{inputs} -> {outputs}, backend={options.backend!r}, arithmetic={options.arithmetic!r}"
 
-    def _call_signature(self, name: str | None, /, *inputs: torch.Tensor, **named: torch.Tensor) -> Result:
-        # torch 2.11 takes `is_exporting()` for true under torch.compile too.
-        if torch.compiler._is_exporting_flag or torch.jit.is_tracing():
-            raise RuntimeError("a Model cannot be exported or traced; to_torch is the way to plain torch operators")
+    def _call(self, name: str | None, inputs: Sequence[Any], named: dict[str, Any]) -> list[torch.Tensor]:
+        runner = self._runner
+        if torch.compiler.is_dynamo_compiling() or torch.compiler._is_exporting_flag:
+            return traced_call(runner.key, name, runner.turn, inputs, named)
+        if torch.jit.is_tracing():
+            raise RuntimeError("torch.jit cannot trace a Model; use torch.export, or to_torch for plain operators")
         # Importing torch's compiler takes seconds, so it is only kept out once something else has loaded it.
-        # It must not trace the look at `sys.modules`, which grows while it walks it.
-        has_compiler = torch.compiler.is_dynamo_compiling() or "torch._dynamo" in sys.modules
-        return (_call_uncompiled if has_compiler else Model._call)(self, name, inputs, named)
-
-    def _call(self, name: str | None, inputs: Sequence[Any], named: Mapping[str, Any]) -> Result:
-        batch = self._runner.checkers[name](inputs, named)
-        results = self._runner.run(self._runner.subgraph_index(name), batch)
-        if batch.size != 1 and not batch.has_axis and any(result.shape[1:2] != (1,) for result in results):
-            raise ValueError("at these sizes an output does not lead with 1; for a batch, put one more axis in front")
-        return batch.present(results[0]) if len(results) == 1 else tuple(map(batch.present, results))
+        return (_run_uncompiled if "torch._dynamo" in sys.modules else _run)(runner, name, inputs, named)
 
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Self:
         """torch moves and casts modules through this. A probe shows whether `fn` moves, and where to."""
@@ -190,7 +188,12 @@ class Model(torch.nn.Module):
             self._runner.state.move(torch.clone)
 
 
-_call_uncompiled = torch._disable_dynamo(Model._call)
+def _run(runner: Runner, name: str | None, inputs: Sequence[Any], named: Mapping[str, Any]) -> list[torch.Tensor]:
+    batch = runner.checkers[name](inputs, named)
+    return batch.present_all(runner.run(runner.subgraph_index(name), batch))
+
+
+_run_uncompiled = torch._disable_dynamo(_run)
 
 
 def load(
@@ -203,6 +206,8 @@ def load(
     opencl_device: Any = None,
     limits: Limits | None = None,
     hints: Hints | None = None,
+    signature: str | None = None,
+    outputs: cutting.Outputs | None = None,
 ) -> Model:
     """Open a .tflite file, given as a path or as bytes.
 
@@ -210,8 +215,11 @@ def load(
     `device=None` follows the back end. `arithmetic` names the runtime whose bits integer operators give.
     `precision="float16"` halves the float tensors around convolutions. `gpu_info` and `hints` steer the choice of
     kernels. `opencl_device` is a pyopencl device, its label, or part of its name.
+    `signature` makes the model run that signature. `outputs` ends its graph at those tensors, or at "logits".
     """
-    return Model(source, device, backend, arithmetic, precision, gpu_info, opencl_device, limits, hints)
+    return Model(
+        source, device, backend, arithmetic, precision, gpu_info, opencl_device, limits, hints, signature, outputs
+    )
 
 
 def runner_of(model: Model) -> Runner:
@@ -235,5 +243,5 @@ def _open(source: Source, options: Options, device: torch.device | None) -> Runn
 
 
 def _check_version(version: int) -> None:
-    if version != FORMAT_VERSION:
+    if not 1 <= version <= FORMAT_VERSION:
         raise ModelError(f"this model was stored in format {version}; upgrade tflite-gpu-ops to open it")

@@ -21,6 +21,8 @@ class Options:
     gpu_info: GpuInfo | None = None
     hints: Hints | None = None
     opencl_device: str | None = None  # its label
+    signature: str | None = None
+    outputs: tuple[str | int, ...] | None = None
 
     def __post_init__(self) -> None:
         for name, known in ("arithmetic", tuple(PROFILES)), ("precision", _PRECISIONS):
@@ -35,4 +37,5 @@ class Options:
     @classmethod
     def restore(cls, stored: Mapping[str, Any]) -> Self:
         kinds = {"limits": Limits, "gpu_info": GpuInfo, "hints": Hints}
-        return cls(**{**stored, **{name: kind(**stored[name]) for name, kind in kinds.items() if stored.get(name)}})
+        records = {name: kind(**stored[name]) for name, kind in kinds.items() if stored.get(name)}
+        return cls(**{**stored, **records, "outputs": tuple(stored.get("outputs") or ()) or None})

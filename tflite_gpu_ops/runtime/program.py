@@ -19,7 +19,7 @@ from ..ir.operations import Extern, InvertedResidual
 from ..limits import Limits
 from ..passes.memory import ALIGNMENT, MemoryPlan, plan_memory, plan_without_reuse
 from ..passes.order import prerequisites
-from ..tensors import torch_dtype, upload
+from ..tensors import torch_dtype, upload_constant
 from .plan import Plan
 
 # Kernels are tiled for the nearest of these, so that a new batch size seldom compiles anything.
@@ -122,7 +122,7 @@ class Program:
     def _load_constants(self, kernels: Mapping[Node, Kernel]) -> None:
         for value in (*(value for node in kernels for value in node.inputs), *self.graph.outputs):
             if value.constant is not None and value not in self._constants:
-                self._constants[value] = upload(value.constant[None], self.placement.device)
+                self._constants[value] = upload_constant(value.constant[None], self.placement.device)
 
     def _layout(self, samples: int) -> tuple[MemoryPlan, dict[Node, int]]:
         """The values' places, and after them each step's scratch."""

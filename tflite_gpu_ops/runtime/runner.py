@@ -2,8 +2,11 @@
 
 import contextlib
 import functools
+import itertools
 import threading
 import warnings
+import weakref
+from typing import Any
 
 import torch
 
@@ -11,7 +14,9 @@ from ..backends.placement import Placement, default_device, place, warn_once
 from ..backends.reference import evaluate
 from ..backends.trials import gpu_obstacle
 from ..errors import ModelError
-from ..importer import Importer, check_supported, read_model
+from ..importer import Importer, ModelFile, Subgraph, check_supported, read_model
+from ..importer.cutting import cut
+from ..importer.file import Signature
 from ..importer.metadata import Metadata, read_metadata
 from ..ir.indexing import Shape
 from ..passes import Capabilities
@@ -24,10 +29,13 @@ from .free_axis import FreeAxis
 from .options import Options
 from .program import Program
 from .state import State
-from .tensor_info import TensorInfo
+from .tensor_info import TensorInfo, keywords
 
 _MAX_ENTRIES = 8
 _engine_lock = threading.Lock()
+_keys = itertools.count()
+# By the keys that compiled graphs hold.
+runners: "weakref.WeakValueDictionary[str, Runner]" = weakref.WeakValueDictionary()
 
 
 class Runner:
@@ -35,7 +43,9 @@ class Runner:
 
     def __init__(self, content: bytes, options: Options, device: torch.device | None) -> None:
         self.content, self.options, self.requested_device = content, options, device
-        self.file = read_model(content, options.limits)
+        file = read_model(content, options.limits)
+        self.main = subgraph_of(file, options.signature)  # the subgraph that the model itself runs
+        self.file = cut(file, options.outputs, self.main)
         check_supported(self.file)
         self.state = State()
         self._engine: Engine | None = None
@@ -47,21 +57,29 @@ class Runner:
         self.free_axis = FreeAxis(
             self.file, options.limits, lambda index, shapes: entry(index, shapes, (), False).lowered
         )
-        called = {0, *(signature.subgraph for signature in self.file.signatures.values())}
+        called = {self.main, *(signature.subgraph for signature in self.file.signatures.values())}
         output_shapes = {index: self._output_shapes(index) for index in called}
         self.checkers: dict[str | None, InputChecker] = {}
+        self.results: dict[str | None, tuple[TensorInfo, ...]] = {}
         for name in None, *self.file.signatures:
             index = self.subgraph_index(name)
+            inputs, self.results[name] = self._infos(name, output_shapes[index])
             is_batch = functools.partial(self.free_axis.is_batch, index)
-            self.checkers[name] = InputChecker(self._input_infos(name), output_shapes[index], is_batch)
-        main = self.file.subgraphs[0]
-        self.inputs = self._input_infos(None)
-        outputs = zip(main.outputs, output_shapes[0], strict=True)
-        self.outputs = tuple(TensorInfo.of(main.tensors[index], shape) for index, shape in outputs)
+            self.checkers[name] = InputChecker(inputs, output_shapes[index], is_batch)
+        self.key = str(next(_keys))
+        runners[self.key] = self
+        with torch.inference_mode(False):
+            # A compiled call of a model with state writes to this, so that it is neither dropped nor moved.
+            self.turn = torch.zeros(1, dtype=torch.int64, device="cpu") if self.file.changes_state else None
+
+    @property
+    def subgraph(self) -> Subgraph:
+        return self.file.subgraphs[self.main]
 
     @functools.cached_property
     def metadata(self) -> Metadata | None:
-        return read_metadata(self.content)
+        """It describes the first subgraph alone."""
+        return read_metadata(self.content) if self.main == 0 else None
 
     @property
     def engine(self) -> Engine:
@@ -97,23 +115,27 @@ class Runner:
 
     @property
     def declared_entry(self) -> Entry:
-        """The first subgraph, at the file's own shapes."""
-        return self._declared_entry(0)
+        return self.entry_as_declared(self.main)
 
     @property
     def declared_program(self) -> Program:
         return self.engine.program(self.declared_entry)
 
     def subgraph_index(self, signature: str | None) -> int:
-        return 0 if signature is None else self.file.signatures[signature].subgraph
+        return self.main if signature is None else subgraph_of(self.file, signature)
 
     def move(self, device: torch.device) -> None:
         self.requested_device, self._engine = device, None
         self.state.move(lambda x: x.to(device))
 
-    def reset_state(self) -> None:
+    def reset_state(self, samples: Any = None) -> None:
         with self._engine.turn() if self._engine else contextlib.nullcontext():
-            self.state = State()
+            if samples is None:
+                self.state = State()
+            else:
+                entries = [self.entry_as_declared(self.subgraph_index(name)) for name in self.checkers]
+                initial = {name: array for entry in entries for name, array in entry.reads.items()}
+                self.state.reset_samples(samples, initial | self._initial_state)
 
     def entry(self, subgraph: int, shapes: tuple[Shape, ...], traces: bool = False) -> Entry:
         return self._entry(subgraph, shapes, self.state.shapes(self._initial_state), traces)
@@ -142,7 +164,8 @@ class Runner:
         indices = self.entry(subgraph, batch.shapes, traces=True).wanted
         return dict(zip(indices, self.run(subgraph, batch, traces=True), strict=True))
 
-    def _declared_entry(self, index: int) -> Entry:
+    def entry_as_declared(self, index: int) -> Entry:
+        """A subgraph at the file's own shapes."""
         subgraph = self.file.subgraphs[index]
         return self._entry(index, tuple(subgraph.tensors[tensor].shape for tensor in subgraph.inputs), (), False)
 
@@ -159,11 +182,11 @@ class Runner:
     def _output_shapes(self, index: int) -> list[Shape]:
         """Lowering now finds a file's faults at load. But the sizes that stand in for dynamic axes need not fit."""
         subgraph = self.file.subgraphs[index]
-        if not subgraph.outputs and index == 0:
+        if not subgraph.outputs and index == self.main:
             raise ModelError("the model has no outputs")
         values = {}
         try:
-            entry = self._declared_entry(index)
+            entry = self.entry_as_declared(index)
         except ModelError:
             inputs = (subgraph.tensors[tensor] for tensor in subgraph.inputs)
             if not any(x.dynamic_axes - {0} or (x.dynamic_axes and len(x.shape) == 1) for x in inputs):
@@ -173,10 +196,27 @@ class Runner:
             self._warn_of_approximations(entry)
         return [values.get(tensor, subgraph.tensors[tensor]).shape for tensor in subgraph.outputs]
 
-    def _input_infos(self, name: str | None) -> tuple[TensorInfo, ...]:
+    def _infos(self, name: str | None, output_shapes: list[Shape]) -> list[tuple[TensorInfo, ...]]:
+        """Of the inputs, and of the outputs."""
         index, signatures = self.subgraph_index(name), self.file.signatures
         subgraph = self.file.subgraphs[index]
-        fitting = [signatures[name]] if name is not None else [s for s in signatures.values() if s.subgraph == 0]
-        keywords = {index: keyword for signature in fitting[:1] for keyword, index in signature.inputs.items()}
-        tensors = {index: subgraph.tensors[index] for index in subgraph.inputs}
-        return tuple(TensorInfo.of(tensor, tensor.shape, keywords.get(index)) for index, tensor in tensors.items())
+        name = self.options.signature if name is None else name
+        fitting = [signatures[name]] if name is not None else [s for s in signatures.values() if s.subgraph == index]
+        signature = fitting[0] if fitting else Signature(index, {}, {})
+        input_shapes = [subgraph.tensors[tensor].shape for tensor in subgraph.inputs]
+        sides = (signature.inputs, subgraph.inputs, input_shapes), (signature.outputs, subgraph.outputs, output_shapes)
+        return [
+            tuple(
+                map(TensorInfo.of, (subgraph.tensors[i] for i in indices), shapes, keywords(names, indices, subgraph))
+            )
+            for names, indices, shapes in sides
+        ]
+
+
+def subgraph_of(file: ModelFile, signature: str | None) -> int:
+    if signature is None:
+        return 0
+    if signature not in file.signatures:
+        known = ", ".join(map(repr, file.signatures)) or "none"
+        raise ValueError(f"the model has no signature {signature!r}; it has {known}")
+    return file.signatures[signature].subgraph

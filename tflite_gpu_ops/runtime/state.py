@@ -1,6 +1,7 @@
 """What a stateful model remembers between calls: a tensor for each variable, with a row for each sample."""
 
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 import torch
@@ -47,6 +48,26 @@ class State:
     def reset_variables(self, subgraph: int) -> None:
         """Those that are tensors of one subgraph, and no resources."""
         self.tensors = {name: x for name, x in self.tensors.items() if not name.startswith(f"{subgraph}_")}
+
+    def reset_samples(self, samples: Any, initial: Mapping[str, np.ndarray]) -> None:
+        """`samples` are indices or a mask. A variable that `initial` lacks starts as zeros."""
+        chosen = torch.as_tensor(samples, device="cpu")
+        if chosen.dim() > 1 or (chosen.numel() and (chosen.is_floating_point() or chosen.is_complex())):
+            raise ValueError("samples must be indices, or a mask with a bool for each sample")
+        if not (self.tensors and chosen.numel()):
+            return
+        held = len(next(iter(self.tensors.values())))
+        if chosen.dtype == torch.bool and chosen.shape != (held,):
+            raise ValueError(f"the model holds the state of {held} sample(s), but the mask has {chosen.numel()}")
+        indices = chosen.nonzero().flatten() if chosen.dtype == torch.bool else chosen.long().flatten()
+        if ((indices < -held) | (indices >= held)).any():
+            raise IndexError(f"the model holds the state of {held} sample(s), but got the indices {indices.tolist()}")
+        if grown := [
+            name for name, x in self.tensors.items() if name in initial and initial[name].shape != x.shape[1:]
+        ]:
+            raise ValueError(f"{grown[0]} has changed its shape, so only the whole batch can be reset")
+        for name, x in self.tensors.items():
+            x[indices] = upload(initial[name], x.device) if name in initial else 0
 
     def fit_batch(self, size: int) -> None:
         """One sample's state is handed to each of `size`. That of several others has no heir, and is dropped."""

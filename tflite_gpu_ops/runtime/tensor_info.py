@@ -1,12 +1,13 @@
 """What a caller needs to know about an input or an output."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
 import torch
 
-from ..importer import Tensor
+from ..importer import Subgraph, Tensor
 from ..importer.file import Quantization
 from ..ir.indexing import Shape
 from ..tensors import torch_dtype, upload
@@ -64,3 +65,11 @@ class TensorInfo:
     def _broadcastable(self, parameters: Quantization, device: torch.device) -> tuple[torch.Tensor, torch.Tensor]:
         shape = (-1, *(1,) * (len(self.shape) - 1 - parameters.axis)) if parameters.scales.size > 1 else ()
         return upload(parameters.scales.reshape(shape), device), upload(parameters.zero_points.reshape(shape), device)
+
+
+def keywords(names: Mapping[str, int], indices: Sequence[int], subgraph: Subgraph) -> list[str]:
+    """A signature's names, in the subgraph's order, which is that of a call. The file may list them in any other."""
+    waiting = defaultdict(list)  # one tensor may be given twice, under two names
+    for name, index in reversed([*names.items()]):
+        waiting[index].append(name)
+    return [waiting[index].pop() if waiting[index] else subgraph.tensors[index].name for index in indices]

@@ -75,7 +75,8 @@ def _litert(model: Model, sample: Sequence[torch.Tensor], budget: float) -> Call
     """Gives the seconds for a number of samples."""
 
     def best(batch: int) -> float:
-        job = "LiteRT", runtimes.litert_seconds, runner_of(model).content, [x.numpy() for x in sample], batch
+        runner = runner_of(model)
+        job = "LiteRT", runtimes.litert_seconds, runner.content, runner.main, [x.numpy() for x in sample], batch
         return min(runtimes.apart(*job, threads, budget) for threads in {1, LITERT_THREADS})
 
     try:

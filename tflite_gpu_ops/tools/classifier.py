@@ -47,7 +47,7 @@ def find_classifier(
 
     Among several outputs, the one that the labels fit is taken, or else the one that is a softmax or a sigmoid.
     """
-    subgraph = runner_of(model).file.subgraphs[0]
+    subgraph = runner_of(model).subgraph
     positions = range(len(model.outputs)) if scores is None else [_position(model, scores)]
     vectors = [n for n in positions if math.prod(model.outputs[n].shape) == max(model.outputs[n].shape, default=1)]
     if not vectors:
@@ -75,12 +75,8 @@ def find_classifier(
 
 
 def _position(model: Model, name: str) -> int:
-    file = runner_of(model).file
-    outputs = file.subgraphs[0].outputs
-    positions = {str(position): position for position in range(len(outputs))}
-    for signature in file.signatures.values():
-        if signature.subgraph == 0:
-            positions |= {key: outputs.index(index) for key, index in signature.outputs.items() if index in outputs}
+    positions = {str(position): position for position in range(len(model.outputs))}
+    positions |= {info.keyword: position for position, info in enumerate(model.outputs)}
     positions |= {info.name: position for position, info in enumerate(model.outputs)}
     if name not in positions:
         raise ValueError(f"the model has no output {name!r}; it has {', '.join(repr(x.name) for x in model.outputs)}")

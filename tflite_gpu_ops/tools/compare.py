@@ -19,7 +19,7 @@ _XNNPACK_ONLY = "custom operator 'Convolution2DTransposeBias'"
 
 def compare(model: Model, other: Side, batches: Iterable[Inputs], tolerance: float) -> Differences:
     """Floats may differ by `tolerance`, as a share of their tensor's range."""
-    differences = Differences(runner_of(model).file.subgraphs[0], tolerance)
+    differences = Differences(runner_of(model).subgraph, tolerance)
     for inputs in batches:
         ours = _traced(model, inputs)
         differences.add(ours, other(inputs, list(ours)))
@@ -50,7 +50,7 @@ def model_side(model: Model) -> Side:
 
 
 def litert_side(model: Model, takes_xnnpack: bool) -> Side:
-    operators = runner_of(model).file.subgraphs[0].operators
+    operators = runner_of(model).subgraph.operators
     if not takes_xnnpack and any(operator.name == _XNNPACK_ONLY for operator in operators):
         raise ValueError(f"LiteRT runs the {_XNNPACK_ONLY} only under XNNPACK: pass --arithmetic xnnpack")
     return _runtime_side(model, "LiteRT", runtimes.litert_tensors, takes_xnnpack)
@@ -61,9 +61,11 @@ def micro_side(model: Model) -> Side:
 
 
 def _runtime_side(model: Model, runtime: str, function: Callable, *more: bool) -> Side:
+    runner = runner_of(model)
+
     def compute(inputs: Inputs, wanted: list[int]) -> Tensors:
         samples = [[x.numpy() for x in sample] for sample in zip(*inputs, strict=True)]
-        runs = runtimes.apart(runtime, function, runner_of(model).content, samples, wanted, *more)
+        runs = runtimes.apart(runtime, function, runner.content, runner.main, samples, wanted, *more)
         return {index: np.stack([run[index] for run in runs]) for index in runs[0]}
 
     return compute
@@ -75,9 +77,9 @@ def _traced(model: Model, inputs: Sequence[torch.Tensor]) -> Tensors:
         raise ValueError("verify needs a model with an input")
     runner = runner_of(model)
     batch = runner.checkers[None](inputs, {})
-    values = runner.entry(0, batch.shapes, traces=True).lowered.tensors
+    values = runner.entry(runner.main, batch.shapes, traces=True).lowered.tensors
     return {
         index: x.numpy()
-        for index, x in runner.trace(0, batch).items()
-        if index not in runner.file.subgraphs[0].inputs and (index not in values or values[index].constant is None)
+        for index, x in runner.trace(runner.main, batch).items()
+        if index not in runner.subgraph.inputs and (index not in values or values[index].constant is None)
     }

@@ -15,7 +15,7 @@ Tensors = dict[int, np.ndarray]  # by index in the file; each leads with the sam
 
 def read_dump(path: Path, model: Model) -> Tensors:
     """Arrays are named by a tensor's name or index. They may be flat, or the tensor's raw bytes."""
-    tensors, found, unknown = runner_of(model).file.subgraphs[0].tensors, {}, []
+    tensors, found, unknown = runner_of(model).subgraph.tensors, {}, []
     indices = {str(index): index for index in range(len(tensors))} | {x.name: n for n, x in enumerate(tensors)}
     for name, array in read_arrays(path).items():
         if name not in indices:
@@ -36,7 +36,7 @@ def read_dump(path: Path, model: Model) -> Tensors:
 
 
 def dumped_inputs(path: Path, model: Model, dump: Tensors) -> list[torch.Tensor]:
-    inputs, indices = [], runner_of(model).file.subgraphs[0].inputs
+    inputs, indices = [], runner_of(model).subgraph.inputs
     shapes = [dump[index].shape if index in dump else () for index in indices]
     splits_rows = runner_of(model).checkers[None].rows_are_samples(shapes)
     for index, info in zip(indices, model.inputs, strict=True):

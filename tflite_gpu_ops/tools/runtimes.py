@@ -1,5 +1,6 @@
 """LiteRT and tflite-micro, in a process of their own, because some files and inputs make them abort."""
 
+import copy
 import os
 import pickle
 import signal
@@ -38,10 +39,12 @@ def apart(runtime: str, function: Callable, *arguments: Any) -> Any:
     raise BackendError(f"{runtime} failed: {(done.stderr.decode(errors='replace').splitlines() or ['?'])[-1][:400]}")
 
 
-def litert_tensors(content: bytes, samples: Sequence[Sample], wanted: list[int], takes_xnnpack: bool) -> list[dict]:
+def litert_tensors(
+    content: bytes, subgraph: int, samples: Sequence[Sample], wanted: list[int], takes_xnnpack: bool
+) -> list[dict]:
     results = []
     for sample in samples:  # each from a fresh state
-        interpreter = _litert(_giving(content, wanted), sample, takes_xnnpack)
+        interpreter = _litert(_giving(content, subgraph, wanted), sample, takes_xnnpack)
         interpreter.invoke()
         results.append(
             {index: np.asarray(interpreter.get_tensor(index)) for index in wanted if _has(interpreter, index)}
@@ -49,12 +52,12 @@ def litert_tensors(content: bytes, samples: Sequence[Sample], wanted: list[int],
     return results
 
 
-def micro_tensors(content: bytes, samples: Sequence[Sample], wanted: list[int]) -> list[dict]:
+def micro_tensors(content: bytes, subgraph: int, samples: Sequence[Sample], wanted: list[int]) -> list[dict]:
     from tflite_micro.python.tflite_micro.runtime import Interpreter
 
     results = []
     for sample in samples:
-        interpreter = Interpreter.from_bytes(_giving(content, wanted), arena_size=_MICRO_ARENA_BYTES)
+        interpreter = Interpreter.from_bytes(_giving(content, subgraph, wanted), arena_size=_MICRO_ARENA_BYTES)
         for position, x in enumerate(sample):
             interpreter.set_input(x, position)
         interpreter.invoke()
@@ -62,8 +65,9 @@ def micro_tensors(content: bytes, samples: Sequence[Sample], wanted: list[int]) 
     return results
 
 
-def litert_seconds(content: bytes, sample: Sample, batch: int, threads: int, budget: float) -> float:
+def litert_seconds(content: bytes, subgraph: int, sample: Sample, batch: int, threads: int, budget: float) -> float:
     """For one sample under XNNPACK."""
+    content = _giving(content, subgraph) if subgraph else content
     interpreter = _litert(content, [np.concatenate([x] * batch) if batch > 1 else x for x in sample], True, threads)
     calls = max(int(budget / 3 / min(timeit.repeat(interpreter.invoke, number=1, repeat=2))), 1)
     if batch > 1 and any(tuple(y["shape"][:1]) != (batch,) for y in interpreter.get_output_details()):
@@ -91,12 +95,14 @@ def _has(interpreter: Any, index: int) -> bool:
     return 0 not in interpreter._get_tensor_details(index, 0)["shape"]
 
 
-def _giving(content: bytes, outputs: list[int]) -> bytes:
-    """XNNPACK and tflite-micro show only a model's outputs, so this makes outputs of the tensors."""
+def _giving(content: bytes, subgraph: int, outputs: list[int] | None = None) -> bytes:
+    """The file with that subgraph first, and these tensors as its outputs: XNNPACK and tflite-micro show no others."""
     from ai_edge_litert.schema_py_generated import ModelT
 
     model, builder = ModelT.InitFromPackedBuf(content), flatbuffers.Builder()
-    model.subgraphs[0].outputs, model.signatureDefs = outputs, None
+    first = model.subgraphs[0] = copy.copy(model.subgraphs[subgraph])
+    first.outputs = first.outputs if outputs is None else outputs
+    model.signatureDefs = None
     for buffer in model.buffers:
         if buffer.offset > 1:  # after the FlatBuffer
             buffer.data, buffer.offset, buffer.size = np.frombuffer(content, np.uint8, buffer.size, buffer.offset), 0, 0

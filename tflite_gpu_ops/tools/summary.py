@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -20,16 +19,19 @@ from ..ir.operations import Convolution, DynamicConvolution, FcFcAdd, Softmax
 from ..limits import Limits
 from ..passes import Capabilities
 from ..runtime.model import Model, runner_of
+from ..runtime.runner import subgraph_of
+from ..runtime.tensor_info import keywords
 
 
-def summarize(content: bytes, model: Model | None) -> dict[str, Any]:
-    file, inferred = read_model(content, Limits()), {}
-    main = file.subgraphs[0]
+def summarize(content: bytes, model: Model | None, limits: Limits, signature: str | None = None) -> dict[str, Any]:
+    file, inferred = read_model(content, limits), {}
+    shown = subgraph_of(file, signature)
+    main = file.subgraphs[shown]
     with contextlib.suppress(ModelError):
         inferred = runner_of(model).declared_entry.lowered.tensors if model else {}
     shapes = [[tensor.shape for tensor in subgraph.tensors] for subgraph in file.subgraphs]
     for index, value in inferred.items():
-        shapes[0][index] = value.shape
+        shapes[shown][index] = value.shape
     operators = [
         {"subgraph": number, "index": position, **_operator(operator, subgraph, shapes[number])}
         for number, subgraph in enumerate(file.subgraphs)
@@ -42,8 +44,8 @@ def summarize(content: bytes, model: Model | None) -> dict[str, Any]:
         "weights": sum(math.prod(x.shape) for x in stored.values()),
         "weight_bytes": sum(math.prod(x.shape) * x.dtype.itemsize // (1 + (x.type == "int4")) for x in stored.values()),
         "multiply_adds": sum(operator["multiply_adds"] for operator in operators),
-        "inputs": [_tensor(main.tensors[index], index, shapes[0][index]) for index in main.inputs],
-        "outputs": [_tensor(main.tensors[index], index, shapes[0][index]) for index in main.outputs],
+        "inputs": [_tensor(main.tensors[index], index, shapes[shown][index]) for index in main.inputs],
+        "outputs": [_tensor(main.tensors[index], index, shapes[shown][index]) for index in main.outputs],
         "signatures": {name: _signature(x, file.subgraphs[x.subgraph]) for name, x in file.signatures.items()},
         "operators": operators,
         "unsupported": unsupported_operators(file),
@@ -77,18 +79,10 @@ def _choice(node: Node, rules: VendorRules) -> dict[str, Any]:
 
 
 def _signature(signature: Signature, subgraph: Subgraph) -> dict[str, Any]:
-    """A call takes and gives tensors in the subgraph's order. The file's list of names may have any other."""
-
-    def in_order(names: dict[str, int], indices: tuple[int, ...]) -> dict[str, int]:
-        waiting = defaultdict(list)  # one tensor may be given twice, under two names
-        for name, index in reversed(names.items()):
-            waiting[index].append(name)
-        return {waiting[index].pop() if waiting[index] else subgraph.tensors[index].name: index for index in indices}
-
-    return {
-        "subgraph": signature.subgraph,
-        "inputs": in_order(signature.inputs, subgraph.inputs),
-        "outputs": in_order(signature.outputs, subgraph.outputs),
+    sides = {"inputs": (signature.inputs, subgraph.inputs), "outputs": (signature.outputs, subgraph.outputs)}
+    return {"subgraph": signature.subgraph} | {
+        side: dict(zip(keywords(names, indices, subgraph), indices, strict=True))
+        for side, (names, indices) in sides.items()
     }
 
 
