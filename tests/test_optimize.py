@@ -11,7 +11,14 @@ from torch.nn import functional
 import tflite_gpu_ops as tgo
 
 from .support.operators import DEVICE, random
+from .support.optimizing import assert_same_calls, our_kernels
 from .support.vision import network, with_statistics
+
+
+@pytest.fixture(autouse=True)
+def _our_kernels():
+    with our_kernels():
+        yield
 
 
 @torch.no_grad()
@@ -141,7 +148,7 @@ def hooked(module):
     [
         (nn.Conv2d(4, 4, 2, padding="same", dilation=2, groups=2), C),
         (nn.Conv2d(4, 4, 3, padding=1, padding_mode="reflect"), []),
-        (nn.Sequential(Doubled(4, 4, 1), nn.BatchNorm2d(4)), []),
+        (nn.Sequential(Doubled(4, 4, 1), nn.BatchNorm2d(4)), C),
         (nn.Sequential(hooked(nn.Conv2d(4, 4, 1)), nn.ReLU()), []),
         (nn.Sequential(nn.Conv2d(4, 4, 1), hooked(nn.BatchNorm2d(4))), C),
         (hooked(nn.Sequential(nn.Conv2d(4, 4, 1))), C),
@@ -158,12 +165,12 @@ def test_layers(module, kernels):
 
 def test_the_result_is_a_frozen_copy_that_can_be_stored(capsys):
     module = nn.Sequential(nn.Conv2d(3, 4, 1), nn.BatchNorm2d(4), nn.ReLU(), nn.Dropout(), nn.Linear(5, 2))
-    optimized, x = tgo.optimize(module, verbose=True), torch.randn(2, 3, 5, 5)
+    optimized, x = tgo.optimize(module.to(DEVICE), verbose=True), random(2, 3, 5, 5)
     assert capsys.readouterr().out == "0 + 1 + 2: Conv2d\n"
     assert module.training
     assert all(p.requires_grad for p in module.parameters())
     for each in optimized, pickle.loads(pickle.dumps(optimized)), copy.deepcopy(optimized):
-        torch.testing.assert_close(each(x), module.eval()(x))
+        torch.testing.assert_close(each(x), module.eval()(x), rtol=0, atol=2e-3 if x.is_cuda else 1e-5)
         assert not each(x).requires_grad
 
 
@@ -172,6 +179,17 @@ def test_the_report_says_what_was_left_alone(capsys):
     assert "0: left alone, as it stores values\n" in capsys.readouterr().out
 
 
+def test_the_report_names_the_convolutions_and_norms_that_stay(capsys):
+    layers = nn.Conv2d(4, 4, 3, padding_mode="reflect"), nn.BatchNorm2d(4), nn.Conv2d(4, 4, 1)
+    tgo.optimize(nn.Sequential(*layers, nn.BatchNorm2d(4, track_running_stats=False)), verbose=True)
+    assert capsys.readouterr().out.splitlines() == [
+        "2: Conv2d",
+        "0: left alone, as its padding mode is 'reflect'",
+        "1: left alone, as no convolution of ours feeds it alone",
+        "3: left alone, as it takes its statistics from the batch",
+    ]
+
+
 def test_it_compiles_whole():
-    module, x = net("chain").eval(), torch.randn(2, 4, 6, 6)
-    torch.testing.assert_close(torch.compile(tgo.optimize(module), fullgraph=True, backend="eager")(x), module(x))
+    module, x = net("chain").eval().to(DEVICE), random(2, 4, 6, 6)
+    assert_same_calls(torch.compile(tgo.optimize(module), fullgraph=True, backend="eager"), module, x)

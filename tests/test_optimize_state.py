@@ -19,15 +19,22 @@ from torch import nn
 from torch.nn.utils import parametrizations, prune
 
 import tflite_gpu_ops as tgo
-from tflite_gpu_ops.convert.optimize import fused
+from tflite_gpu_ops.convert.optimize import kept_weights
 
 from .support import networks
 from .support.changes import CHANGES
+from .support.optimizing import our_kernels
 from .support.vision import with_statistics
 
 SETTINGS = types.ModuleType("settings")
 SETTINGS.gain = 1.0
 LOG = []
+
+
+@pytest.fixture(autouse=True)
+def _our_kernels(request):
+    with our_kernels("cuda" if request.node.get_closest_marker("gpu") else "cpu"):
+        yield
 
 
 class Counter(nn.Module):
@@ -326,7 +333,7 @@ def test_a_change_that_leaves_the_memory_marked(edit):
 def test_a_repeated_call_skips_the_long_check(monkeypatch):
     optimized, original = twins(Net())
     kernels_of_calls(optimized, original)
-    monkeypatch.delattr(fused, "derived")
+    monkeypatch.delattr(kept_weights, "derived")
     assert kernels_of_calls(optimized, original) == WHOLE
     assert optimized(images().requires_grad_()).requires_grad
     with torch.autocast("cpu"):
@@ -337,7 +344,7 @@ def test_folded_weights_go_with_their_sources():
     optimized, original = twins(Net())
     kernels_of_calls(optimized, original)
     convolution = optimized.forward.plan.changes[0].replacement
-    weight = weakref.ref(convolution._shortcut().value[1][0])
+    weight = weakref.ref(convolution._packed._shortcut().value[0])
     optimized.half()
     assert weight() is None
 

@@ -7,7 +7,7 @@ import torch
 
 
 @functools.cache
-def _torchvision():
+def torchvision():
     try:
         return pytest.importorskip("torchvision")
     except RuntimeError:
@@ -21,7 +21,7 @@ def with_statistics(module, seed=0):
     if seed is not None:
         torch.manual_seed(seed)
     for norm in module.modules():
-        if isinstance(norm, torch.nn.BatchNorm2d):
+        if hasattr(norm, "running_var"):
             for x in norm.weight, norm.running_var:
                 x is None or torch.nn.init.uniform_(x, 0.5, 1.5)
             for x in norm.bias, norm.running_mean:
@@ -30,4 +30,9 @@ def with_statistics(module, seed=0):
 
 
 def network(name):
-    return with_statistics(_torchvision().models.get_model(name))
+    return with_statistics(torchvision().models.get_model(name))
+
+
+def timm():
+    torchvision()
+    return pytest.importorskip("timm")

@@ -8,6 +8,7 @@ from torch.nn import functional
 
 from .. import nn
 from ..convert.optimize import fused
+from ..convert.optimize.activations import Activation
 
 Tensor = torch.Tensor
 
@@ -17,7 +18,7 @@ class Softmax(nn._Frozen):
     activation: str | None
 
     def forward(self, x: Tensor) -> Tensor:
-        return fused.Softmax(self.dim, self.activation)(x)
+        return fused.Softmax(self.dim, Activation(self.activation))(x)
 
 
 class Cat(nn._Frozen):
@@ -32,7 +33,7 @@ class TwoLinears(nn.FCFCAdd):
         if x0.shape[:-1] == x1.shape[:-1]:
             return super().forward(x0, x1)
         total = functional.linear(x0, self.w0, self.b0) + functional.linear(x1, self.w1, self.b1)
-        return fused.ACTIVATIONS[self.activation](total)
+        return Activation(self.activation).apply(total)
 
 
 class Rewritten(nn._Frozen):

@@ -10,9 +10,10 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from .forward import OptimizedForward, Plan, attach, has_hooks, refresh_weights
+from .forward import OptimizedForward, attach, has_hooks, refresh_weights
 from .layers import mark
 from .migration import migrate_state_dict
+from .report import device_lines, plan_lines
 from .tracing import is_layer
 
 Module = torch.nn.Module
@@ -37,7 +38,7 @@ def optimize(module: Module, verbose: bool = False) -> Module:
     result._register_load_state_dict_pre_hook(migrate_state_dict, with_module=True)
     result.register_load_state_dict_post_hook(refresh_weights)
     if verbose:
-        print("\n".join(notes) or "nothing to rewrite")
+        print("\n".join([*notes, *device_lines(result)]) if notes else "nothing to rewrite")
     return result
 
 
@@ -58,12 +59,12 @@ def _planned(module: Module, paths: dict[Module, str], seen: set[Module]) -> Ite
     name = paths[module] or "the model"
     if forward := attach(module):
         plan = forward.replan()
-        yield from _changes(plan, paths)
+        yield from plan_lines(plan, paths)
         if plan.obstacle is None:
             return
         for step in plan.steps:
             is_run = isinstance(step, OptimizedForward)
-            yield from _changes(step.replan(), paths) if is_run else _planned(step, paths, seen)
+            yield from plan_lines(step.replan(), paths) if is_run else _planned(step, paths, seen)
         if plan.steps:
             return
         in_callee = f" in its call of {paths[plan.callee]}" if plan.callee in paths else ""
@@ -72,12 +73,6 @@ def _planned(module: Module, paths: dict[Module, str], seen: set[Module]) -> Ite
         yield f"{name}: left alone, as it has hooks"
     for child in module.children():
         yield from _planned(child, paths, seen)
-
-
-def _changes(plan: Plan, paths: dict[Any, str]) -> Iterator[str]:
-    for change in plan.changes:
-        labels = (part if isinstance(part, str) else paths.get(part) or type(part).__name__ for part in change.parts)
-        yield f"{' + '.join(labels)}: {type(change.replacement).__name__}"
 
 
 def _mark_fused_layers(module: Module) -> None:

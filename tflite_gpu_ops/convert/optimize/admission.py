@@ -14,10 +14,10 @@ from ... import ops
 
 BUILTINS = {
     *("abs", "all", "any", "bool", "dict", "divmod", "enumerate", "filter", "float", "int", "iter", "len", "list"),
-    *("map", "max", "min", "next", "pow", "range", "reversed", "round", "set", "slice", "sorted", "str", "sum"),
+    *("map", "next", "pow", "range", "reversed", "round", "set", "slice", "sorted", "str", "sum"),
     *("tuple", "zip"),
 }
-TYPE_CHECKS = {"isinstance", "issubclass", "type", "callable"}
+TYPE_CHECKS = {"issubclass", "type", "callable"}
 
 _OPERATOR_MODULES = "torch.functional", "torch.nn.functional", "torch._C._nn", "torch._C._linalg", "torch._C._fft"
 _OWN_OPERATORS = ops.bmm, ops.cat, ops.conv2d, ops.fc_fc_add, ops.fc_fc_add_int8, ops.quantized_gemm, ops.softmax

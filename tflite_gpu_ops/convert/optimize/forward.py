@@ -12,10 +12,11 @@ import torch
 from torch import fx
 from torch.nn.modules import module as modules
 
-from . import fused
+from . import costs
+from .convolution import Conv2d
 from .guards import Guards
 from .layers import kind_of, unmark
-from .patterns import Change, Rewriter
+from .patterns import Change, Left, Rewriter
 from .tracing import ClassForward, HasHooks, Tracer, is_layer
 
 Module = torch.nn.Module
@@ -29,6 +30,7 @@ class Plan(NamedTuple):
     function: Callable[..., Any] | None = None
     arity: int = 1
     changes: Sequence[Change] = ()
+    left: Sequence[Left] = ()
     obstacle: str | None = None  # why there is no graph
     callee: Module | None = None  # the submodule that holds the obstacle, if one does
     steps: Sequence[Any] = ()  # of a Sequential with an obstacle: the children that hold one, and forwards between
@@ -40,6 +42,7 @@ class OptimizedForward(ClassForward):
     def __init__(self, module: Module) -> None:
         self.module = module
         self.plan: Plan | None = None
+        self._is_layer = is_layer(module)  # which has nothing to fold
         self._misses = 0
         self._has_released_layers = False
         self._key = uuid.uuid4().hex
@@ -49,7 +52,9 @@ class OptimizedForward(ClassForward):
         is_compiled = torch.compiler.is_dynamo_compiling()
         if not is_compiled and (copy := self._shallow_copy_in(sys._getframe(1))) is not None:
             return type(copy).forward(copy, *arguments, **named)
-        if not (named or _has_global_hooks()) and all(isinstance(x, torch.Tensor) for x in arguments):
+        if self._is_layer and not (arguments and costs.may_run_ours(arguments[0])):
+            return type(self.module).forward(self.module, *arguments, **named)
+        if not (named or _is_watched()) and all(isinstance(x, torch.Tensor) for x in arguments):
             plan = self._plan_for_compiler() if is_compiled else self.current_plan()
             if plan is not None and plan.function is not None and len(arguments) == plan.arity:
                 return plan.function(*arguments)
@@ -108,8 +113,9 @@ class OptimizedForward(ClassForward):
 _by_key: weakref.WeakValueDictionary[str, OptimizedForward] = weakref.WeakValueDictionary()
 
 
-def _has_global_hooks() -> bool:
-    return len(modules._global_forward_hooks) + len(modules._global_forward_pre_hooks) > 0
+def _is_watched() -> bool:
+    """By global hooks, or by `torch.jit.trace`, under which sizes are tensors."""
+    return len(modules._global_forward_hooks) + len(modules._global_forward_pre_hooks) > 0 or torch.jit.is_tracing()
 
 
 def _has_current_plan(key: str) -> bool:
@@ -143,7 +149,7 @@ def refresh_weights(module: Module, *_: Any) -> None:
         if isinstance(forward, OptimizedForward) and forward.plan and forward.plan.guards.hold():
             forwards += forward.plan.steps
             for change in forward.plan.changes:
-                if isinstance(change.replacement, fused.Conv2d) and change.replacement.conv.weight.is_cuda:
+                if isinstance(change.replacement, Conv2d):
                     change.replacement.refresh()
 
 
@@ -173,8 +179,11 @@ def _plan(module: Module) -> Plan:
         function = _in_turn(steps) if steps else None
         obstacle = str(error).partition("\n")[0] or type(error).__name__
         return Plan(guards, function, obstacle=obstacle, callee=tracer.callee, steps=steps)
-    changes = Rewriter(tracer.recording, tracer.guards).rewrite()
-    return Plan(tracer.guards, tracer.recording.function(), arity, changes) if changes else Plan(Guards())
+    rewriter = Rewriter(tracer.recording, tracer.guards)
+    rewriter.rewrite()
+    if not rewriter.changes:
+        return Plan(Guards(), left=rewriter.left)
+    return Plan(tracer.guards, tracer.recording.function(), arity, rewriter.changes, rewriter.left)
 
 
 def _steps(module: Module) -> list[Any]:

@@ -1,32 +1,21 @@
-"""What a rewritten graph calls. Each reads its layers' tensors at the call, and gives way to torch where it must."""
+"""What a rewritten graph calls beside its convolutions. Each gives way to torch where it must, or would lose."""
 
-import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch.nn import functional
 
 from ... import ops
-from ...ops.arguments import FLOATS, is_channels_last
-from ...ops.convolution import Settings, convolve, settings_for
-from ...ops.packing import packed
-from ...ops.weight_cache import Shortcut, derived, shortcut
+from ...ops.arguments import FLOATS
+from . import costs
+from .activations import Activation
 
 Tensor = torch.Tensor
-ACTIVATIONS = {
-    None: lambda x: x,
-    "relu": torch.relu,
-    "relu6": functional.relu6,
-    "relu_n1_to_1": functional.hardtanh,
-    "tanh": torch.tanh,
-    "sigmoid": torch.sigmoid,
-}
 
 
-def _are_served(inputs: Sequence[Tensor], weights: Sequence[Tensor | None] = ()) -> bool:
-    """Our operators take dense tensors, have no gradient, and do not follow autocast."""
+def are_served(inputs: Sequence[Tensor], weights: Sequence[Tensor | None] = ()) -> bool:
+    """Our operators take dense tensors and have no gradient. Under autocast, the folded weights have the wrong type."""
     for x in inputs:
         if x.layout != torch.strided or x.is_nested or x.is_quantized or x.is_meta:
             return False
@@ -35,120 +24,79 @@ def _are_served(inputs: Sequence[Tensor], weights: Sequence[Tensor | None] = ())
     return not torch.is_autocast_enabled("cuda" if inputs[0].is_cuda else inputs[0].device.type)
 
 
-def tensors_of(layer: torch.nn.Module, held: dict, first: str, second: str) -> list:
-    """`getattr` for both names, but several times as fast where `held` has them."""
-    if first in held and second in held:
-        return [held[first], held[second]]
-    return [getattr(layer, first), getattr(layer, second)]
+def is_dense_float(weight: Tensor) -> bool:
+    """A subclass may stand for quantized or sharded values, unless it is a compiler's."""
+    is_plain = type(weight) in (Tensor, torch.nn.Parameter) or torch.compiler.is_compiling()
+    return is_plain and weight.dtype in (*FLOATS, torch.float64) and weight.numel() > 0
 
 
-class Conv2d:
-    def __init__(self, conv: Any, norm: Any, activation: str | None) -> None:
-        self.conv = conv
-        self.norm = norm
-        self.activation = activation
-        self._settings = self._settings_now()
-        self._shortcut: weakref.ref[Shortcut] | None = None
-
-    def __call__(self, x: Tensor) -> Tensor:
-        sources = self._sources()
-        epsilon = self._epsilon()
-        if not torch.compiler.is_dynamo_compiling() and self._shortcut and (known := self._shortcut()):
-            known_epsilon, arguments = known.value
-            if epsilon == known_epsilon and known.holds(x, sources):
-                return convolve(x, *arguments)
-        if not (self._can_fold(sources) and (self.norm is None or x.dim() == 4) and _are_served([x], sources)):
-            y = type(self.conv).forward(self.conv, x)
-            return ACTIVATIONS[self.activation](y if self.norm is None else type(self.norm).forward(self.norm, y))
-        settings = self._settings_now() if isinstance(self.conv.padding, str) else self._settings
-        kept = self._kept_weights(sources, settings)
-        weight, bias, winograd_filters = kept or (*folded(sources, epsilon), None)
-        arguments = weight, bias, settings, winograd_filters, is_channels_last(sources[0])
-        if kept:
-            self._shortcut = shortcut(self, x, sources, (epsilon, arguments))
-        return convolve(x, *arguments)
-
-    def refresh(self) -> None:
-        """Fold the weights again now, if they have changed."""
-        if self._can_fold(sources := self._sources()):
-            self._kept_weights(sources, self._settings_now())
-
-    def _sources(self) -> list:
-        sources = tensors_of(self.conv, self.conv._parameters, "weight", "bias")
-        if (norm := self.norm) is not None:
-            sources += tensors_of(norm, norm._buffers, "running_mean", "running_var")
-            sources += tensors_of(norm, norm._parameters, "weight", "bias")
-        return sources
-
-    def _epsilon(self) -> float:
-        return 0.0 if self.norm is None else self.norm.eps
-
-    def _can_fold(self, sources: list) -> bool:
-        if self.norm is not None and (sources[2] is None or sources[2].shape[0] != sources[0].shape[0]):
-            return False
-        return sources[0].dtype in FLOATS
-
-    def _kept_weights(self, sources: list, settings: Settings) -> tuple[Tensor, Tensor | None, Tensor | None] | None:
-        if torch.compiler.is_compiling():
-            return None
-        # With no activation, all the uses of these layers share one copy.
-        settings = Settings(settings.stride, settings.pads, settings.dilation, settings.groups, None, "auto")
-        return derived(self.norm or self.conv, _packed, sources, self._epsilon(), settings)
-
-    def _settings_now(self) -> Settings:
-        conv = self.conv
-        return settings_for(conv.weight, conv.stride, conv.padding, conv.dilation, conv.groups, self.activation, "auto")
-
-
-def folded(sources: Sequence[Any], epsilon: float) -> tuple[Tensor, Tensor | None]:
-    """A convolution's weight and bias, with the mean, variance, weight and bias of the norm after it, if any."""
-    weight, bias, *statistics = sources
-    if not statistics:
-        return weight, bias
-    mean, variance, gain, offset = statistics
-    scale = (variance.double() + epsilon).rsqrt() * (1 if gain is None else gain)
-    shift = ((0 if bias is None else bias) - mean.double()) * scale + (0 if offset is None else offset)
-    return (weight * scale.view(-1, 1, 1, 1)).to(weight.dtype), shift.to(weight.dtype)
-
-
-def _packed(*arguments: Any) -> tuple[Tensor, Tensor | None, Tensor | None]:
-    *sources, epsilon, settings = arguments
-    weight, bias = folded(sources, epsilon)
-    weight, winograd_filters = packed(weight, settings)
-    return weight, None if bias is None else bias.clone(), winograd_filters
+def _weight_and_bias(layer: torch.nn.Module) -> tuple:
+    """`getattr` for both names, but several times as fast where they are parameters."""
+    held = layer._parameters
+    if "weight" in held and "bias" in held:
+        return held["weight"], held["bias"]
+    return layer.weight, layer.bias
 
 
 @dataclass(eq=False)
 class TwoLinears:
     first: torch.nn.Linear
     second: torch.nn.Linear
-    activation: str | None
+    activation: Activation
 
     def __call__(self, x0: Tensor, x1: Tensor) -> Tensor:
-        first = x0, *tensors_of(self.first, self.first._parameters, "weight", "bias")
-        second = x1, *tensors_of(self.second, self.second._parameters, "weight", "bias")
-        fit = x0.shape[:-1] == x1.shape[:-1] and first[1].shape[0] == second[1].shape[0]
-        if fit and x0.dtype == x1.dtype and x0.dtype in FLOATS and _are_served([x0, x1], first + second):
-            return ops.fc_fc_add(*first, *second, activation=self.activation)
-        return ACTIVATIONS[self.activation](functional.linear(*first) + functional.linear(*second))
+        first = x0, *_weight_and_bias(self.first)
+        second = x1, *_weight_and_bias(self.second)
+        if costs.is_forced() or (
+            costs.has_fast_kernels(x0) and self.wins(costs.counted(x0.numel() // first[1].shape[1]))
+        ):
+            fit = x0.shape[:-1] == x1.shape[:-1] and first[1].shape[0] == second[1].shape[0]
+            if fit and x0.dtype == x1.dtype and x0.dtype in FLOATS and are_served([x0, x1], first + second):
+                name, slope = self.activation
+                return ops.fc_fc_add(*first, *second, activation=name, negative_slope=slope)
+        return self.activation.apply(functional.linear(*first) + functional.linear(*second))
+
+    def wins(self, rows: int) -> bool:
+        first, second = (_weight_and_bias(layer)[0] for layer in (self.first, self.second))
+        depth = first.shape[1] + second.shape[1]
+        spared = 1 + (self.activation.name is not None)
+        return costs.product_wins(rows * first.shape[0], depth, first.dtype, spared, costs.uses_tf32("matmul"))
 
 
 @dataclass(eq=False)
 class Softmax:
     dim: int
-    activation: str | None
+    activation: Activation
 
     def __call__(self, x: Tensor) -> Tensor:
-        if x.dtype in FLOATS and _are_served([x]):
-            return ops.softmax(x, self.dim, activation=self.activation)
-        return ACTIVATIONS[self.activation](x.softmax(self.dim))
+        if (costs.is_forced() or self._wins(x)) and x.dtype in FLOATS and are_served([x]):
+            name, slope = self.activation
+            return ops.softmax(x, self.dim, activation=name, negative_slope=slope)
+        return self.activation.apply(x.softmax(self.dim))
+
+    def _wins(self, x: Tensor) -> bool:
+        if not costs.has_fast_kernels(x) or x.is_nested or x.dim() == 0:
+            return False
+        nbytes = costs.counted(x.numel() * x.dtype.itemsize)
+        return costs.softmax_wins(nbytes, x.shape[self.dim], self.activation.name is not None)
 
 
 @dataclass(eq=False)
 class Cat:
     dim: int
+    joins_convolutions: bool = False
 
     def __call__(self, tensors: Sequence[Tensor]) -> Tensor:
-        if all(x.dtype == tensors[0].dtype for x in tensors) and _are_served(tensors):
-            return ops.cat(tensors, self.dim)
-        return torch.cat(list(tensors), self.dim)
+        if tensors and (costs.is_forced() or self._wins(tensors)):
+            dtype = tensors[0].dtype
+            if all(x.dtype == dtype for x in tensors) and are_served(tensors):
+                return ops.cat(tensors, self.dim)
+        return torch.cat(tensors, self.dim)  # type: ignore[arg-type]
+
+    def _wins(self, tensors: Sequence[Tensor]) -> bool:
+        first = tensors[0]
+        if not costs.has_fast_kernels(first) or first.layout != torch.strided or first.is_nested:
+            return False
+        nbytes = costs.counted(first.numel() * first.dtype.itemsize * len(tensors))
+        are_channels_last = all(x.is_contiguous(memory_format=torch.channels_last) for x in tensors)
+        return costs.cat_wins(nbytes, are_channels_last, self.joins_convolutions)

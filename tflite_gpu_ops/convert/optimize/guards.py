@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 MISSING = object()
+_REGISTRIES = "_parameters", "_buffers", "_modules"
 _CONSTANTS = {
     *(types.NoneType, types.EllipsisType, bool, int, float, complex, str, bytes, range),
     *(torch.dtype, torch.device, torch.layout, torch.memory_format, torch.Size),
@@ -22,6 +23,15 @@ def is_constant(value: Any) -> bool:
     return type(value) in _CONSTANTS or isinstance(value, enum.Enum)
 
 
+def namespace_of(owner: Any, name: str) -> dict[str, Any] | None:
+    """The dict from which `getattr` takes an instance's attribute. Reading that is ten times as fast for a module."""
+    if name in vars(owner):
+        return vars(owner)
+    if not isinstance(owner, torch.nn.Module) or hasattr(type(owner), name):
+        return None
+    return next((each for key in _REGISTRIES if name in (each := vars(owner)[key])), None)
+
+
 class Guards:
     """Parallel lists, so that a call checks a whole network without a loop in Python."""
 
@@ -29,7 +39,7 @@ class Guards:
         self._attributes: tuple[list, list[str], list] = [], [], []  # owners, names and values
         self._entries: tuple[list[dict], list[str], list] = [], [], []  # the same in namespaces
         self._classes: tuple[list, list[type]] = [], []
-        self._tensors: tuple[list, list[str]] = [], []
+        self._tensors: tuple[list[dict], list[str]] = [], []  # namespaces and names
         self._empty: list[list | dict] = []
         self._containers: list[Any] = []  # lists, and views of dicts
         self._lengths: list[int] = []
@@ -43,15 +53,18 @@ class Guards:
         if not self._is_new("attribute", id(owner), name):
             return value
         is_module = isinstance(owner, torch.nn.Module)
-        if is_module and isinstance(value, torch.Tensor):
-            _append(self._tensors, owner, name)
+        namespace = namespace_of(owner, name) if is_module else None
+        if namespace is not None and namespace is not vars(owner):
+            self._registry(owner, namespace, name)
+        if namespace is not None and isinstance(value, torch.Tensor):
+            _append(self._tensors, namespace, name)
         elif isinstance(value, types.MethodType) and value.__self__ is owner:  # each look makes a new one
             self._method(owner, name)
         else:
             if is_module and name == "__class__":
                 _append(self._classes, owner, value)
-            elif is_module and name in vars(owner):  # `getattr` on a module is slow
-                _append(self._entries, vars(owner), name, value)
+            elif namespace is not None:
+                _append(self._entries, namespace, name, value)
             else:
                 _append(self._attributes, owner, name, value)
             if is_constant(value) or (is_module and isinstance(value, torch.nn.Module | types.FunctionType)):
@@ -91,12 +104,17 @@ class Guards:
             and list(map(type, modules)) == classes
             and _are_identical(map(getattr, owners, names, missing), values)
             and _are_identical(map(dict.get, namespaces, keys, missing), entries)
-            and all(map(isinstance, map(getattr, *self._tensors, missing), itertools.repeat(torch.Tensor)))
+            and all(issubclass(kind, torch.Tensor) for kind in {*map(type, map(dict.get, *self._tensors))})
         )
 
     def hold_for_compiler(self) -> bool:
         """Reads the settings and submodules in a way that torch.compile follows, so that it guards them in turn."""
         return all([check(owner, *expected) for check, owner, *expected in self._for_compiler])  # noqa: C419
+
+    def _registry(self, module: torch.nn.Module, registry: dict, name: str) -> None:
+        """The module still has that dict, and no plain attribute hides the name in it."""
+        self.entry(vars(module), next(key for key in _REGISTRIES if vars(module)[key] is registry))
+        self.entry(vars(module), name)
 
     def _method(self, owner: Any, name: str) -> None:
         if isinstance(owner, torch.nn.Module):

@@ -16,8 +16,10 @@ import torch
 from torch import fx
 
 from ...optimization.tracing import Tracer
+from .convolution import Conv2d
+from .folding import Chain, Norm, Source
 from .forward import OptimizedForward
-from .fused import Cat, Softmax, folded
+from .fused import Cat, Softmax
 from .layers import kind_of
 from .tracing import is_layer
 
@@ -45,7 +47,17 @@ def _fuses_no_weights(module: Module) -> bool:
     """No key then shows a flat graph, which still left out the layers that it never called."""
     forward = vars(module).get("forward")
     plan = forward.current_plan() if isinstance(forward, OptimizedForward) else None
-    return plan is not None and {type(x.replacement) for x in plan.changes} in ({Cat}, {Softmax}, {Cat, Softmax})
+    kinds = {
+        type(replacement)
+        for parts, replacement in (plan.changes if plan else ())
+        if not isinstance(replacement, Conv2d) or _is_conv_layer(parts[0])
+    }
+    return kinds in ({Cat}, {Softmax}, {Cat, Softmax})
+
+
+def _is_conv_layer(part: Any) -> bool:
+    """That release left subclasses and functions to torch."""
+    return kind_of(part) is torch.nn.Conv2d
 
 
 def _unwrapped(module: Any, key: str) -> str | None:
@@ -137,7 +149,10 @@ def _unfold(module: Module, path: str, uses: list[tuple[str | None, Tensor, Any]
 
         found = [state.get(f"{name}.{key}") for key in ("running_mean", "running_var", "weight", "bias")]
         tolerance = 8 * torch.finfo(weight.dtype).eps
-        for got, want in zip(folded([weight, bias, *found], norm.eps), (folded_weight, folded_bias), strict=True):
+        sources: list[Any] = [weight, bias, *found]
+        step = Norm(tuple(map(Source, range(2, 6))), norm.eps, is_layer=True)
+        folded = Chain(Source(1), (), (step,)).folded(sources)
+        for got, want in zip(folded or (None, None), (folded_weight, folded_bias), strict=True):
             if got is None or (got - want).abs().max() > tolerance * (1 + want.abs().max()):
                 raise RuntimeError(
                     f"this state dict holds {path} folded with {name}, which other layers share, so they cannot be "

@@ -54,6 +54,9 @@ class Recording:
         if self.loose_texts:
             raise Untraceable(_MAKES_TEXT)
         self.graph.output(self._argument(result, is_result=True))
+        self.drop_unused_reads()
+
+    def drop_unused_reads(self) -> None:
         for node in list(reversed(self.graph.nodes)):
             if not node.users and (node.target is getattr or node.op == "get_attr"):
                 self.graph.erase_node(node)
@@ -126,6 +129,23 @@ class Symbol:
     __repr__ = refuse(_MAKES_TEXT)
 
 
+def is_size(symbol: Symbol) -> bool:
+    """Whether it is sure to be a tensor's shape, a part of that, or a number made of sizes."""
+    return _is_size(symbol._node)
+
+
+def _is_size(value: Any) -> bool:
+    if not isinstance(value, fx.Node):
+        return type(value) in (int, float)
+    if value.target is getattr:
+        return value.args[1] in ("shape", "ndim")
+    if value.op == "call_method":
+        return value.target in ("size", "dim", "numel")
+    if value.target in (operator.getitem, unpacked):
+        return _is_size(value.args[0])
+    return value.meta.get("is_size", False)
+
+
 def unpacked(items: Any, count: int) -> tuple:
     items = tuple(items)
     if len(items) != count:
@@ -143,7 +163,9 @@ def _operator(name: str, is_reflected: bool = False) -> Callable[..., Symbol]:
         operands = (*others, symbol) if is_reflected else (symbol, *others)
         if name == "pow" or name in _IN_PLACE:
             return symbol._recording.record("call_function", operate, name, *operands)
-        return symbol._recording.record("call_function", getattr(operator, f"__{name}__"), *operands)
+        result = symbol._recording.record("call_function", getattr(operator, f"__{name}__"), *operands)
+        result._node.meta["is_size"] = all(map(_is_size, result._node.args))
+        return result
 
     return recorded
 

@@ -22,7 +22,7 @@ from ... import nn
 from . import admission
 from .guards import MISSING, Guards, is_constant
 from .layers import kind_of
-from .symbols import Recording, Untraceable, refuse
+from .symbols import Recording, Symbol, Untraceable, is_size, refuse
 
 Module = torch.nn.Module
 
@@ -191,6 +191,8 @@ class _Globals(dict):
         value = self._tracer.guards.entry(self._real, name)
         if value is not MISSING:
             return self._tracer.admit(value)
+        if name in ("max", "min"):
+            return functools.partial(_extreme, self._tracer.recording, getattr(builtins, name))
         if name in admission.BUILTINS:
             return getattr(builtins, name)
         if name in _BUILTINS:
@@ -268,4 +270,23 @@ def _hasattr(owner: Any, name: str) -> bool:
     return _getattr(owner, name, MISSING) is not MISSING
 
 
-_BUILTINS = {"getattr": _getattr, "hasattr": _hasattr, "super": _SuperView}
+def _isinstance(value: Any, kinds: Any) -> bool:
+    """Only of values whose type no later call or edit can change unseen."""
+    if type(kinds) is tuple:
+        return any(_isinstance(value, kind) for kind in kinds)
+    kind = _parts(kinds)[1] if type(kinds) is _View else kinds
+    if type(value) is Symbol and is_size(value) and kind is torch.Tensor:
+        return False
+    if (is_constant(value) or type(value) in (tuple, list)) and isinstance(kind, type):
+        return isinstance(value, kind)
+    raise Untraceable("it looks at types")
+
+
+def _extreme(recording: Recording, function: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
+    """`max` and `min` of sizes are recorded, since comparing those would end the trace."""
+    if len(arguments) > 1 and not named and any(type(x) is Symbol for x in arguments):
+        return recording.record("call_function", function, *arguments)
+    return function(*arguments, **named)
+
+
+_BUILTINS = {"getattr": _getattr, "hasattr": _hasattr, "isinstance": _isinstance, "super": _SuperView}
