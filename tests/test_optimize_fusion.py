@@ -163,6 +163,13 @@ def test_a_sum_that_promotes():
     assert left_to_torch(block) == (1, {"copy": 1, "add": 1})
 
 
+@pytest.mark.parametrize(("size", "scale"), [(1e3, 1e-7), (1e-4, 1e7)])
+def test_a_scale_that_would_take_the_weights_out_of_range_is_not_folded(size, scale):
+    block = Block(lambda m, x: functional.conv2d(x, m.conv.weight) * scale).to(DEVICE, torch.half)
+    x = random(2, 4, 6, 6, dtype=torch.half, scale=size)
+    assert torch.equal(tgo.optimize(block)(x), block(x))
+
+
 def test_torchs_errors_stay():
     optimized = tgo.optimize(Block(lambda m, x: m.norm(m.conv(x))).to(DEVICE))
     with pytest.raises(ValueError, match="expected 4D input"):
@@ -261,7 +268,7 @@ def test_stored_modules_open_in_a_new_process(tmp_path):
     torch.export.save(torch.export.export(optimized, (x,)), tmp_path / "program.pt2")
     torch.save((optimized, x, original(x).detach()), tmp_path / "module.pt")
     script = """
-import torch, tflite_gpu_ops.ops
+import torch, tflite_gpu_ops
 program = torch.export.load("program.pt2")
 assert "tflite_gpu.conv2d" in str(program.graph)
 module, x, want = torch.load("module.pt", weights_only=False)

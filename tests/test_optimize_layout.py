@@ -193,6 +193,14 @@ class TestRules:
         operators = operators_of(optimized, x)
         assert (operators["our conv2d"], operators["copy"]) == (3 if is_tf32 else 6, 2)
 
+    def test_a_compiler_follows_them_for_any_batch(self):
+        torch.compiler.reset()
+        optimized, original = twins(lambda m, x: torch.cat([deep(m, x), x], 1).softmax(1))
+        compiled = torch.compile(optimized, fullgraph=True, dynamic=True, backend="eager")
+        with tgo.ops.recorded_kernels() as ran:
+            assert_same_calls(compiled, original, random(3, 4, 6, 6))
+        assert sum("convolution" in name for name in ran) == 6
+
     def test_a_small_softmax_or_cat_is_torchs_unless_more_is_spared(self):
         x = random(2, 4, 6, 6).contiguous(memory_format=torch.channels_last)
         assert operators_of(twins(lambda m, x: torch.cat([x, x]).softmax(1))[0], x).keys() >= {"cat", "softmax"}

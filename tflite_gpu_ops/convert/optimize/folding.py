@@ -115,8 +115,11 @@ class Chain:
         stride, padding, dilation, groups = self.geometry
         return settings_for(weight, stride, padding, dilation, groups, None, "auto")
 
-    def folded(self, sources: Sequence[Tensor]) -> tuple[Tensor, Tensor | None] | None:
-        """A weight, in the original's layout, and a bias that do all the steps. None if one of them does not fold."""
+    def folded(self, sources: Sequence[Tensor], checks_range: bool = False) -> tuple[Tensor, Tensor | None] | None:
+        """A weight, in the original's layout, and a bias that do all the steps. None if one of them does not fold.
+
+        With `checks_range` it is also None if they overflow or underflow their type. That check waits for a GPU.
+        """
         weight = sources[0]
         bias = evaluate(self.bias, sources)
         if bias is not None and (bias.shape, bias.dtype) != (weight.shape[:1], weight.dtype):
@@ -130,4 +133,14 @@ class Chain:
                 return None
             scale = scale * affine[0]
             shift = shift * affine[0] + affine[1]
-        return torch.empty_like(weight).copy_(weight * scale.view(-1, 1, 1, 1)), shift.to(weight.dtype)
+        exact = weight * scale.view(-1, 1, 1, 1)
+        rounded = torch.empty_like(weight).copy_(exact)
+        bias = shift.to(weight.dtype)
+        if checks_range and not (_is_near(rounded, exact) and bias.isfinite().all()):
+            return None
+        return rounded, bias
+
+
+def _is_near(rounded: Tensor, exact: Tensor) -> bool:
+    """As a whole, since trained networks have dead channels, whose tiny filters do not matter."""
+    return bool((rounded - exact).abs().max() <= 4 * torch.finfo(rounded.dtype).eps * exact.abs().max())

@@ -22,7 +22,7 @@ class _Folding:
     is_packed: bool
 
     def __call__(self, *sources: Tensor) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
-        if (folded := self.chain.folded(sources)) is None:
+        if (folded := self.chain.folded(sources, checks_range=True)) is None:
             return None, None, None
         weight, bias = folded
         bias = None if bias is None else bias.clone()
