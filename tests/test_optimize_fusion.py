@@ -261,6 +261,14 @@ def test_it_exports_for_any_batch(is_strict):
     assert operators_of(program.module().requires_grad_(False), x)["our conv2d"] == 2
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
+def test_the_old_tracer_records_the_models_own_operators():
+    original = nn.Sequential(timm_block(), nn.Conv2d(4, 4, 1)).eval().to(DEVICE)
+    traced = torch.jit.trace(tgo.optimize(original), random(2, 4, 6, 6))
+    x = random(2, 4, 7, 7)
+    torch.testing.assert_close(traced(x), original(x))
+
+
 def test_stored_modules_open_in_a_new_process(tmp_path):
     original = nn.Sequential(nn.Conv2d(4, 4, 3), nn.BatchNorm2d(4), nn.SiLU(), nn.Softmax(1))
     original, x = vision.with_statistics(original).to(DEVICE), random(2, 4, 6, 6)

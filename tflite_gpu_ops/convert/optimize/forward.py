@@ -58,7 +58,7 @@ class OptimizedForward(ClassForward):
             plan = self._plan_for_compiler() if is_compiled else self.current_plan()
             if plan is not None and plan.function is not None and len(arguments) == plan.arity:
                 return plan.function(*arguments)
-        if not is_compiled:
+        if not (is_compiled or torch.jit.is_tracing()):  # the tracer checks that the layers keep their classes
             self._release_layers()
         return type(self.module).forward(self.module, *arguments, **named)
 
