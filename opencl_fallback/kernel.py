@@ -1,7 +1,7 @@
 """Gives the launches of a kernel their memory, and binds their arguments."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from tflite_gpu_ops.backends.spec import Call, Input, Output, round_up
 from .compiler import program_of
 from .device import Device
 from .launch import Enqueue
-from .memory import Place, allocate, bytes_of, new_image, upload
+from .memory import DeviceCopy, Place, allocate, bytes_of, new_image, upload
 from .spec import ClKernelSpec, ClLaunchSpec, Local, Memory, PerSample, Texture, Triple
 
 _ALIGNMENT = 128
@@ -69,16 +69,35 @@ class OpenClKernel:
                 resources[id(part)] = new_image(self.device, part, samples)
         return [self._bound(each, inputs, resources, samples) for each in self._main]
 
-    def bind(self, inputs: Tensors, outputs: Tensors, scratch: torch.Tensor | None) -> list[Launch]:
+    def bind(
+        self,
+        inputs: Tensors,
+        outputs: Tensors,
+        scratch: torch.Tensor | None,
+        shared: Mapping[int, DeviceCopy | None] | None = None,
+    ) -> list[Launch]:
+        """`shared` has the position of each input that all samples share, and its copy if the device has one."""
+        copies = shared or {}
+
         def there_and_back() -> None:
-            places = [upload(self.device, bytes_of(x)) for x in inputs]
+            places = [
+                copy.place if (copy := copies.get(position)) else upload(self.device, bytes_of(x))
+                for position, x in enumerate(inputs)
+            ]
+            prepared = self._prepared_once(places, list(copies.values()))
             results = [allocate(self.device, y.nbytes) for y in outputs]
-            for launch in self.launches(self.prepare(places), places, results, None, len(outputs[0])):
+            for launch in self.launches(prepared, places, results, None, len(outputs[0])):
                 launch()
             for y, result in zip(outputs, results, strict=True):
                 cl.enqueue_copy(self.device.queue, bytes_of(y), result.buffer)
 
         return [there_and_back]
+
+    def _prepared_once(self, places: Sequence[Place], copies: Sequence[DeviceCopy | None]) -> Resources:
+        """The first of the copies holds the result, which so goes when the weights do."""
+        if not (copies and copies[0] and all(copies)):
+            return self.prepare(places)
+        return copies[0].packed((self, *copies[1:]), lambda: self.prepare(places))
 
     def _uploaded(self, launches: Iterable[ClLaunchSpec]) -> Resources:
         return {id(array): upload(self.device, array) for array in _arguments(launches, np.ndarray)}

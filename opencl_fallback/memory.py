@@ -1,6 +1,7 @@
 """Buffers and images on a device, and the transfers to and from them."""
 
 import functools
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from tflite_gpu_ops.errors import BackendError
 from .device import Device
 from .spec import Texture
 
+_MOST_PACKINGS = 4  # each size of input has a kernel of its own
 _TEXELS = {"float32": cl.channel_type.FLOAT, "float16": cl.channel_type.HALF_FLOAT, "int8": cl.channel_type.SIGNED_INT8}
 
 
@@ -43,6 +45,20 @@ def new_image(device: Device, texture: Texture, samples: int) -> cl.Image:
 def bytes_of(x: torch.Tensor) -> np.ndarray:
     """A view of a contiguous tensor."""
     return x.detach().view(-1).view(torch.uint8).numpy()
+
+
+class DeviceCopy:
+    """A tensor's values on a device, and what the latest kernels to read them have packed from them."""
+
+    def __init__(self, device: Device, x: torch.Tensor) -> None:
+        self.place = upload(device, bytes_of(x.clone()))  # a NumPy view of `x` itself would hide later writes to it
+        self._packed: dict[Hashable, Any] = {}
+
+    def packed(self, key: Hashable, pack: Callable[[], Any]) -> Any:
+        if (value := self._packed.get(key)) is None:
+            value = pack()
+            self._packed = dict([*self._packed.items(), (key, value)][-_MOST_PACKINGS:])
+        return value
 
 
 class Arena:

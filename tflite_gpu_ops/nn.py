@@ -5,20 +5,23 @@ from typing import Any, Self
 
 import numpy as np
 import torch
+from torch.compiler import is_dynamo_compiling
 
 from . import ops
 from .ir.rounding import split
 from .ops.activations import NEGATIVE_SLOPE, check_activation
 from .ops.arguments import FLOATS, check_range, check_tensor, is_channels_last
-from .ops.convolution import Pair, check_settings, convolve, settings_for
+from .ops.convolution import Pair, Settings, check_settings, convolve, settings_for
+from .ops.dispatch import choice
 from .ops.gemm import BYTES
 from .ops.packing import in_kernel_order, may_use_winograd, packed
-from .ops.weight_cache import derived
+from .ops.weight_cache import declare_weights, derived
 
 Tensor = torch.Tensor
 
 FORMAT_VERSION = 1
 _STORED_DERIVED_BUFFERS = "winograd_filters", "int8_bias", "uint8_bias"  # the first release's pickles hold these
+_CONVOLUTION_OPTIONS = "stride", "padding", "dilation", "groups", "activation", "algorithm", "negative_slope"
 
 
 class _Frozen(torch.nn.Module):
@@ -39,6 +42,20 @@ class _Frozen(torch.nn.Module):
     def _pack(self) -> None:
         """Derive what `forward` needs now, since a first call may be compiled or captured."""
 
+    def _refresh(self) -> None:
+        self._pack()
+        declare_weights(self._buffers.values())
+
+    def _tensors(self, *names: str) -> list:
+        """`getattr` for each name, but several times as fast while all are buffers."""
+        if is_dynamo_compiling():
+            return [getattr(self, name) for name in names]
+        buffers = self._buffers
+        tensors = [buffers[name] if name in buffers else getattr(self, name) for name in names]
+        if choice.get().backend == "opencl":
+            declare_weights(tensors)
+        return tensors
+
     def _read(self, read: Callable[..., tuple], first: Tensor, *others: Tensor | None) -> None:
         """Set the attributes that `read` makes of buffers. A compiler cannot read those, and takes the last ones."""
         if not (torch.compiler.is_compiling() or first.is_meta):
@@ -47,12 +64,12 @@ class _Frozen(torch.nn.Module):
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         with torch.inference_mode(False):
             super()._apply(fn, recurse)
-        self._pack()
+        self._refresh()
         return self
 
     def _load_from_state_dict(self, *arguments: Any) -> None:
         super()._load_from_state_dict(*arguments)
-        self._pack()
+        self._refresh()
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
@@ -64,6 +81,7 @@ class _Frozen(torch.nn.Module):
         for name in _STORED_DERIVED_BUFFERS:
             if name in self._buffers:
                 delattr(self, name)
+        declare_weights(self._buffers.values())
 
 
 class FCFCAdd(_Frozen):
@@ -99,7 +117,7 @@ class FCFCAdd(_Frozen):
         super().__init__(w0=w0, b0=b0, w1=w1, b1=b1, quantization=quantization)
         self.activation = activation
         self.negative_slope = negative_slope
-        self._pack()
+        self._refresh()
 
     @classmethod
     def from_torch(
@@ -137,22 +155,35 @@ class FCFCAdd(_Frozen):
         if self.quantization is not None:
             self._read(_scales, self.quantization)
 
+    @property
+    def in1_features(self) -> int:
+        return self.w0.shape[1]
+
+    @property
+    def in2_features(self) -> int:
+        return self.w1.shape[1]
+
+    @property
+    def out_features(self) -> int:
+        return self.w0.shape[0]
+
+    def extra_repr(self) -> str:
+        """As that of torch.nn.Bilinear, which has two inputs too."""
+        shown = _shown(self, "in1_features", "in2_features", "out_features")
+        shown.append(f"bias={self.b0 is not None or self.b1 is not None}")
+        if self.quantization is not None:
+            shown.append("int8=True")
+        return ", ".join(shown + _shown(self, activation=None, negative_slope=NEGATIVE_SLOPE))
+
     def forward(self, x0: Tensor, x1: Tensor) -> Tensor:
-        if self.quantization is None:
-            return ops.fc_fc_add(
-                x0,
-                self.w0,
-                self.b0,
-                x1,
-                self.w1,
-                self.b1,
-                activation=self.activation,
-                negative_slope=self.negative_slope,
-            )
-        self._pack()
-        first = x0, self.w0, self.scales[0], self.zero_points[0], self.b0
-        second = x1, self.w1, self.scales[1], self.zero_points[1], self.b1
-        return ops.fc_fc_add_int8(*first, *second, activation=self.activation, negative_slope=self.negative_slope)
+        w0, b0, w1, b1, quantization = self._tensors("w0", "b0", "w1", "b1", "quantization")
+        activation, slope = self.activation, self.negative_slope
+        if quantization is None:
+            return ops.fc_fc_add(x0, w0, b0, x1, w1, b1, activation=activation, negative_slope=slope)
+        self._read(_scales, quantization)
+        first = x0, w0, self.scales[0], self.zero_points[0], b0
+        second = x1, w1, self.scales[1], self.zero_points[1], b1
+        return ops.fc_fc_add_int8(*first, *second, activation=activation, negative_slope=slope)
 
 
 class Conv2d(_Frozen):
@@ -160,6 +191,17 @@ class Conv2d(_Frozen):
 
     weight: Tensor
     bias: Tensor | None
+    stride: Pair
+    padding: Pair | str
+    dilation: Pair
+    groups: int
+    activation: str | None
+    algorithm: str
+    negative_slope: float
+    settings: Settings  # the same, as the operator takes them
+    padding_mode = "zeros"
+    transposed = False
+    output_padding = 0, 0
 
     def __init__(
         self,
@@ -175,11 +217,10 @@ class Conv2d(_Frozen):
         algorithm: str = "auto",
     ) -> None:
         super().__init__(weight=weight, bias=bias)
-        self.settings = settings_for(weight, stride, padding, dilation, groups, activation, algorithm, negative_slope)
-        check_settings(weight, self.settings)
+        self._configure(stride, padding, dilation, groups, activation, algorithm, negative_slope)
         check_tensor("bias", bias, (weight.dtype,), weight.device, weight.shape[:1])
         self.channels_last_weight = is_channels_last(weight)
-        self._pack()
+        self._refresh()
 
     @classmethod
     def from_torch(
@@ -197,14 +238,57 @@ class Conv2d(_Frozen):
             conv.weight, conv.bias, *geometry, activation=activation, negative_slope=negative_slope, algorithm=algorithm
         )
 
+    @property
+    def in_channels(self) -> int:
+        return self.weight.shape[1] * self.groups
+
+    @property
+    def out_channels(self) -> int:
+        return self.weight.shape[0]
+
+    @property
+    def kernel_size(self) -> tuple[int, ...]:
+        return tuple(self.weight.shape[2:])
+
+    def extra_repr(self) -> str:
+        shown = [str(self.in_channels), str(self.out_channels)]
+        shown += _shown(self, "kernel_size", "stride", padding=(0, 0), dilation=(1, 1), groups=1)
+        if self.bias is None:
+            shown.append("bias=False")
+        return ", ".join(shown + _shown(self, activation=None, negative_slope=NEGATIVE_SLOPE, algorithm="auto"))
+
+    def _configure(self, stride: Pair, padding: Pair | str, *others: Any) -> None:
+        """Takes the values of `_CONVOLUTION_OPTIONS`, and changes nothing if one is wrong."""
+        settings = settings_for(self.weight, stride, padding, *others)
+        check_settings(self.weight, settings)
+        self._adopt(settings, padding)
+
+    def _adopt(self, settings: Settings, padding: Pair | str) -> None:
+        options = {name: getattr(settings, name) for name in _CONVOLUTION_OPTIONS if name != "padding"}
+        padding = padding if isinstance(padding, str) else settings.pads[::2]
+        vars(self).update(options, padding=padding, settings=settings)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _CONVOLUTION_OPTIONS:
+            self._configure(*(value if each == name else getattr(self, each) for each in _CONVOLUTION_OPTIONS))
+        elif name in ("padding_mode", "transposed", "output_padding") and value != getattr(self, name):
+            raise ValueError(f"{name} is {value!r}; only {getattr(self, name)!r} is supported")
+        else:
+            super().__setattr__(name, value)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "stride" not in state:  # the first release's pickles have only the settings
+            settings = Settings._make(tuple(x) if isinstance(x, list) else x for x in self.settings)
+            self._adopt(settings, settings.pads[::2] if settings.pads[::2] == settings.pads[1::2] else "same")
+
     def _pack(self) -> None:
         if not isinstance(self.weight, torch.nn.Parameter):
             self.weight = in_kernel_order(self.weight, self.settings.groups)
-        self._packed()
+        self._packed(self.weight)
 
-    def _packed(self) -> tuple[Tensor, Tensor | None]:
+    def _packed(self, weight: Tensor) -> tuple[Tensor, Tensor | None]:
         """Without filters the operator makes its own. It must see a weight that needs a gradient, to refuse it."""
-        weight = self.weight
         if may_use_winograd(weight, self.settings) and not (weight.requires_grad and torch.is_grad_enabled()):
             return derived(self, packed, [weight], self.settings) or (weight, None)
         return weight, None
@@ -216,9 +300,11 @@ class Conv2d(_Frozen):
         self.channels_last_weight = is_channels_last(fn(probe))
         return super()._apply(fn, recurse)
 
-    def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
-        weight, filters = self._packed()
-        return convolve(x, weight, self.bias, self.settings, filters, self.channels_last_weight, residual)
+    def forward(self, input: Tensor, residual: Tensor | None = None) -> Tensor:
+        """A residual is added before the activation."""
+        weight, bias = self._tensors("weight", "bias")
+        weight, filters = self._packed(weight)
+        return convolve(input, weight, bias, self.settings, filters, self.channels_last_weight, residual)
 
 
 class QuantizedLinear(_Frozen):
@@ -293,24 +379,46 @@ class QuantizedLinear(_Frozen):
         )
 
     def _pack(self) -> None:
-        self._read(_scaling, self.zero_points, *(None if x.dim() else x for x in (self.multiplier, self.shift)))
+        zero_points, *scaling = self._tensors("zero_points", "multiplier", "shift")
+        self._read(_scaling, zero_points, *(None if x.dim() else x for x in scaling))
 
-    def forward(self, x: Tensor) -> Tensor:
-        check_tensor("x", x, BYTES, x.device, (*x.shape[:-1], self.weight.shape[1]))
+    @property
+    def in_features(self) -> int:
+        return self.weight.shape[1]
+
+    @property
+    def out_features(self) -> int:
+        return self.weight.shape[0]
+
+    def extra_repr(self) -> str:
+        shown = [*_shown(self, "in_features", "out_features"), f"bias={self.bias is not None}"]
+        return ", ".join(shown + _shown(self, "out_dtype", clamp=None))
+
+    def forward(self, input: Tensor) -> Tensor:
+        weight, bias, multiplier, shift = self._tensors("weight", "bias", "multiplier", "shift")
+        is_matrix = input.dim() == 2
+        if not is_matrix:
+            check_tensor("input", input, BYTES, input.device, (*input.shape[:-1], weight.shape[1]))
         self._pack()
         y = ops.quantized_gemm(
-            x.unsqueeze(0).flatten(0, -2),
-            self.weight,
-            self.bias,
+            input if is_matrix else input.unsqueeze(0).flatten(0, -2),
+            weight,
+            bias,
             x_zero_point=self.x_zero_point,
             weight_zero_point=self.weight_zero_point,
-            multiplier=self.multiplier if self.numbers[0] is None else self.numbers[0],
-            shift=self.shift if self.numbers[1] is None else self.numbers[1],
+            multiplier=multiplier if self.numbers[0] is None else self.numbers[0],
+            shift=shift if self.numbers[1] is None else self.numbers[1],
             out_zero_point=self.out_zero_point,
             out_dtype=self.out_dtype,
             clamp=self.clamp,
         )
-        return y.view(*x.shape[:-1], self.weight.shape[0])
+        return y if is_matrix else y.view(*input.shape[:-1], weight.shape[0])
+
+
+def _shown(module: torch.nn.Module, *always: str, **defaults: Any) -> list[str]:
+    """Attributes as torch prints them. Those that have a default are left out while they hold it."""
+    names = *always, *(name for name, default in defaults.items() if getattr(module, name) != default)
+    return [f"{name}={getattr(module, name)}" for name in names]
 
 
 def _scales(quantization: Tensor) -> tuple[tuple[str, Any], ...]:

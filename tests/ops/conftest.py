@@ -13,7 +13,7 @@ from ..support.vendors import one_gpu_for_each_choice
 def start_afresh():
     torch.manual_seed(0)
     dispatch._kernel.cache_clear()  # some tests force a tiling
-    launch_cache._shortcuts.clear()
+    launch_cache._replays.clear()
 
 
 @pytest.fixture(autouse=True)

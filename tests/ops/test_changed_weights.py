@@ -118,7 +118,7 @@ def test_writes_that_torch_does_not_see(prepare):
 
 def test_what_is_derived_goes_with_its_source():
     module = convolution()
-    filters = weakref.ref(module._packed()[1])
+    filters = weakref.ref(module._packed(module.weight)[1])
     module.half()
     gc.collect()
     assert filters() is None

@@ -1,10 +1,13 @@
 import pytest
 import torch
+from tflite_writer import ModelWriter
 from torch.nn import functional
 
+from tflite_gpu_ops.nn import Conv2d
 from tflite_gpu_ops.ops import bmm, conv2d
 from tflite_gpu_ops.selectors import GpuInfo, Hints
 
+from ..support.litert import LiteRT
 from ..support.operators import ACTIVATIONS, FLOATS, SPECIAL_VALUES, assert_close, exactly, random, scattered
 
 pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same'")
@@ -76,6 +79,23 @@ def test_special_values_reach_only_their_windows(algorithm, kernel, shape, weigh
     x, weight, bias = operands(shape, weight_shape)
     x[0, 0, 0, 0], x[0, 1, -1, -1], x[0, -1, 4, 2] = SPECIAL_VALUES
     check(run, kernel, algorithm, (x, weight, bias), options, activation)
+
+
+@pytest.mark.parametrize(
+    ("image", "kernel", "stride", "dilation"),
+    [((8, 7), (3, 3), (2, 2), (1, 1)), ((9, 8), (2, 1), (3, 4), (1, 1)), ((2, 6), (5, 2), (2, 1), (1, 3))],
+)
+def test_same_padding_with_a_stride_equals_litert(image, kernel, stride, dilation, run_once):
+    x, weight, bias = operands((1, 3, *image), (4, 3, *kernel))
+    pixels, filters = (each.cpu().permute(0, 2, 3, 1).contiguous().numpy() for each in (x, weight))
+    writer = ModelWriter()
+    inputs = [writer.tensor(pixels.shape, "float32"), writer.constant(filters), writer.constant(bias.cpu().numpy())]
+    options = dict(zip(("strideH", "strideW", "dilationHFactor", "dilationWFactor"), stride + dilation, strict=True))
+    result = writer.operator("CONV_2D", inputs, writer.tensor((1, 1, 1, 4), "float32"), padding="SAME", **options)
+    writer.connect(inputs[:1], [result])
+    want = torch.from_numpy(LiteRT(writer.content()).run([pixels[None]])[0][0]).permute(0, 3, 1, 2).double()
+    assert_close(run_once("convolution", conv2d, x, weight, bias, stride, "same", dilation, algorithm="generic"), want)
+    assert_close(Conv2d(weight, bias, stride, "same", dilation)(x), want)
 
 
 def test_an_empty_batch(run):

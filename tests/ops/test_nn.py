@@ -8,6 +8,7 @@ import torch
 import tflite_gpu_ops as tgo
 
 from ..support.operators import DEVICE, assert_close, random
+from ..test_stored import opened, receiver
 from .test_quantized_gemm import gemmlowp, vector
 
 
@@ -58,6 +59,45 @@ def test_conv2d_gives_the_memory_format_of_the_module_that_it_replaces():
     for layout in torch.contiguous_format, torch.channels_last, torch.contiguous_format:
         want = conv.to(memory_format=layout)(x).stride()
         assert module.to(memory_format=layout)(x).stride() == tgo.nn.Conv2d.from_torch(conv)(x).stride() == want
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"stride": (2, 1), "padding": 1, "bias": False}, {"padding": "same", "dilation": 2, "groups": 2}]
+)
+def test_conv2d_prints_and_has_the_attributes_of_torchs(options):
+    conv = torch.nn.Conv2d(4, 6, (3, 2), **options)
+    module = pickle.loads(pickle.dumps(tgo.nn.Conv2d.from_torch(conv)))
+    assert repr(module) == repr(conv)
+    for name in *conv.__constants__, "transposed":
+        assert getattr(module, name) == getattr(conv, name)
+
+
+@pytest.mark.parametrize("name", ["conv2d", "conv2d_depthwise", "fc_fc_add", "quantized_linear"])
+def test_a_module_that_the_first_release_stored_prints(name):
+    assert repr(opened(name)) == repr(receiver(name)).replace("padding=same", "padding=(1, 1)")
+
+
+def test_modules_print_what_they_add():
+    first, second = linears()
+    conv = tgo.nn.Conv2d(random(2, 1, 1, 1), random(2), activation="leaky_relu", negative_slope=0.2, algorithm="simd")
+    assert repr(conv).endswith("stride=(1, 1), activation=leaky_relu, negative_slope=0.2, algorithm=simd)")
+    bilinear = torch.nn.Bilinear(40, 17, 9).extra_repr()
+    assert repr(tgo.nn.FCFCAdd.from_torch(first, second)) == f"FCFCAdd({bilinear})"
+    both = tgo.nn.FCFCAdd.from_torch(first, second, activation="relu", int8=True)
+    assert repr(both) == f"FCFCAdd({bilinear}, int8=True, activation=relu)"
+    assert repr(quantized_linear(second)) == f"QuantizedLinear({second.extra_repr()}, out_dtype=torch.int8)"
+
+
+def test_conv2d_follows_an_attribute_that_is_set():
+    conv, x = torch.nn.Conv2d(3, 4, 3, device=DEVICE), random(1, 3, 8, 8)
+    module = tgo.nn.Conv2d.from_torch(conv)
+    for each in conv, module:
+        each.stride, each.padding = (2, 2), (1, 0)
+    module.activation = "relu"
+    for name, value in ("algorithm", "winograd"), ("padding_mode", "reflect"):
+        with pytest.raises(ValueError, match=name):
+            setattr(module, name, value)
+    assert_close(module(x), in_float64(conv, x).relu())
 
 
 def test_conv2d_refuses_what_it_cannot_be():

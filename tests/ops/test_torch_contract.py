@@ -123,6 +123,8 @@ def test_mismatched_arguments_raise_before_any_launch(name):
         (TypeError, "float64", torch.Tensor.double),
         (ValueError, "meta|cpu", torch.Tensor.cpu if HAS_GPU else lambda x: x.to("meta")),
     ]
+    if name == "cat":  # which takes any mix of dtypes
+        del changes[1]
     for position in range(1, min(len(good), 6)):
         for error, message, change in changes:
             with ops.recorded_kernels() as ran, pytest.raises(error, match=message):
@@ -227,7 +229,7 @@ def test_repeated_calls_from_many_threads_and_streams(call):
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(repeat, range(4)))
-    assert len(launch_cache._shortcuts) == 1
+    assert launch_cache._replays
 
 
 def laid_out(x):

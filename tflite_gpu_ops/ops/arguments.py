@@ -17,6 +17,8 @@ def check_tensor(
     """A name in `shape` stands for any size. An absent tensor passes."""
     if x is None:
         return
+    if x.layout != torch.strided or x.is_nested or x.is_quantized:
+        raise TypeError(f"{name} must be a dense tensor, not a sparse, nested or quantized one")
     if x.dtype not in dtypes:
         raise TypeError(f"{name} must be {' or '.join(map(str, dtypes))}, got {x.dtype}")
     if x.device != device:
@@ -56,11 +58,11 @@ def is_channels_last(x: torch.Tensor) -> bool:
     return True
 
 
-def new_result(like: torch.Tensor, shape: Sequence[int], channels_last: bool) -> torch.Tensor:
+def new_result(like: torch.Tensor, shape: Sequence[int], dtype: torch.dtype, channels_last: bool) -> torch.Tensor:
     if not channels_last:
-        return like.new_empty(shape)
+        return like.new_empty(shape, dtype=dtype)
     layout = torch.channels_last if len(shape) == 4 else torch.channels_last_3d
-    return torch.empty(shape, dtype=like.dtype, device=like.device, memory_format=layout)
+    return torch.empty(shape, dtype=dtype, device=like.device, memory_format=layout)
 
 
 def with_depth(x: torch.Tensor, zero: int = 0) -> torch.Tensor:

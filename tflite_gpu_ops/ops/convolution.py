@@ -1,4 +1,4 @@
-"""Convolution, and the batched matrix product, which is a 1x1 convolution with weights for each sample."""
+"""Convolution."""
 
 import functools
 from collections.abc import Sequence
@@ -10,7 +10,8 @@ from ..ir.indexing import Shape
 from ..ir.operations import DynamicConvolution, Window
 from ..selectors import ConvolutionKernel
 from .activations import NEGATIVE_SLOPE, activation_epilogue, check_activation
-from .arguments import FLOATS, check_tensor, is_channels_last, new_result, with_depth
+from .arguments import FLOATS, check_tensor, is_channels_last, new_result
+from .call_forms import either, in_lower_precision
 from .dispatch import CACHED_CALLS, Run, run
 from .library import define
 
@@ -24,6 +25,7 @@ _ALGORITHMS = {
     "simd": ConvolutionKernel.SIMD,
     "winograd": ConvolutionKernel.WINOGRAD,
 }
+_WEIGHT_AXES = "out", "in / groups", "height", "width"
 _MAX_CONSTANT_CHANNELS, _MAX_CONSTANT_BYTES = 32, 2**16
 
 
@@ -39,8 +41,8 @@ class Settings(NamedTuple):
 
 
 def conv2d(
-    x: Tensor,
-    weight: Tensor,
+    input: Tensor | None = None,
+    weight: Tensor | None = None,
     bias: Tensor | None = None,
     stride: Pair = 1,
     padding: Pair | str = 0,
@@ -51,18 +53,17 @@ def conv2d(
     negative_slope: float = NEGATIVE_SLOPE,
     residual: Tensor | None = None,
     algorithm: str = "auto",
+    x: Tensor | None = None,
 ) -> Tensor:
     """activation(F.conv2d(...) + residual). It is fastest when the tensors are channels-last.
 
     `algorithm` is "auto", "generic", "constants", "simd" or "winograd". One that cannot serve raises ValueError.
+    `x` is another name for `input`.
     """
+    if weight is None:
+        raise TypeError("weight is missing")
     settings = settings_for(weight, stride, padding, dilation, groups, activation, algorithm, negative_slope)
-    return convolve(x, weight, bias, settings, residual=residual)
-
-
-def bmm(a: Tensor, b: Tensor) -> Tensor:
-    """torch.bmm."""
-    return _bmm(a, b)
+    return convolve(either("input", input, "x", x), weight, bias, settings, None, None, residual)
 
 
 def convolve(
@@ -98,7 +99,7 @@ def settings_for(
     elif padding == "valid":
         pads = 0, 0, 0, 0
     elif padding == "same":
-        _check_weight(weight)
+        check_tensor("weight", weight, (weight.dtype,), weight.device, _WEIGHT_AXES)
         down = (weight.shape[2] - 1) * dilation[0]
         across = (weight.shape[3] - 1) * dilation[1]
         pads = down // 2, down - down // 2, across // 2, across - across // 2
@@ -109,7 +110,7 @@ def settings_for(
 
 
 def check_settings(weight: Tensor, settings: Settings) -> None:
-    _check_weight(weight)
+    check_tensor("weight", weight, FLOATS, weight.device, _WEIGHT_AXES)
     stride, pads, dilation, groups, activation, algorithm, negative_slope, _ = settings
     if min(*stride, *dilation, groups, *weight.shape) < 1 or min(pads) < 0:
         raise ValueError("stride, dilation, groups and the sizes of weight must be positive, and padding not negative")
@@ -137,14 +138,10 @@ def unmet_need(algorithm: str, weight: Tensor, settings: Settings) -> str | None
     return None
 
 
-def _check_weight(weight: Tensor) -> None:
-    check_tensor("weight", weight, FLOATS, weight.device, ("out", "in / groups", "height", "width"))
-
-
 def _pair(name: str, value: Pair) -> tuple[int, int]:
     if type(value) is int:
         return value, value
-    values = value if isinstance(value, Sequence) else [value]
+    values = value if isinstance(value, (tuple, Sequence)) else [value]  # the test for a tuple is far quicker
     if len(values) not in (1, 2):
         raise ValueError(f"{name} must be one number or two, got {value}")
     return values[0], values[-1]
@@ -156,7 +153,7 @@ def _allocate(
     *fields, residual = rest
     stride, pads, dilation, groups, *_ = settings = Settings._make(fields)
     check_settings(weight, settings)
-    check_tensor("x", x, FLOATS, x.device, ("batch", weight.shape[1] * groups, "height", "width"))
+    check_tensor("input", x, FLOATS, x.device, ("batch", weight.shape[1] * groups, "height", "width"))
     check_tensor("weight", weight, (x.dtype,), x.device)
     check_tensor("bias", bias, (x.dtype,), x.device, weight.shape[:1])
     check_tensor("winograd_filters", filters, (torch.float32,), x.device, (36, *weight.shape[:2]))
@@ -168,25 +165,21 @@ def _allocate(
         sizes.append((room - 1) // stride[axis] + 1)
     channels_last = is_channels_last(x) or (is_channels_last(weight) if channels_last is None else channels_last)
     shape = x.shape[0], weight.shape[0], *sizes
-    check_tensor("residual", residual, (x.dtype,), x.device, shape)
-    return new_result(x, shape, channels_last)
+    check_tensor("residual", residual, FLOATS, x.device, shape)
+    dtype = x.dtype if residual is None else torch.promote_types(x.dtype, residual.dtype)
+    return new_result(x, shape, dtype, channels_last)
 
 
 def _fill(
     y: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None, filters: Tensor | None, _: bool | None, *rest: Any
 ) -> Run:
     *fields, residual = rest
-    settings = Settings._make(tuple(value) if isinstance(value, list) else value for value in fields)
+    settings = Settings._make(fields)
     kernel, (stored, strides) = weight.shape[2:], _in_memory_order(weight.permute(0, 2, 3, 1))
     present = [each is not None for each in (bias, filters, residual)]
     operation = _convolution(x.shape[1:], y.shape[1:], kernel, strides, settings, *present)
     residual = None if residual is None else residual.permute(0, 2, 3, 1)
-    pixels = y.permute(0, 2, 3, 1)
-    result = pixels if pixels.is_contiguous() else pixels.new_empty(pixels.shape)
-    done = run(operation, [x.permute(0, 2, 3, 1)], [stored, bias, filters], result, residual)
-    if result is not pixels:
-        pixels.copy_(result)
-    return done
+    return run(operation, [x.permute(0, 2, 3, 1)], [stored, bias, filters], y.permute(0, 2, 3, 1), residual)
 
 
 def _in_memory_order(weight: Tensor) -> tuple[Tensor, Shape]:
@@ -226,25 +219,12 @@ def _convolution(
     )
 
 
-def _allocate_bmm(a: Tensor, b: Tensor) -> Tensor:
-    check_tensor("a", a, FLOATS, a.device, ("batch", "M", "K"))
-    check_tensor("b", b, (a.dtype,), a.device, (a.shape[0], a.shape[2], "N"))
-    return a.new_empty((*a.shape[:2], b.shape[2]))
-
-
-def _fill_bmm(y: Tensor, a: Tensor, b: Tensor) -> Run:
-    a, transposed = with_depth(a), with_depth(b.mT)
-    is_ohwi = transposed.is_contiguous()
-    return run(
-        _batched_product(*y.shape[1:], a.shape[2], is_ohwi), [a, transposed if is_ohwi else transposed.mT], [], y
-    )
-
-
-@functools.lru_cache(CACHED_CALLS)
-def _batched_product(rows: int, columns: int, depth: int, is_ohwi: bool) -> DynamicConvolution:
-    strides = (depth, 0, 0, 1) if is_ohwi else (1, 0, 0, columns)
-    window = Window(1, 1, rows, depth, 1, rows, columns)
-    return DynamicConvolution(window, 1, strides, activation_epilogue(), has_bias=False)
+def _autocast(
+    device_type: str, x: Tensor, weight: Tensor, bias: Tensor | None, filters: Tensor | None, *rest: Any
+) -> tuple:
+    """The residual keeps its dtype, as the operand of a sum does. Rounded weights need filters of their own."""
+    x, rounded, bias = in_lower_precision(device_type, x, weight, bias)
+    return x, rounded, bias, filters if rounded is weight else None, *rest
 
 
 _conv2d = define(
@@ -253,5 +233,5 @@ _conv2d = define(
     "float negative_slope=0.01, bool pads_same=False, Tensor? residual=None) -> Tensor",
     _allocate,
     _fill,
+    _autocast,
 )
-_bmm = define("bmm(Tensor a, Tensor b) -> Tensor", _allocate_bmm, _fill_bmm)

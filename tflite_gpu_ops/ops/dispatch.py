@@ -15,6 +15,7 @@ from ..backends.spec import MAX_TENSOR_BYTES, power_of_two
 from ..ir.operations import Computation, Operand, Problem
 from ..selectors import GpuInfo, Hints
 from ..tensors import numpy_dtype
+from .weight_cache import derived, is_declared_weight
 
 CACHED_CALLS = 1024  # how many distinct calls keep their kernels at hand
 
@@ -27,9 +28,11 @@ class _Choice(NamedTuple):
 
 
 class Run(NamedTuple):
+    """Each tensor is a pair: as it was given, and as the kernel took it. Those are one object unless it was copied."""
+
     kernel: str
-    inputs: list[torch.Tensor]
-    output: torch.Tensor
+    inputs: list[tuple[torch.Tensor, torch.Tensor]]
+    output: tuple[torch.Tensor, torch.Tensor]
     launches: list[Launch]
 
 
@@ -72,20 +75,29 @@ def run(
     output: torch.Tensor,
     residual: torch.Tensor | None = None,
 ) -> Run:
-    """All but the `shared` inputs lead with the sample axis. Absent inputs are left out. The output is contiguous.
+    """All but the `shared` inputs lead with the sample axis. Absent inputs are left out.
 
     Kernels are cached by the operation's identity, so it must come from a cache too.
     """
-    inputs = [_dense(x) for x in (*batched, *shared, residual) if x is not None]
+    given = [x for x in (*batched, *shared, residual) if x is not None]
     operands = [(x.shape[1:], x.dtype, False) for x in batched]
     operands += [(x.shape, x.dtype, True) for x in shared if x is not None]
     operands += [(x.shape[1:], x.dtype, False) for x in (residual, output) if x is not None]
-    is_large = max([x.nbytes for x in (*inputs, output)]) > MAX_TENSOR_BYTES
+    is_large = max([x.nbytes for x in (*given, output)]) > MAX_TENSOR_BYTES
     batch = _typical(output.shape[0])
     kernel = _kernel(operation, tuple(operands), batch, is_large, output.device, choice.get(), os.getpid())
-    done = Run(f"{kernel.backend}.{kernel.name}", inputs, output, kernel.bind(inputs, [output], None))
-    for launch in done.launches:
+    result = output if output.is_contiguous() else output.new_empty(output.shape)
+    if kernel.backend == "opencl":
+        inputs = [x.contiguous() for x in given]
+        launches = _bound_to_kept_weights(kernel, inputs, [shared for *_, shared in operands[:-1]], result)
+    else:
+        inputs = [_aligned(x) for x in given]
+        launches = kernel.bind(inputs, [result], None)
+    for launch in launches:
         launch()
+    if result is not output:
+        output.copy_(result)
+    done = Run(f"{kernel.backend}.{kernel.name}", list(zip(given, inputs, strict=True)), (output, result), launches)
     record(done.kernel)
     return done
 
@@ -95,7 +107,25 @@ def record(kernel: str) -> None:
         names.append(kernel)
 
 
-def _dense(x: torch.Tensor) -> torch.Tensor:
+def _bound_to_kept_weights(
+    kernel: Any, inputs: list[torch.Tensor], are_shared: list[bool], output: torch.Tensor
+) -> list[Launch]:
+    """An OpenCL device keeps its copy of a module's weights until they are written to."""
+    copies = {}
+    for position, (x, is_shared) in enumerate(zip(inputs, are_shared, strict=True)):
+        if is_shared:
+            kept = is_declared_weight(x) and derived(kernel.device, _uploaded, [x], kernel.device)
+            copies[position] = kept[0] if kept else None
+    return kernel.bind(inputs, [output], None, copies)
+
+
+def _uploaded(x: torch.Tensor, device: Any) -> tuple:
+    from ..backends.opencl_fallback.memory import DeviceCopy  # which imports pyopencl
+
+    return (DeviceCopy(device, x),)
+
+
+def _aligned(x: torch.Tensor) -> torch.Tensor:
     """Kernels load 16 bytes at a time, so a view that starts between those is copied too."""
     x = x.contiguous()
     return x.clone() if x.data_ptr() % 16 else x

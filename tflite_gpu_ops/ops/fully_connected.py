@@ -9,6 +9,7 @@ import torch
 from ..ir.operations import FcFcAdd
 from .activations import NEGATIVE_SLOPE, activation_epilogue, check_activation
 from .arguments import FLOATS, check_range, check_tensor, with_depth
+from .call_forms import in_lower_precision
 from .dispatch import CACHED_CALLS, Run, run
 from .library import define
 
@@ -88,7 +89,7 @@ def _fill(
 ) -> Run:
     *quantization, negative_slope = numbers
     x0, x1, y = (x if x.dim() == 2 else x.reshape(math.prod(x.shape[:-1]), x.shape[-1]) for x in (x0, x1, y))
-    operation = _operation(activation, negative_slope, *map(tuple, quantization))
+    operation = _operation(activation, negative_slope, *quantization)
     return run(operation, [with_depth(x0), with_depth(x1)], [with_depth(w0), with_depth(w1), b0, b1], y)
 
 
@@ -98,7 +99,7 @@ def _operation(activation: str | None, negative_slope: float, *quantization: Any
 
 
 _LAYERS = "Tensor x0, Tensor w0, Tensor? b0, Tensor x1, Tensor w1, Tensor? b1, str? activation"
-_fc_fc_add = define(f"fc_fc_add({_LAYERS}, float negative_slope=0.01) -> Tensor", _allocate, _fill)
+_fc_fc_add = define(f"fc_fc_add({_LAYERS}, float negative_slope=0.01) -> Tensor", _allocate, _fill, in_lower_precision)
 _fc_fc_add_int8 = define(
     f"fc_fc_add_int8({_LAYERS}, float[2] scales, int[2] zero_points, float negative_slope=0.01) -> Tensor",
     _allocate,

@@ -35,8 +35,8 @@ def quantized_gemm(
     """
     multipliers, one_multiplier = (multiplier, 0) if isinstance(multiplier, Tensor) else (None, multiplier)
     shifts, one_shift = (shift, 0) if isinstance(shift, Tensor) else (None, shift)
-    zero_points = [x_zero_point, weight_zero_point, out_zero_point]
-    bounds = None if clamp is None else list(clamp)
+    zero_points = x_zero_point, weight_zero_point, out_zero_point
+    bounds = None if clamp is None else tuple(clamp)
     return _quantized_gemm(
         x, weight, bias, multipliers, shifts, one_multiplier, one_shift, zero_points, out_dtype, bounds
     )
@@ -50,9 +50,9 @@ def _allocate(
     shifts: Tensor | None,
     multiplier: int,
     shift: int,
-    zero_points: list[int],
+    zero_points: tuple[int, ...],
     out_dtype: torch.dtype,
-    clamp: list[int] | None,
+    clamp: tuple[int, ...] | None,
 ) -> Tensor:
     check_tensor("x", x, BYTES, x.device, ("M", "K"))
     check_tensor("weight", weight, BYTES, x.device, ("N", x.shape[1]))
@@ -66,7 +66,7 @@ def _allocate(
     check_range("weight_zero_point", zero_points[1], weight.dtype)
     check_range("out_zero_point", zero_points[2], out_dtype)
     if clamp is not None and (len(clamp) != 2 or clamp[0] > clamp[1]):
-        raise ValueError(f"clamp must be (low, high) with low <= high, got {tuple(clamp)}")
+        raise ValueError(f"clamp must be (low, high) with low <= high, got {clamp}")
     return x.new_empty((x.shape[0], weight.shape[0]), dtype=out_dtype)
 
 
@@ -79,9 +79,9 @@ def _fill(
     shifts: Tensor | None,
     multiplier: int,
     shift: int,
-    zero_points: list[int],
+    zero_points: tuple[int, ...],
     out_dtype: torch.dtype,
-    clamp: list[int] | None,
+    clamp: tuple[int, ...] | None,
 ) -> Run:
     limits, (x_zero, weight_zero, out_zero) = torch.iinfo(out_dtype), zero_points
     bounds = tuple(min(max(bound, limits.min), limits.max) for bound in clamp or (limits.min, limits.max))

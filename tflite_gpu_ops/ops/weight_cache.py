@@ -8,7 +8,7 @@ write through. Our kernels ask for such pointers too, so a derived value must no
 import contextlib
 import threading
 import weakref
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -25,6 +25,7 @@ class _Watch:
 
     def __init__(self) -> None:
         self.epoch: object = None
+        self.holds_weights = False
         self.snapshot: np.ndarray | None = None  # of host memory that others can write to without torch
         self.entries: dict[Hashable, tuple[list, Any]] = {}  # a stamp and a value, for each user of this storage
         self.shortcuts: weakref.WeakKeyDictionary[object, Shortcut] = weakref.WeakKeyDictionary()
@@ -64,6 +65,7 @@ def derived(
     with _deriving, torch.inference_mode(False), torch.no_grad():
         _derivations += 1
         value = _in_place_of(value, derive(*sources, *settings))
+        declare_weights(value)
         if first.is_cuda:
             torch.cuda.current_stream(first.device).synchronize()  # the next call may be on another stream
         for x in sources:
@@ -73,6 +75,20 @@ def derived(
         if False not in stamp:
             _watch(first.untyped_storage()).entries[key] = stamp, value
     return value
+
+
+def declare_weights(tensors: Iterable[Any]) -> None:
+    """Lets a back end with memory of its own keep copies of these. Other tensors are never marked for that."""
+    for x in tensors:
+        if type(x) in _PLAIN_TYPES and x is not None and x.is_cpu and _are_real([x]):
+            _watch(x.untyped_storage()).holds_weights = True
+
+
+def is_declared_weight(x: Tensor) -> bool:
+    """A part of a larger storage is not one, since a write to any of that would count."""
+    storage = x.untyped_storage()
+    watch = _watches.get(id(storage))
+    return watch is not None and watch.holds_weights and storage.nbytes() == x.nbytes
 
 
 class Shortcut:

@@ -5,7 +5,10 @@ from collections.abc import MutableSequence, Sequence
 
 import torch
 
+from ..spec import round_up
 from .kernel import KernelLaunch
+
+_ALIGNMENT = 512  # that of torch's own allocations
 
 
 class Relaunch:
@@ -15,20 +18,22 @@ class Relaunch:
         self._lock = threading.Lock()
         indices = {address: index for index, address in enumerate(addresses)}
         self._launches = launches
-        self._scratch_bytes: list[int] = []
+        self._scratch_starts: list[int] = []  # in one allocation
+        self._scratch_bytes = 0
         self._slots: list[tuple[MutableSequence[int], int, int]] = []
         for launch in launches:
             for position, x in launch.release_tensors():
                 if x.data_ptr() not in indices:
-                    indices[x.data_ptr()] = len(addresses) + len(self._scratch_bytes)
-                    self._scratch_bytes.append(x.nbytes)
+                    indices[x.data_ptr()] = len(addresses) + len(self._scratch_starts)
+                    self._scratch_starts.append(self._scratch_bytes)
+                    self._scratch_bytes += round_up(x.nbytes, _ALIGNMENT)
+                    self._scratch_device = x.device
                 self._slots.append((launch.values, position, indices[x.data_ptr()]))
 
     def __call__(self, addresses: list[int]) -> None:
-        scratch = [
-            torch.empty(size, dtype=torch.uint8, device=self._launches[0].device) for size in self._scratch_bytes
-        ]
-        addresses = addresses + [x.data_ptr() for x in scratch]
+        if self._scratch_starts:
+            scratch = torch.empty(self._scratch_bytes, dtype=torch.uint8, device=self._scratch_device)
+            addresses = addresses + [scratch.data_ptr() + start for start in self._scratch_starts]
         with self._lock:
             for values, position, index in self._slots:
                 values[position] = addresses[index]
