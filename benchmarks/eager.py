@@ -1,0 +1,67 @@
+"""The operators in an ordinary script, beside what they replace: eager calls at batch 1, and an NCHW convolution."""
+
+import functools
+from collections.abc import Callable, Iterator
+
+import torch
+from measure import DEVICE, replayed_seconds, seconds
+from records import Run, gpu_name, make_parser
+from torch.nn import functional
+
+import tflite_gpu_ops as tgo
+
+CHANNELS, SIDE, FEATURES, REPLAYED_BATCH = 64, 56, 1024, 32
+Call = Callable[[], torch.Tensor]
+
+
+def eager_cases(dtype: torch.dtype) -> Iterator[tuple[str, Call, Call]]:
+    """Each has a name, our call and torch's."""
+    scores = torch.randn(1, 1000, device=DEVICE)
+    yield "softmax 1x1000", lambda: tgo.ops.softmax(scores, -1), lambda: torch.softmax(scores, -1)
+
+    for name, layout in ("channels-last", torch.channels_last), ("NCHW", torch.contiguous_format):
+        form = {"device": DEVICE, "dtype": dtype, "memory_format": layout}
+        theirs = torch.nn.Sequential(torch.nn.Conv2d(CHANNELS, CHANNELS, 3, padding=1), torch.nn.ReLU()).to(**form)
+        ours = tgo.nn.Conv2d.from_torch(theirs[0], activation="relu")
+        image = torch.randn(1, CHANNELS, SIDE, SIDE).to(**form)
+        yield f"Conv2d with ReLU, {name}", functools.partial(ours, image), functools.partial(theirs, image)
+
+    first, second = (torch.nn.Linear(FEATURES, FEATURES).to(DEVICE, dtype) for _ in range(2))
+    both = tgo.nn.FCFCAdd.from_torch(first, second)
+    x0, x1 = (torch.randn(1, FEATURES).to(DEVICE, dtype) for _ in range(2))
+    yield "FCFCAdd", lambda: both(x0, x1), lambda: first(x0) + second(x1)
+
+
+def replayed_case(dtype: torch.dtype) -> tuple[str, Call, Call]:
+    conv = torch.nn.Conv2d(CHANNELS, CHANNELS, 3).to(DEVICE, dtype)
+    arguments = torch.randn(REPLAYED_BATCH, CHANNELS, SIDE, SIDE).to(DEVICE, dtype), conv.weight, conv.bias
+    return (
+        f"conv2d with ReLU, NCHW, batch {REPLAYED_BATCH}, replayed",
+        lambda: tgo.ops.conv2d(*arguments, padding=1, activation="relu"),
+        lambda: functional.conv2d(*arguments, padding=1).relu_(),
+    )
+
+
+@torch.no_grad()
+def main() -> None:
+    parser = make_parser(__doc__)
+    parser.add_argument("--dtype", choices=["float16", "bfloat16", "float32"], default="float16", help="of the layers")
+    options = parser.parse_args()
+    dtype = getattr(torch, options.dtype)
+    torch.backends.cudnn.benchmark = True
+    run = Run("eager", options, gpu_name())
+
+    def compare(name: str, ours: Call, theirs: Call, timed: Callable[[Call], float]) -> None:
+        want = theirs()
+        for _ in range(2):  # a repeated call takes another path than the first
+            torch.testing.assert_close(ours(), want, rtol=0, atol=2e-2 * want.abs().max().item())
+        ours_us, eager_us = timed(ours) * 1e6, timed(theirs) * 1e6
+        run.add(case=name, dtype=str(want.dtype), ours_us=ours_us, eager_us=eager_us, speedup=eager_us / ours_us)
+
+    for case in eager_cases(dtype):
+        compare(*case, functools.partial(seconds, calls=500))
+    compare(*replayed_case(dtype), replayed_seconds)
+
+
+if __name__ == "__main__":
+    main()

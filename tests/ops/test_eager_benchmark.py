@@ -1,0 +1,18 @@
+"""benchmarks/eager.py still runs: here on the CPU, at tiny sizes."""
+
+import sys
+
+import eager
+import records
+import torch
+
+
+def test_each_case_is_checked_and_recorded(monkeypatch, tmp_path):
+    tiny = {"DEVICE": "cpu", "CHANNELS": 4, "SIDE": 4, "FEATURES": 8, "REPLAYED_BATCH": 2}
+    for name, value in (tiny | dict.fromkeys(("seconds", "replayed_seconds"), lambda call, **_: 1e-6)).items():
+        monkeypatch.setattr(eager, name, value)
+    monkeypatch.setattr(torch.backends.cudnn, "benchmark", torch.backends.cudnn.benchmark)  # the script sets it
+    monkeypatch.setattr(sys, "argv", ["eager", f"--results={tmp_path}", "--commit=abc"])
+    eager.main()
+    (record,) = records.read(tmp_path)
+    assert [row["dtype"] for row in record.rows] == ["torch.float32", *["torch.float16"] * 4]
