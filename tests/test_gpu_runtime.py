@@ -244,5 +244,5 @@ def test_a_model_goes_on_without_a_triton_that_fails_at_its_first_call(request, 
         request.addfinalizer(remembered.cache_clear)
     monkeypatch.setattr(triton_kernels.CubinFunction, "compile", mock.Mock(side_effect=RuntimeError("no ptxas")))
     with pytest.warns(UserWarning, match="Triton fails .*no ptxas"):
-        kernels = check_against_litert(networks.classifier(), "auto")
+        kernels = check_against_litert(networks.run_time_weights(), "auto")
     assert {name.partition(".")[0] for name in kernels} == {"cuda", "reference"}

@@ -25,8 +25,8 @@ CASES_WITH_CUDA_KERNELS = (
 
 
 def on_triton(name):
-    """Triton's interpreter would take minutes over the vision models."""
-    return pytest.param(name, "triton", marks=[] if name in ("kws_int8", "ad01_int8") else [pytest.mark.gpu])
+    """Triton's interpreter would take minutes over the convolutional models."""
+    return pytest.param(name, "triton", marks=[] if name == "ad01_int8" else [pytest.mark.gpu])
 
 
 def on_opencl(name):

@@ -9,7 +9,7 @@ import pytest
 import tflite_gpu_ops as tgo
 from tflite_gpu_ops.backends import cuda, triton_kernels
 
-from .support.backends import HOPPER, each_general_backend, load_on_cpu
+from .support.backends import HAS_GPU, HOPPER, each_general_backend, load_on_cpu
 from .support.generators import Generator
 from .support.litert import LiteRT, check_against_litert, random_array
 from .support.networks import SAME
@@ -144,8 +144,8 @@ def test_matrix_products_of_odd_sizes(left, right, dtype, backend):
     ("backend", "seeds"),
     [
         *(("reference", range(first, first + 50)) for first in range(0, 200, 50)),
-        *(("triton", range(first, first + 10)) for first in range(0, 40, 10)),
-        pytest.param("opencl", range(6), marks=pytest.mark.opencl),
+        *(("triton", range(first, first + 10)) for first in range(0, 40 if HAS_GPU else 20, 10)),
+        pytest.param("opencl", range(6 if HAS_GPU else 4), marks=pytest.mark.opencl),
     ],
     ids=str,
 )

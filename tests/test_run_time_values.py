@@ -65,9 +65,10 @@ def test_a_loop_that_does_not_end_is_stopped():
     assert model(int32(-50, -50)).tolist() == [-2500] * 2
 
 
-def test_a_loop_too_long_to_unroll_still_runs():
-    model = tgo.load(counting_loop(10_100))
-    assert model(int32(2)).tolist() == [20_200]
+def test_a_loop_too_long_to_unroll_still_runs(monkeypatch):
+    monkeypatch.setattr("tflite_gpu_ops.importer.walk._MAX_UNROLLED_OPERATORS", 200)
+    model = tgo.load(counting_loop(110))
+    assert model(int32(2)).tolist() == [220]
     assert "outside the captured graph" in model.explain()
 
 
