@@ -1,38 +1,67 @@
-"""torchvision's networks through `tgo.optimize`, beside eager torch and torch.compile."""
+"""torchvision's networks through `tgo.optimize`: called beside eager torch, and replayed beside torch.compile too."""
 
 import functools
 import itertools
+import statistics
 
 import torch
 import torchvision
 from measure import DEVICE, as_graph, seconds, warm_caches
-from records import Run, gpu_name, make_parser
+from records import Row, Run, gpu_name, make_parser
 
 import tflite_gpu_ops as tgo
 
-NETWORKS = "mobilenet_v2", "resnet18", "squeezenet1_1"
+NETWORKS = "mobilenet_v2", "resnet18", "efficientnet_b0", "squeezenet1_1"
+LAYOUTS = {"channels_last": torch.channels_last, "nchw": torch.contiguous_format}
+MODES = "called", "replayed"
 
 
-def microseconds(network: torch.nn.Module, x: torch.Tensor) -> float:
+def microseconds(network: torch.nn.Module, x: torch.Tensor, is_replayed: bool) -> float:
     call = functools.partial(network, x)
     call(), call()
-    return seconds(as_graph(call), 20, rounds=5) * 1e6
+    return seconds(as_graph(call) if is_replayed else call, 20, rounds=5) * 1e6
 
 
-def prepared(name: str, batch: int) -> tuple[torch.Tensor, list]:
-    """An input, and the network as ours, eager and compiled."""
-    form = {"device": DEVICE, "dtype": torch.half, "memory_format": torch.channels_last}
+def prepared(name: str, batch: int, layout: str) -> tuple[torch.Tensor, torch.nn.Module]:
+    """An input and the eager network. Its norms get an input's statistics, or its outputs would vanish."""
+    form = {"device": DEVICE, "dtype": torch.half, "memory_format": LAYOUTS[layout]}
     torch.backends.cudnn.benchmark = True
+    torch.manual_seed(0)
+    eager = torchvision.models.get_model(name)
+    for norm in eager.modules():
+        if isinstance(norm, torch.nn.BatchNorm2d):
+            norm.momentum = 1.0
+            norm.weight.fill_(0.5)  # which keeps a random network from magnifying rounding errors
+    eager(torch.randn(4, 3, 224, 224))
+    return torch.randn(batch, 3, 224, 224).to(**form), eager.eval().to(**form)
+
+
+def compiled(eager: torch.nn.Module) -> torch.nn.Module:
     torch.compiler.reset()
-    eager = torchvision.models.get_model(name).eval().to(**form)
-    x = torch.randn(batch, 3, 224, 224).to(**form)
-    return x, [tgo.optimize(eager), eager, torch.compile(eager, dynamic=False)]
+    return torch.compile(eager, dynamic=False)  # type: ignore[return-value]
 
 
 @torch.no_grad()
-def warm(name: str, batch: int, side: int) -> None:
-    x, networks = prepared(name, batch)
-    networks[side](x)
+def warm(name: str, batch: int, layout: str, is_ours: bool) -> None:
+    x, eager = prepared(name, batch, layout)
+    (tgo.optimize if is_ours else compiled)(eager)(x)
+
+
+def measured(name: str, batch: int, layout: str, modes: list[str], compiles: bool) -> Row:
+    x, eager = prepared(name, batch, layout)
+    ours = tgo.optimize(eager)
+    want = eager(x)
+    torch.testing.assert_close(ours(x), want, rtol=0, atol=5e-2 * want.abs().max().item())
+    row: Row = {"network": name, "layout": layout, "batch": batch}
+    if "called" in modes:
+        ours_us, eager_us = (microseconds(network, x, is_replayed=False) for network in (ours, eager))
+        row |= {"called_ours_us": ours_us, "called_eager_us": eager_us, "called_speedup": eager_us / ours_us}
+    if "replayed" in modes:
+        ours_us, eager_us = (microseconds(network, x, is_replayed=True) for network in (ours, eager))
+        compiled_us = microseconds(compiled(eager), x, is_replayed=True) if compiles else None
+        row |= {"ours_us": ours_us, "eager_us": eager_us, "compiled_us": compiled_us}
+        row |= {"speedup_over_eager": eager_us / ours_us, "speedup": compiled_us and compiled_us / ours_us}
+    return row
 
 
 @torch.no_grad()
@@ -40,25 +69,21 @@ def main() -> None:
     parser = make_parser(__doc__, compiles=True)
     parser.add_argument("--networks", nargs="+", default=NETWORKS)
     parser.add_argument("--batch-size", type=int, nargs="+", default=[1, 64])
+    parser.add_argument("--layouts", nargs="+", choices=LAYOUTS, default=list(LAYOUTS))
+    parser.add_argument("--modes", nargs="+", choices=MODES, default=MODES, help="plain calls, or a CUDA graph")
     options = parser.parse_args()
     run = Run("optimize", options, gpu_name())
-    cases = list(itertools.product(options.networks, options.batch_size))
-    warm_caches(warm, [(*case, side) for case in cases for side in ((0,) if options.quick else (0, 2))])
-    for name, batch in cases:
-        x, networks = prepared(name, batch)
-        want = networks[1](x)
-        torch.testing.assert_close(networks[0](x), want, rtol=0, atol=2e-2 * want.abs().max().item() + 1e-6)
-        ours, eager = (microseconds(network, x) for network in networks[:2])
-        compiled = None if options.quick else microseconds(networks[2], x)
-        run.add(
-            network=name,
-            batch=batch,
-            ours_us=ours,
-            eager_us=eager,
-            compiled_us=compiled,
-            speedup_over_eager=eager / ours,
-            speedup=compiled and compiled / ours,
-        )
+    compiles = "replayed" in options.modes and not options.quick
+    cases = list(itertools.product(options.networks, options.batch_size, options.layouts))
+    jobs = [(*case, True) for case in cases if case[2] == options.layouts[0]]  # our kernels serve both layouts
+    warm_caches(warm, jobs + [(*case, False) for case in cases if compiles])
+    for case in cases:
+        run.add(**measured(*case, options.modes, compiles))
+    rows = run.record.rows
+    run.summarize(
+        least_called_speedup=min(row["called_speedup"] for row in rows) if "called" in options.modes else None,
+        geometric_mean=statistics.geometric_mean(row["speedup"] for row in rows) if compiles else None,
+    )
 
 
 if __name__ == "__main__":

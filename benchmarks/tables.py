@@ -73,8 +73,11 @@ TABLES = {
         ],
     ),
     "optimize": Table(
-        [Column("network", "Network"), _BATCH],
+        [Column("network", "Network"), Column("layout", "Layout"), _BATCH],
         [
+            Column("called_ours_us", "Called: ours, µs", ",.0f"),
+            Column("called_eager_us", "Called: eager", ",.0f"),
+            Column("called_speedup", "Called: vs eager", ".2f"),
             _OURS,
             Column("eager_us", "Eager", ",.0f"),
             Column("compiled_us", "Compiled", ",.0f"),
@@ -166,7 +169,7 @@ def _replaces(new: Row, old: Row, table: Table) -> bool:
     """A row that leaves out a peer does not replace one that has it."""
     key = filter(None, (table.group, *(column.field for column in table.key)))
     left_out = (name for name, value in new.items() if value is None)
-    return all(new[name] == old[name] for name in key) and all(old.get(name) is None for name in left_out)
+    return all(new.get(name) == old.get(name) for name in key) and all(old.get(name) is None for name in left_out)
 
 
 def _tables(table: Table, rows: Sequence[Row], means: dict[str, Row]) -> Iterator[str]:

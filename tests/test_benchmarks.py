@@ -166,7 +166,10 @@ def test_half_precision(run_benchmark, quick, tmp_path):
 
 @pytest.mark.usefixtures("_tiny_torchvision")
 def test_optimize(run_benchmark):
-    assert len(run_benchmark("optimize", "--networks", "small", "--batch-size", 1, 2).rows) == 2
+    rows = run_benchmark("optimize", "--networks", "small", "--batch-size", 1, 2).rows
+    assert [(row["batch"], row["layout"]) for row in rows] == [
+        (n, x) for n in (1, 2) for x in ("channels_last", "nchw")
+    ]
 
 
 def test_cpu(run_benchmark):
