@@ -24,6 +24,7 @@ WRITERS = {
     ".csv": ("eval", "model.tflite", "data", "--workers", 0, "--output"),
     ".png": ("verify", "model.tflite", "data/0/a.png", "--against", "reference", "--plot"),
     ".pt2": ("convert", "model.tflite", "--output"),
+    ".py": ("convert", "model.tflite", "--output"),
 }
 
 
@@ -55,8 +56,8 @@ def test_an_input_is_never_written_over(command, writer, link):
 
 
 def test_another_format_s_extension_is_refused(command, writer):
-    assert "not .onnx" in command(*writer[0], "out.onnx", status=2).err
-    assert not Path("out.onnx").exists()
+    assert "not .tflite" in command(*writer[0], "out.tflite", status=2).err
+    assert not Path("out.tflite").exists()
 
 
 def test_a_write_that_fails_leaves_the_old_file(command, writer, monkeypatch):
@@ -70,7 +71,7 @@ def test_a_write_that_fails_leaves_the_old_file(command, writer, monkeypatch):
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert f"cannot write {path}: File too large" in printed
-    assert (path.read_bytes(), len(os.listdir())) == (before, 3)
+    assert (path.read_bytes(), len(os.listdir())) == (before, 3 + (path.suffix == ".py"))
 
 
 def test_a_pipe_is_written_to_and_not_replaced(command):

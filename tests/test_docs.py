@@ -7,6 +7,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 from unittest import mock
 
@@ -19,14 +20,17 @@ ROOT = Path(__file__).parents[1]
 PAGES = {page.name: page for page in (*sorted(ROOT.glob("docs/*.md")), ROOT / "README.md")}
 # Installing is in test_packaging.py, and the benchmarks are in test_benchmarks.py.
 NOT_RUN = "pip install", "python -m pytest", "python benchmarks/"
+# litert-torch needs an older LiteRT than the other tests compare with, so its page has a run of its own in .ci/run.
+RUN = [name for name in PAGES if name != "from-torch.md" or find_spec("litert_torch")]
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[pytest.mark.opencl] * (name == "opencl.md")) for name in PAGES]
+    "name", [pytest.param(name, marks=[pytest.mark.opencl] * (name == "opencl.md")) for name in RUN]
 )
 @mock.patch.dict(LOWERINGS)  # an example registers an operator
-def test_examples(name, command, tmp_path):
+def test_examples(name, command, tmp_path, monkeypatch):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    monkeypatch.syspath_prepend(tmp_path)  # an example imports what it wrote
     names = {}
     printed = None
     for language, code in re.findall(r"^```(\w*)\n(.*?)^```", PAGES[name].read_text(encoding="utf-8"), re.S | re.M):

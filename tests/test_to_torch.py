@@ -19,7 +19,7 @@ from tflite_gpu_ops.runtime.model import runner_of
 from .support import networks
 from .support.cases import CASES
 from .support.generators import Generator
-from .support.litert import as_tuple, random_array, run_alone, with_shapes
+from .support.litert import as_tuple, assert_same, random_array, run_alone, with_shapes
 from .test_cli_run import MODEL
 from .test_model_zoo import FLOAT, INTEGER, MIXED, STATEFUL, inputs_for
 
@@ -83,6 +83,63 @@ def test_the_photographs_keep_their_classes(data, name):
     photographs = [Image.open(data / "models" / "inputs" / f"{x}.png") for x in ("cat", "macaw", "chickadee")]
     x = model.inputs[0].dequantize(torch.from_numpy(np.stack(photographs)))
     assert tgo.to_torch(model)(x).argmax(1).tolist() == [286, 89, 20]
+
+
+def test_the_example_learns_new_classes_from_its_logits_and_hardly_through_its_softmax():
+    digits = np.load(MODEL.with_name("test.npz"))
+    x, targets = torch.from_numpy(digits["image"])[..., None] / 255, (torch.from_numpy(digits["labels"]) + 1) % 10
+    accuracies = []
+    for module in tgo.to_torch(MODEL), tgo.to_torch(MODEL, outputs="logits"):
+        optimizer = torch.optim.Adam(module.parameters(), 0.01)
+        for _ in range(60):
+            optimizer.zero_grad()
+            torch.nn.functional.cross_entropy(module(x[:260]), targets[:260]).backward()
+            optimizer.step()
+        accuracies.append((module(x[260:]).argmax(1) == targets[260:]).float().mean())
+    assert accuracies[0] < 0.5
+    assert accuracies[1] > 0.8
+
+
+def test_it_stops_at_inner_tensors_before_an_unsupported_tail():
+    g = Generator(0, "float32")
+    x = g.tensor([1, 3], "float32")
+    first = g.operator("ABS", [x], g.tensor([1, 3], "float32", name="first"))
+    second = g.operator("SQRT", [first], g.like(x))
+    content, x = g.done([x], *g.custom("Unknown", [second], [g.like(x)])), torch.randn(5, 3)
+    torch.testing.assert_close(tgo.to_torch(content, outputs=[second, "first"])(x), (x.abs().sqrt(), x.abs()))
+
+
+def test_a_signature_is_chosen_here_or_at_load():
+    g = Generator(0, "float32")
+    for name in "ABS", "EXP":
+        x = g.tensor([1, 3], "float32")
+        y = g.operator("SOFTMAX", [g.operator(name, [x], g.like(x))], g.like(x), beta=1.0)
+        g.signature(name, {name.lower() + "_input": x}, {"y": y})
+        content = g.done([x], y)
+        g.add_subgraph()
+    x, model = torch.randn(5, 3), tgo.load(content, backend="reference", signature="EXP")
+    torch.testing.assert_close(tgo.to_torch(content, signature="EXP")(exp_input=x), x.exp().softmax(1))
+    torch.testing.assert_close(tgo.to_torch(model, outputs="logits")(x), x.exp())
+    torch.testing.assert_close(tgo.to_torch(model, signature="ABS")(x), x.abs().softmax(1))
+
+
+def test_nchw_moves_the_channels_of_images_and_keeps_the_state_dict():
+    content, x = networks.segmenter(), torch.randn(2, 3, 6, 6)
+    plain, module = tgo.to_torch(content), tgo.to_torch(content, nchw=True)
+    module.load_state_dict(plain.state_dict())
+    (want,) = run_alone("reference", content, [[x.permute(0, 2, 3, 1)[:, None].numpy()]])[0]
+    assert_same(module(x).detach(), want[:, 0].transpose(0, 3, 1, 2))
+    with pytest.raises(ValueError, match="nchw needs an input with four axes"):
+        tgo.to_torch(networks.float_sum([1, 2], [1, 2]), nchw=True)
+
+
+def test_nchw_leaves_an_input_that_has_its_channels_first():
+    g = Generator(0, "float32")
+    x = g.tensor([1, 3, 4, 5], "float32")
+    y = g.operator("TRANSPOSE", [g.operator("ABS", [x], g.like(x)), g.integers(0, 2, 3, 1)], g.like(x))
+    y = g.operator("MAX_POOL_2D", [y], g.like(x), filterHeight=1, filterWidth=1, **networks.SAME)
+    x, module = torch.randn(2, 3, 4, 5), tgo.to_torch(g.done([x], y), nchw=True)
+    torch.testing.assert_close(module(x), x.abs())
 
 
 def test_it_can_be_fine_tuned():

@@ -7,8 +7,7 @@ from collections.abc import Sequence
 import torch
 from torch import fx
 
-from ...ir.graph import Graph
-from ...ir.indexing import Shape
+from .network import Network
 from .steps import translate
 from .writer import Writer
 
@@ -19,30 +18,30 @@ _TAKEN = {
 }
 
 
-def module_of(graph: Graph, keywords: Sequence[str], has_shorthand: bool) -> fx.GraphModule:
+def module_of(network: Network) -> fx.GraphModule:
     """The batch is whatever axes the first input has in front of a sample's. Other inputs broadcast to it."""
-    w = Writer()
-    names = _parameters(keywords)
+    w, graph = Writer(), network.graph
+    names = _parameters(network.input_names)
     arguments = [w.proxy(w.graph.placeholder(name)) for name in names]
-
-    def own(shape: Shape) -> Shape:
-        return shape[1:] if has_shorthand else shape
-
-    rank = len(own(graph.inputs[0].shape))
+    rank = len(network.sample_shape(graph.inputs[0]))
     lead = arguments[0].shape[:-rank] if rank else arguments[0].shape
     for name, x, value in zip(names, arguments, graph.inputs, strict=True):
-        if shape := own(value.shape):
+        if shape := network.sample_shape(value):
             torch._assert(x.shape[-len(shape) :] == shape, f"the shape of {name} must end in {list(shape)}")
         x = x if value is graph.inputs[0] else x.expand(lead + shape)
+        x = x.movedim(-3, -1) if value in network.channels_first else x
         w.define(value, x if value.dtype == "float32" else w.cast(x, value))
     w.samples, w.device = w.rows(graph.inputs[0]).size(0), arguments[0].device
     for node in graph.nodes:
         translate(w, node)
-    results = [w.rows(value).reshape(lead + own(value.shape)).node for value in graph.outputs]
+    results = []
+    for value in graph.outputs:
+        y = w.rows(value).reshape(lead + network.graph_shape(value))
+        results.append((y.movedim(-1, -3) if value in network.channels_first else y).node)
     w.graph.output(results[0] if len(results) == 1 else tuple(results))
     w.graph.eliminate_dead_code(lambda node: node.op in ("placeholder", "output") or node.target is torch._assert)
     module = fx.GraphModule(w.root, w.graph, "TFLiteNetwork")
-    module.meta["sample_shapes"] = [own(value.shape) for value in graph.inputs]
+    module.meta["sample_shapes"] = list(map(network.sample_shape, graph.inputs))
     return module
 
 

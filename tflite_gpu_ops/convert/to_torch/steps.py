@@ -4,13 +4,14 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 
 from ...importer.checks import require
 from ...ir import operations
 from ...ir.epilogue import Epilogue
 from ...ir.graph import Node
-from ...ir.indexing import strides_of
+from ...ir.indexing import Shape, strides_of
 from ...ir.operations import Concat, Copy, MatMul, Softmax, View
 from . import resizing, windows
 from .expressions import clamped, fused
@@ -73,19 +74,38 @@ def _copy(w: Writer, op: Copy, node: Node) -> None:
     order = sorted(range(len(op.shape)), key=lambda axis: -abs(op.strides[axis]))
     sizes, steps = tuple(op.shape[axis] for axis in order), tuple(abs(op.strides[axis]) for axis in order)
     flipped = [axis for axis, stride in enumerate(op.strides) if stride < 0]
+    first = op.offset + sum((op.shape[axis] - 1) * op.strides[axis] for axis in flipped)
     if steps == strides_of(sizes) and math.prod(sizes) == source.operand.size:
         x = w.rows(source).reshape(-1, *sizes)
+    elif (slices := _slices(source.shape, first, sizes, steps)) is not None:
+        x = w.rows(source)[:, *slices].reshape(-1, *(n if step else 1 for n, step in zip(sizes, steps, strict=True)))
     else:
-        first = op.offset + sum((op.shape[axis] - 1) * op.strides[axis] for axis in flipped)
         spans = [
             1 + sum((n - 1) * step for n, step in zip(sizes[k:], steps[k:], strict=True)) for k in range(len(sizes) + 1)
         ]
         x = w.rows(source).reshape(-1, source.operand.size).narrow(1, first, spans[0])
         for step, span in zip(steps, spans[1:], strict=True):
             x = x.unfold(-1, span, step) if step else x.unsqueeze(-2)
-        x = x.squeeze(-1).expand(-1, *sizes)
+        x = x.squeeze(-1)
     x = x.permute(0, *(1 + order.index(axis) for axis in range(len(order))))
+    x = x.expand(-1, *op.shape) if 0 in steps else x
     w.define(node.output, x.flip([axis + 1 for axis in flipped]) if flipped else x)
+
+
+def _slices(shape: Shape, first: int, sizes: Shape, steps: Shape) -> list[slice] | None:
+    """Of a tensor of this shape, if each of the falling steps stays within an axis of its own."""
+    strides, starts = strides_of(shape), [int(start) for start in np.unravel_index(first, shape)]
+    slices, axis = [slice(start, start + 1) for start in starts], 0
+    for size, step in zip(sizes, filter(None, steps), strict=False):
+        axis = next((n for n in range(axis, len(shape)) if shape[n] > 1 and strides[n] <= step), -1)
+        if axis < 0 or step % strides[axis]:
+            return None
+        stop = starts[axis] + (size - 1) * step // strides[axis] + 1
+        if stop > shape[axis]:
+            return None
+        slices[axis] = slice(starts[axis], stop, step // strides[axis])
+        axis += 1
+    return slices
 
 
 _STEPS: dict[type, Callable[[Writer, Any, Node], None]] = {

@@ -15,12 +15,12 @@ def convolution(w: Writer, op: Convolution, node: Node) -> tuple[Proxy, bool]:
     if window.height == window.width == window.taps == op.groups == 1 and window.is_pointwise:
         linear = torch.nn.Linear(window.channels, window.out_channels, device="meta")
         return w.layer(
-            _filled(linear, op.weights[:, 0, 0], op.epilogue.bias), w.rows(x).reshape(-1, window.channels)
+            filled(linear, op.weights[:, 0, 0], op.epilogue.bias), w.rows(x).reshape(-1, window.channels)
         ), False
     images, padding = _padded_or_padding(w.as_images(x, window.input_shape), window)
     geometry = _kernel(window), _stride(window), padding, _dilation(window), op.groups
     layer = torch.nn.Conv2d(window.channels, window.out_channels, *geometry, device="meta")
-    return w.layer(_filled(layer, op.weights.transpose(0, 3, 1, 2), op.epilogue.bias), images), True
+    return w.layer(filled(layer, op.weights.transpose(0, 3, 1, 2), op.epilogue.bias), images), True
 
 
 def dynamic_convolution(w: Writer, op: DynamicConvolution, node: Node) -> tuple[Proxy, bool]:
@@ -39,7 +39,8 @@ def dynamic_convolution(w: Writer, op: DynamicConvolution, node: Node) -> tuple[
     matrices = w.rows(weights) if weights.constant is None else w.constant(weights.constant)
     y = (patches @ matrices.reshape(-1, op.groups, width, depth).transpose(2, 3)).transpose(1, 2)
     if bias.constant is None or bias.constant.any():
-        y = y + w.rows(bias).reshape(-1, 1, op.groups, width)
+        terms = w.rows(bias) if bias.constant is None else w.constant(bias.constant)
+        y = y + terms.reshape(-1, 1, op.groups, width)
     return y, False
 
 
@@ -53,7 +54,7 @@ def pool(w: Writer, op: Pool, node: Node) -> tuple[Proxy, bool]:
     return x / w.constant(inside.numpy(), is_learned=False) if any(window.pads) else x, True
 
 
-def _filled(layer: torch.nn.Module, weights: np.ndarray, bias: np.ndarray | None) -> torch.nn.Module:
+def filled(layer: torch.nn.Module, weights: np.ndarray, bias: np.ndarray | None) -> torch.nn.Module:
     layer.weight, layer.bias = (torch.nn.Parameter(torch.from_numpy(np.array(x, order="C"))) for x in (weights, bias))
     return layer
 

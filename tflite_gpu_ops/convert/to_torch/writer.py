@@ -23,12 +23,12 @@ class Writer:
     def __init__(self) -> None:
         self.root, self.graph = torch.nn.Module(), fx.Graph()
         self.images: dict[Value, Proxy] = {}  # [samples * images, channels, height, width]
-        self._tracer, self._numbers = fx.proxy.GraphAppendingTracer(self.graph), itertools.count()
+        self.tracer, self._numbers = fx.proxy.GraphAppendingTracer(self.graph), itertools.count()
         self._rows: dict[Value, Proxy] = {}
         self._constants: dict[int, Proxy] = {}
 
     def proxy(self, node: fx.Node) -> Proxy:
-        return fx.Proxy(node, self._tracer)
+        return fx.Proxy(node, self.tracer)
 
     def define(self, value: Value, x: Proxy, is_shaped: bool = False) -> None:
         self._rows[value] = x if is_shaped else x.reshape(-1, *value.shape)
@@ -57,14 +57,14 @@ class Writer:
                 self.root.register_parameter(name, torch.nn.Parameter(x))
             else:
                 self.root.register_buffer(name, x)
-            self._constants[id(array)] = self.proxy(self.graph.get_attr(name))
+            self._constants[id(array)] = self.tracer.create_proxy("get_attr", name, (), {})
             self._constants[id(array)].node.meta["array"] = array  # so that no other takes its identity
         return self._constants[id(array)]
 
     def layer(self, module: torch.nn.Module, x: Proxy) -> Proxy:
         name = f"{type(module).__name__.lower()}_{next(self._numbers)}"
         self.root.add_module(name, module)
-        return self.proxy(self.graph.call_module(name, (x.node,)))
+        return self.tracer.create_proxy("call_module", name, (x,), {})
 
     def cast(self, x: Proxy, value: Value) -> Proxy:
         return x.to(torch_dtype(value.dtype))
