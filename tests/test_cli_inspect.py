@@ -131,7 +131,7 @@ assert not {"torch", "numpy", "PIL"} & sys.modules.keys()
 
 
 def test_help_imports_no_torch_and_each_example_parses():
-    commands = "", "run", "eval", "verify", "inspect", "bench", "convert", "devices"
+    commands = "", "run", "eval", "verify", "inspect", "bench", "convert", "exec", "devices", "examples"
     printed = subprocess.check_output([sys.executable, "-c", HELP, *commands], text=True)
     examples = [shlex.split(text.split("\nusage:")[0]) for text in printed.split("example:")[1:]]
     assert [make_parser().parse_args(words[1:]).command for words in examples] == ["run", *commands[1:]]

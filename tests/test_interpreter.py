@@ -80,6 +80,67 @@ def test_details_of_every_tensor_and_operator(data, name):
     on_both(script, (data / "models" / f"{name}.tflite").read_bytes(), "BUILTIN_REF")
 
 
+def test_the_private_names_that_scripts_use():
+    def script(interpreter):
+        native, runner = interpreter._interpreter, interpreter.get_signature_runner()
+        index = interpreter._get_op_details(np.int32(1))["outputs"][0]
+        of_a_tensor = "Name", "Size", "SizeSignature", "Type", "Quantization", "QuantizationParameters"
+        return (
+            interpreter._get_op_details(np.int32(1)),
+            interpreter._get_tensor_details(index, 0),
+            interpreter._get_full_signature_list(),
+            interpreter._signature_defs,
+            interpreter._delegates,
+            interpreter.experimental_compress_quantization_zero_points,
+            (runner._signature_key, runner._subgraph_index, runner._inputs, list(runner._outputs)),
+            (native.NumNodes(), native.NumTensors(0), native.NumSubgraphs(), native.GetSignatureDefs()),
+            (native.NodeName(1), native.NodeInputs(1), native.NodeOutputs(1)),
+            (native.InputIndices(), native.OutputIndices()),
+            [getattr(native, f"Tensor{name}")(index, 0) for name in of_a_tensor],
+        )
+
+    on_both(script, CLASSIFIER, "BUILTIN_REF")
+
+
+def test_older_private_calls_work_or_say_what_to_write():
+    interpreter = tgo.Interpreter(model_content=CLASSIFIER)
+    assert_alike(interpreter._get_tensor_details(0), interpreter.get_input_details()[0])
+    with pytest.raises(RuntimeError, match="use set_tensor"):
+        interpreter._native_handle()
+    with pytest.raises(AttributeError, match=r"no _interpreter\.Invoke; call .* invoke"):
+        interpreter._interpreter.Invoke()
+    with pytest.raises(ValueError, match="call get_signature_runner"):
+        tgo.Interpreter(model_content=CLASSIFIER, signature="serving_default")
+
+
+def test_a_subclass_may_take_the_names_that_we_use():
+    def seen(module):
+        class Wrapper(module.Interpreter):
+            def __init__(self):
+                super().__init__(model_content=CLASSIFIER)
+                self.model = "digits"
+
+        wrapper = Wrapper()
+        return usual(wrapper), wrapper.reset_all_variables()
+
+    assert_alike(seen(tgo)[0], seen(litert)[0])
+
+
+def test_an_interpreter_with_custom_operators():
+    def seen(module):
+        registerers = ["pywrap_genai_ops.GenAIOpsRegisterer"] if module is tgo else []
+        return usual(module.InterpreterWithCustomOps(registerers, model_content=CLASSIFIER, num_threads=2))
+
+    assert_alike(seen(tgo), seen(litert))
+    file = ModelWriter()
+    file.model = schema.ModelT.InitFromPackedBuf(CLASSIFIER)
+    code = file.model.operatorCodes[0]
+    code.builtinCode = code.deprecatedBuiltinCode = schema.BuiltinOperator.CUSTOM
+    code.customCode = b"Mine"
+    with pytest.raises(ValueError, match=r"'Mine'.*register_custom_op"):
+        tgo.InterpreterWithCustomOps(["MyRegisterer"], model_content=file.content())
+
+
 def test_every_tensor_is_preserved():
     count = len(tgo.Interpreter(model_content=CLASSIFIER).get_tensor_details())
 
@@ -251,6 +312,7 @@ MISTAKES = {
     "dtype": lambda each: (each.allocate_tensors(), each.set_tensor(0, X.astype("f"))),
     "shape": lambda each: (each.allocate_tensors(), each.set_tensor(0, X[0])),
     "index": lambda each: each.get_tensor(999),
+    "operator": lambda each: each._get_op_details(999),
     "strict": lambda each: each.resize_tensor_input(0, [2, 6, 6, 3], strict=True),
     "resizing no tensor": lambda each: each.resize_tensor_input(999, [1]),
     "resizing weights": lambda each: each.resize_tensor_input(each._get_ops_details()[0]["inputs"][1], [1]),

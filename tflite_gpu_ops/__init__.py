@@ -11,8 +11,10 @@ if TYPE_CHECKING:
     from . import interpreter, nn, ops, selectors
     from .convert.optimize import optimize
     from .convert.to_torch import to_torch
+    from .dropin import install
     from .importer.lowerings.custom import register_custom_op
-    from .interpreter import Interpreter, OpResolverType, load_delegate
+    from .interpreter import Interpreter, InterpreterWithCustomOps, OpResolverType, load_delegate
+    from .interpreter.compiled_model import CompiledModel
     from .ir.rounding import quantize_multiplier
     from .ops.dispatch import use_backend
     from .runtime.model import Model, load
@@ -23,13 +25,16 @@ __version__ = "0.2.0"
 
 __all__ = [
     "BackendError",
+    "CompiledModel",
     "Interpreter",
+    "InterpreterWithCustomOps",
     "Limits",
     "Model",
     "ModelError",
     "OpResolverType",
     "Step",
     "TensorInfo",
+    "install",
     "interpreter",
     "load",
     "load_delegate",
@@ -45,11 +50,14 @@ __all__ = [
 
 # These load on first use, so that importing the package does not import torch.
 _LAZY = {
+    "CompiledModel": ".interpreter.compiled_model",
     "Interpreter": ".interpreter",
+    "InterpreterWithCustomOps": ".interpreter",
     "Model": ".runtime.model",
     "OpResolverType": ".interpreter",
     "Step": ".runtime.program",
     "TensorInfo": ".runtime.tensor_info",
+    "install": ".dropin",
     "load": ".runtime.model",
     "load_delegate": ".interpreter",
     "optimize": ".convert.optimize",

@@ -1,5 +1,6 @@
 """The command line. Parsing imports no torch, so that --help and usage errors are instant."""
 
+import argparse
 import io
 import os
 import sys
@@ -13,7 +14,7 @@ from .printing import printable
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = make_parser().parse_args(arguments)
+    options = make_parser().parse_args(arguments, argparse.Namespace(owns_process=arguments is None))
     if isinstance(sys.stdout, io.TextIOWrapper):  # its encoding may lack a label's letters
         sys.stdout.reconfigure(errors="backslashreplace")
     status = None

@@ -25,7 +25,13 @@ class Parser(argparse.ArgumentParser):
 class CommandParser(Parser):
     _is_parsing = False
 
+    def __init__(self, *, takes_script: bool = False, **settings: Any) -> None:
+        super().__init__(**settings)
+        self._takes_script = takes_script
+
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        if self._takes_script:
+            return self._parse_up_to_script(args, namespace)
         if self._is_parsing:  # Python before 3.12.8 comes back here for each of its two passes
             return super().parse_known_args(args, namespace)
         self._is_parsing = True
@@ -33,6 +39,17 @@ class CommandParser(Parser):
             return self.parse_known_intermixed_args(self._lists_last(args), namespace)
         finally:
             self._is_parsing = False
+
+    def _parse_up_to_script(self, words: Sequence[str], namespace: Any) -> Any:
+        """argparse never sees the script's own arguments, since it would read some as abbreviations of ours."""
+        start = 0
+        while start < len(words) and re.match(r"--.|-[^-mc]", words[start]):
+            start += 1 if "=" in words[start] else 2
+        namespace, unknown = super().parse_known_args(words[:start], namespace)
+        namespace.script = words[start:]
+        if not unknown and namespace.script in ([], ["--"], ["-m"], ["-c"]):
+            self.error("name a script, or -m and a module")
+        return namespace, unknown
 
     def _lists_last(self, words: Sequence[str]) -> list[str]:
         """Moves options that take a list behind the files, since argparse would take the files into the list."""

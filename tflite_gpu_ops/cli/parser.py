@@ -34,6 +34,9 @@ def make_parser() -> argparse.ArgumentParser:
         command = _add_command(commands, name, summary, f"model.tflite {example}")
         command.add_argument("model", type=Path, help="a .tflite file")
         add_options(command)
+    summary = "run a Python script with this package in the place of LiteRT"
+    usage = "%(prog)s [OPTION ...] (SCRIPT | -m MODULE | -c CODE) [ARGUMENT ...]"
+    _exec(_add_command(commands, "exec", summary, "--device cuda detect.py cat.jpg", usage=usage, takes_script=True))
     _add_command(commands, "devices", "list the CUDA and OpenCL devices, and what is missing to use each")
     _examples(_add_command(commands, "examples", "copy the example model, its pictures and scripts to a new folder"))
     return parser
@@ -113,6 +116,12 @@ def _convert(parser: argparse.ArgumentParser) -> None:
     _add_file_options(parser)
 
 
+def _exec(parser: argparse.ArgumentParser) -> None:
+    arithmetic = {"default": None, "help": "whose bits to give (default: those of the kernels that the script picks)"}
+    group = _add_load_options(parser, arithmetic=arithmetic, backend={"default": None}, precision={"default": None})
+    _add_limit_option(group)
+
+
 def _examples(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", type=Path, nargs="?", default=Path("examples"), help="to make (default: examples)")
 
@@ -148,19 +157,24 @@ def _add_input_options(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_model_options(parser: argparse.ArgumentParser, **changes: dict[str, Any]) -> None:
+    group = _add_load_options(parser, **changes)
+    batch_size: dict[str, Any] = {"default": 64, "help": "samples a call (default: 64)"}
+    group.add_argument("--batch-size", type=_positive, metavar="N", **batch_size | changes.get("batch_size", {}))
+    _add_file_options(group)
+
+
+def _add_load_options(parser: argparse.ArgumentParser, **changes: dict[str, Any]) -> argparse._ArgumentGroup:
     options: dict[str, dict[str, Any]] = {
         "device": {"help": "cpu, cuda or cuda:N (default: the best one present)"},
         "backend": {"default": "auto", "help": "auto, cuda, triton, opencl or reference"},
         "opencl_device": {"metavar": "LABEL", "help": "as `devices` lists it, or part of its name"},
         "arithmetic": {"default": "reference", "help": "whose bits to give: reference, xnnpack or micro"},
         "precision": {"default": "float32", "help": "of float tensors: float32, or float16, which is faster on a GPU"},
-        "batch_size": {"type": _positive, "default": 64, "metavar": "N", "help": "samples a call (default: 64)"},
     }
     group = parser.add_argument_group("model")
     for name, settings in options.items():
-        settings.setdefault("type", str.lower)
-        group.add_argument(f"--{name.replace('_', '-')}", **settings | changes.get(name, {}))
-    _add_file_options(group)
+        group.add_argument(f"--{name.replace('_', '-')}", type=str.lower, **settings | changes.get(name, {}))
+    return group
 
 
 def _add_file_options(parser: argparse._ActionsContainer) -> None:

@@ -1,6 +1,5 @@
 """The tensors of one subgraph as an Interpreter shows them: numpy buffers, whose first axis also holds the batch."""
 
-import operator
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,6 +12,7 @@ from ..ir.indexing import Shape
 from ..runtime.batching import Batch
 from ..runtime.entry import Entry
 from ..runtime.model import Model, runner_of
+from .forks import prepare_to_run
 
 _Reading = tuple[int, tuple[Shape, ...]]  # a number of samples, and the shapes of one sample's inputs
 
@@ -32,7 +32,7 @@ class SubgraphTensors:
 
     def resize(self, index: int, size: Sequence[int], strict: bool) -> None:
         """As in LiteRT, any tensor but a constant takes a size. Allocation keeps only those of the inputs."""
-        shape = tuple(map(operator.index, size))
+        shape = tuple(map(int, size))
         if not 0 <= index < len(self.shapes):
             raise RuntimeError(f"there is no tensor {index}; the indices are 0 to {len(self.shapes) - 1}")
         tensor = self._subgraph.tensors[index]
@@ -53,7 +53,7 @@ class SubgraphTensors:
         if self._allocated:
             return
         samples, entry = self._lowered()
-        runner_of(self._model).state.reset_variables(self._index)
+        self.reset_variables()
         inputs, values = self._subgraph.inputs, entry.lowered.tensors
         for index, value in values.items():
             if index not in inputs:
@@ -69,6 +69,9 @@ class SubgraphTensors:
             for index, shape in zip(inputs, shapes, strict=True)
         ]
         self._allocated = Batch(views, shapes, samples, has_axis=True), entry
+
+    def reset_variables(self) -> None:
+        runner_of(self._model).state.reset_variables(self._index)
 
     def write(self, index: int, value: ArrayLike) -> None:
         tensor, array, (batch, _) = self.described(index), np.asarray(value), self._ready(ValueError)
@@ -103,6 +106,7 @@ class SubgraphTensors:
 
     def invoke(self) -> None:
         batch, entry = self._ready(RuntimeError)
+        prepare_to_run(self._model)
         if not entry.is_plain:
             runner_of(self._model).state.fit_batch(batch.size)
         try:

@@ -16,6 +16,7 @@ from typing import Any
 import flatbuffers
 import numpy as np
 
+from ..dropin.imports import is_stand_in
 from ..errors import BackendError
 
 Sample = Sequence[np.ndarray]
@@ -26,10 +27,11 @@ _MICRO_ARENA_BYTES = 2**29
 def apart(runtime: str, function: Callable, *arguments: Any) -> Any:
     """Calls a function of this module. Whatever stops it becomes a BackendError."""
     package, extra = _PACKAGES[runtime]
-    if not find_spec(package):
+    if not (spec := find_spec(package)) or is_stand_in(spec):
         raise BackendError(f"{runtime} is not installed: pip install 'tflite-gpu-ops[{extra}]'")
     with tempfile.TemporaryDirectory() as folder:
         result, job = Path(folder, "result"), pickle.dumps((function.__name__, arguments))
+        # sys.path lacks the folder through which `exec` installs our classes, so the child has the real ones.
         environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
         done = subprocess.run([sys.executable, "-m", __name__, result], input=job, capture_output=True, env=environment)
         if done.returncode == 0:
