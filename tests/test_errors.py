@@ -88,10 +88,10 @@ def test_one_message_lists_all_unsupported_operators():
     w = ModelWriter()
     x, y, z = (w.tensor([1], "float32") for _ in range(3))
     w.operator("HASHTABLE_SIZE", [x], y)
-    w.operator("LSH_PROJECTION", [y], z)
+    w.operator("STABLEHLO_SORT", [y], z)
     w.operator("SOFTMAX", [w.tensor([1], "bool")], w.tensor([1], "bool"))
     w.connect([x], [z])
-    with pytest.raises(tgo.ModelError, match=r"HASHTABLE_SIZE, LSH_PROJECTION, SOFTMAX \(bool -> bool\)"):
+    with pytest.raises(tgo.ModelError, match=r"HASHTABLE_SIZE, SOFTMAX \(bool -> bool\), STABLEHLO_SORT"):
         tgo.load(w.content())
 
 

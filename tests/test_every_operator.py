@@ -11,6 +11,7 @@ import torch
 
 import tflite_gpu_ops as tgo
 from tflite_gpu_ops.importer.table import LOWERINGS
+from tflite_gpu_ops.quantization.profiles import PROFILES
 
 from .support.backends import HAS_GPU, assert_ran_on, launched_kernels, load
 from .support.cases import CASES
@@ -55,7 +56,8 @@ def test_reference_arithmetic(key):
 @each_case
 @pytest.mark.parametrize("arithmetic", ["xnnpack", "micro"])
 def test_other_arithmetic(arithmetic, key):
-    promised = [check(key, seed, arithmetic, "reference") for seed in range(3)]
+    is_missing = arithmetic == "micro" and not PROFILES["micro"].takes(key[0], ())  # then it only has to give way
+    promised = [check(key, seed, arithmetic, "reference") for seed in range(1 if is_missing else 3)]
     if key[0] in CORE and key[1] == "int8" and "int4" not in key[2]:
         assert any(promised)
 

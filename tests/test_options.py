@@ -15,12 +15,16 @@ from tflite_gpu_ops.importer.schema import model_generated
 from tflite_gpu_ops.importer.table import LOWERINGS
 
 from .support.cases import CASES
+from .support.cases.option_tables import TABLES
 from .support.generators import Generator
 from .support.litert import LiteRT, as_tuple, assert_same, random_array, run_alone, with_shapes
 
 # Fields that change no result in LiteRT either.
 IRRELEVANT = {
     "CastOptions": {"inDataType", "outDataType"},  # the tensors' types count
+    "SparseToDenseOptions": {"validateIndices"},  # they are always checked
+    "StablehloGatherOptions": {"indicesAreSorted"},
+    "StablehloScatterOptions": {"indicesAreSorted", "uniqueIndices"},
     "StableHLOCompositeOptions": {"name", "compositeAttributes", "compositeAttributesFormat", "version"},
 }
 # A zero in these means that the file does not say. LiteRT then stops, and we go by the tensors.
@@ -30,8 +34,8 @@ BUILTINS = sorted(name for name in LOWERINGS if not name.startswith("custom"))
 
 def table_of(name):
     """The name of an operator's options table, or None."""
-    if name == "STABLEHLO_COMPOSITE":
-        return "StableHLOCompositeOptions"
+    if name in TABLES:
+        return TABLES[name]
     writer = ModelWriter()
     writer.operator(name, [], [])
     options = writer.subgraph.operators[0].builtinOptions
@@ -83,6 +87,8 @@ def other_values(field, value):
         return [schema.TensorType.FLOAT16, schema.TensorType.INT32, schema.TensorType.INT64]
     if field.endswith("SubgraphIndex"):
         return [3 - value]
+    if field == "branchSubgraphIndices":
+        return [value[::-1]]
     if isinstance(value, bool):
         return [not value]
     if isinstance(value, float):

@@ -60,6 +60,10 @@ def test_every_operator(key):
         with pytest.raises(tgo.ModelError, match="no float form" if scale_is_ignored else "only a feed-forward"):
             tgo.to_torch(content)
         return
+    if key[0].startswith("NON_MAX_SUPPRESSION"):
+        with pytest.raises(tgo.ModelError, match=f"{key[0]}, run on the host, does not convert"):
+            tgo.to_torch(content)
+        return
     inputs = g.adjust(*(random_array(g.rng, (2, *x.shape), x.dtype) for x in model.inputs))
     is_quantized = any(x.quantization for subgraph in runner_of(model).file.subgraphs for x in subgraph.tensors)
     for error in errors(content, pickle.loads(pickle.dumps(tgo.to_torch(content))), inputs, g.runs_on or "reference"):

@@ -95,6 +95,18 @@ def _names_its_result_type(use: Use) -> None:
     require(_is_unset_or_type_of(stated, use.outputs[0]), f"its options name another type than {use.outputs[0].type}")
 
 
+@_checks("UNIQUE")
+def _names_its_index_type(use: Use) -> None:
+    stated = "int64" if use.options["IdxOutType"] == TensorType.INT64 else "int32"
+    require([y.type for y in use.outputs[1:]] == [stated], f"by its options, its second result must be {stated}")
+
+
+@_checks("MULTINOMIAL RANDOM_STANDARD_NORMAL RANDOM_UNIFORM")
+def _has_a_seed(use: Use) -> None:
+    is_seeded = use.options["Seed"] % 2**32 or use.options["Seed2"] % 2**32
+    require(is_seeded, "it has no seed, so LiteRT takes one from the system, and there are no results to agree with")
+
+
 @_checks("CONV_2D FULLY_CONNECTED TRANSPOSE_CONV")
 def _names_its_bias_type(use: Use) -> None:
     stated, bias = use.options["QuantizedBiasType"], use.inputs.get(3 if use.name == "TRANSPOSE_CONV" else 2)
@@ -107,9 +119,10 @@ def _is_unset_or_type_of(stated: int, tensor: Tensor) -> bool:
     return stated in (0, getattr(TensorType, tensor.type.upper(), None))
 
 
-@_checks("LSTM UNIDIRECTIONAL_SEQUENCE_LSTM")
-def _is_a_full_cell(use: Use) -> None:
-    require(use.options["KernelType"] == LSTMKernelType.FULL, "only the FULL kernel type is supported")
+@_checks("BIDIRECTIONAL_SEQUENCE_LSTM LSTM UNIDIRECTIONAL_SEQUENCE_LSTM")
+def _is_a_known_cell(use: Use) -> None:
+    kernel = use.options["KernelType"]
+    require(kernel in (LSTMKernelType.FULL, LSTMKernelType.BASIC), f"kernel type {kernel} is neither FULL nor BASIC")
     require(use.options["CellClip"] >= 0 and use.options["ProjClip"] >= 0, "its clips must not be negative")
 
 
@@ -158,6 +171,7 @@ def _has_scales_at_both_ends(use: Use) -> None:
         )
 
 
+@_checks("BIDIRECTIONAL_SEQUENCE_LSTM BIDIRECTIONAL_SEQUENCE_RNN RNN UNIDIRECTIONAL_SEQUENCE_RNN")
 @_checks("LSTM PAD SVDF UNIDIRECTIONAL_SEQUENCE_LSTM")
 def _has_one_scale_for_each_tensor(use: Use) -> None:
     for tensor in (*use.inputs.values(), *use.outputs):

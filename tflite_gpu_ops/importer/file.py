@@ -13,6 +13,7 @@ _PLAIN = "bool", "complex64", "float16", "float32", "float64", "int8", "int16", 
 # int4 is unpacked when it is read, and a resource is its number in the file.
 DTYPES = {name: np.dtype(name) for name in (*_PLAIN, "uint8", "uint16", "uint32", "uint64")}
 DTYPES |= {"int4": np.dtype(np.int8), "resource": np.dtype(np.int32)}
+_STATE_WRITERS = "ASSIGN_VARIABLE", "MULTINOMIAL", "RANDOM_STANDARD_NORMAL", "RANDOM_UNIFORM"  # a generator counts
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,8 +96,7 @@ class ModelFile:
     def changes_state(self) -> bool:
         """Otherwise variables keep their first values, and are constants."""
         return any(
-            any(op.name == "ASSIGN_VARIABLE" for op in subgraph.operators)
-            or any(x.is_variable for x in subgraph.tensors)
+            any(op.name in _STATE_WRITERS for op in subgraph.operators) or any(x.is_variable for x in subgraph.tensors)
             for index, subgraph in enumerate(self.subgraphs)
             if index not in self.initializers
         )

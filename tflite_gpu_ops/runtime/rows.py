@@ -22,6 +22,8 @@ ABS ADD ADD_N ATAN2 BITWISE_XOR CAST CEIL COMPLEX_ABS COS DEQUANTIZE DIV ELU EQU
 GREATER GREATER_EQUAL HARD_SWISH IMAG LEAKY_RELU LESS LESS_EQUAL LOG LOGICAL_AND LOGICAL_NOT LOGICAL_OR LOGISTIC MAXIMUM
 MINIMUM MUL NEG NOT_EQUAL POW PRELU QUANTIZE REAL RELU RELU6 RELU_0_TO_1 RELU_N1_TO_1 ROUND RSQRT SELECT SELECT_V2 SIGN
 SIN SQRT SQUARE SQUARED_DIFFERENCE SUB TANH ZEROS_LIKE
+BUCKETIZE FAKE_QUANT RIGHT_SHIFT STABLEHLO_ADD STABLEHLO_AND STABLEHLO_MAXIMUM STABLEHLO_MINIMUM STABLEHLO_MULTIPLY
+STABLEHLO_SHIFT_LEFT
 """
 _REDUCING = "ARG_MAX ARG_MIN MEAN REDUCE_ALL REDUCE_ANY REDUCE_MAX REDUCE_MIN REDUCE_PROD SUM"
 _OF_IMAGES = """
@@ -36,7 +38,7 @@ _TRANSPARENT = "ASSIGN_VARIABLE", "IF", "RANK", "READ_VARIABLE", "SHAPE", "STABL
 _SIZE_PRODUCTS = "CAST", "CONCATENATION", "MUL", "PACK"
 _SIZE_SELECTIONS = "EXPAND_DIMS", "GATHER", "REDUCE_PROD", "RESHAPE", "SLICE", "SQUEEZE", "STRIDED_SLICE", "UNPACK"
 _SHAPE_OPERANDS = {"FILL": 0, "TRANSPOSE_CONV": 0, "BROADCAST_TO": 1, "RESHAPE": 1, "TILE": 1}
-_SHAPE_OPERANDS |= {"SLICE": 2, "STRIDED_SLICE": 2}
+_SHAPE_OPERANDS |= {"CONV_3D_TRANSPOSE": 0, "SLICE": 2, "STRIDED_SLICE": 2}
 
 COMBINING = frozenset([*_REDUCING.split(), "BATCH_MATMUL", "CUMSUM", "L2_NORMALIZATION", "LOG_SOFTMAX", "SOFTMAX"])
 """The operators that surely compute across rows if the proof stops at them."""
@@ -55,6 +57,10 @@ class _Pair:
 
     def option(self, name: str) -> int:
         return self.many.operator.options.get(name, 0)
+
+    def entries(self, name: str) -> list[int]:
+        """Of an option that is a vector."""
+        return np.ravel(self.option(f"{name}AsNumpy")).tolist() if self.option(f"{name}Length") else []
 
     def shape(self, position: int) -> Shape:
         return self.many.input(position).shape
@@ -109,6 +115,15 @@ def _only(data: int, excluded: Callable[[_Pair], Collection[int]] = lambda p: ()
     return lambda p, position, axis: position == data and not p.names(excluded(p), data, axis)
 
 
+def _axes_unlike(neutral: int, *vectors: list[int]) -> set[int]:
+    return {axis for vector in vectors for axis, entry in enumerate(vector) if entry != neutral}
+
+
+def _windowed_axes(p: _Pair) -> set[int]:
+    factors = map(p.entries, ("WindowDimensions", "WindowStrides", "BaseDilations"))
+    return _axes_unlike(1, *factors) | _axes_unlike(0, p.entries("Padding")[::2])
+
+
 # Whether the input at a position may hold rows along an axis. What reduces, pads or crosses that axis needs no rule
 # against it, since its result then fails to grow with the rows along just one axis.
 _RULES: dict[str, Callable[[_Pair, int, int], bool]] = {
@@ -118,14 +133,24 @@ _RULES: dict[str, Callable[[_Pair, int, int], bool]] = {
     **dict.fromkeys(_OF_IMAGES.split(), _only(0, lambda p: (1, 2, 3))),
     **dict.fromkeys(("L2_NORMALIZATION", "LOG_SOFTMAX", "SOFTMAX", "TOPK_V2"), _only(0, lambda p: (-1,))),
     **dict.fromkeys(("CUMSUM", "REVERSE_V2"), _only(0, lambda p: p.integers(1))),
+    **dict.fromkeys(("BITCAST", "DILATE", "HASHTABLE_LOOKUP"), _only(0)),
+    **dict.fromkeys(("LOCAL_RESPONSE_NORMALIZATION", "MATRIX_DIAG"), _only(0, lambda p: (-1,))),
     "CONCATENATION": lambda p, position, axis: not p.names([p.option("Axis")], position, axis),
+    "CONV_3D": _only(0, lambda p: (1, 2, 3, 4)),
+    "CONV_3D_TRANSPOSE": _only(2, lambda p: (1, 2, 3, 4)),
     "DYNAMIC_UPDATE_SLICE": lambda p, position, axis: position < 2 and _updates_all_rows(p, axis),
     "GATHER": lambda p, position, axis: position == 1 or not p.names([p.option("Axis")], 0, axis),
     "GATHER_ND": _only(1, lambda p: (-1,)),
+    "MATRIX_SET_DIAG": lambda p, position, axis: axis < len(p.shape(0)) - 2,
+    "REDUCE_WINDOW": _only(0, lambda p: _axes_unlike(1, p.integers(2), p.integers(3))),
+    "REVERSE_SEQUENCE": lambda p, position, axis: position == 1 or axis != p.option("SeqDim"),
     "RFFT2D": _only(0, lambda p: (-2, -1)),
     "SLICE": _slices_whole,
     "SPLIT": _only(1, lambda p: p.integers(0)),
     "SPLIT_V": _only(0, lambda p: p.integers(2)),
+    "STABLEHLO_GATHER": _only(1, lambda p: [p.option("IndexVectorDim")]),
+    "STABLEHLO_PAD": _only(0, lambda p: _axes_unlike(0, p.entries("EdgePaddingLow"), p.entries("InteriorPadding"))),
+    "STABLEHLO_REDUCE_WINDOW": _only(0, _windowed_axes),
     "STRIDED_SLICE": _strides_whole,
     "TILE": _only(0, lambda p: np.flatnonzero(np.not_equal(p.integers(1), 1)).tolist()),
     "TRANSPOSE_CONV": _only(2, lambda p: (1, 2, 3)),

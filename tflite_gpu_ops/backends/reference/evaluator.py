@@ -161,7 +161,7 @@ class Evaluator:
             if table is None:
                 samples = torch.arange(x.shape[0], device=x.device).reshape(-1, *(1,) * (len(self._axes) - len(run)))
                 at = samples * shape[0] + at
-            rows = x.flatten(0, 1).index_select(0, at.flatten())
+            rows = _rows_at(x.flatten(0, 1), at.flatten(), node.dtype)
             return self.widened(node, rows.reshape(-1, *self._sizes(row)[: len(self._axes) - len(run)], *shape[1:]))
 
         return gathered, (row,)
@@ -209,6 +209,13 @@ class Evaluator:
             return False
         dimensions = [self._dimensions[axis] for axis in axes]
         return dimensions == sorted(dimensions)
+
+
+def _rows_at(x: Tensor, at: Tensor, dtype: np.dtype) -> Tensor:
+    """torch selects from no vector of uint16 or uint32."""
+    if dtype.kind != "u" or dtype.itemsize == 1:
+        return x.index_select(0, at)
+    return x.view(torch_dtype(np.dtype(f"i{dtype.itemsize}"))).index_select(0, at).view(torch_dtype(dtype))
 
 
 def _is_own(node: Expr, spare: Container[Any]) -> bool:

@@ -15,7 +15,11 @@ _OPERANDS = {  # the positions of the input and the bias; the weights are at 1
     **dict.fromkeys(("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"), (0, 2)),
     "TRANSPOSE_CONV": (2, 3),
 }
-_ON_STORED_VALUES = "BITWISE_XOR", "CAST", "FLOOR_DIV", "FLOOR_MOD", "NEG"
+_ON_STORED_VALUES = {
+    *("BITCAST", "BITWISE_XOR", "CAST", "FLOOR_DIV", "FLOOR_MOD", "LSH_PROJECTION", "MATRIX_DIAG", "NEG"),
+    *("REDUCE_WINDOW", "RIGHT_SHIFT", "SCATTER_ND", "STABLEHLO_ADD", "STABLEHLO_AND", "STABLEHLO_MULTIPLY"),
+    *("STABLEHLO_REDUCE_WINDOW", "STABLEHLO_SHIFT_LEFT"),
+}
 _BOUNDED = "LOGISTIC", "SOFTMAX", "TANH"
 _GROWING = "ADD", "DIV", "MUL", "SQUARED_DIFFERENCE", "SUB", "SUM"  # they can leave their inputs' range
 

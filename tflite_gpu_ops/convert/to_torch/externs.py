@@ -25,7 +25,8 @@ _REPLACED = dict.fromkeys((_aten.view.default, _aten._unsafe_view.default), _ate
 
 def extern(w: Writer, op: Extern | Detection, node: Node) -> None:
     op = as_extern(op) if isinstance(op, Detection) else op
-    require(not op.is_foreign, "a registered custom operator does not convert")
+    what = "a registered custom operator" if op.name.startswith("custom") else f"{op.name.upper()}, run on the host,"
+    require(not op.is_foreign, f"{what} does not convert")
     is_learned = len(node.outputs) == 1
     inputs = [w.rows(x) if x.constant is None else w.constant(x.constant, is_learned) for x in node.inputs]
     first, second = (_recorded(op, node, samples) for samples in _BATCHES)

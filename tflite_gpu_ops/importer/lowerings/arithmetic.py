@@ -47,7 +47,8 @@ def _clamped(b: Builder, function: Callable[[Expr, Expr], Expr]) -> None:
     b.profile.needs(
         Feature.ACTIVATION_ON_PLAIN_INTEGERS, b.result.type in INDICES and b.options["FusedActivationFunction"]
     )
-    _pairwise(b, lambda x, y: clamped(function(x, y), bounds, b.result.dtype))
+    wraps = b.result.type == "uint32"  # whose arithmetic is in int64
+    _pairwise(b, lambda x, y: clamped(function(x, y) & 0xFFFFFFFF if wraps else function(x, y), bounds, b.result.dtype))
 
 
 def _on_centered(b: Builder, function: Callable[[Expr, Expr], Expr]) -> None:
@@ -115,7 +116,9 @@ def _power_of_two_shifts(b: Builder) -> list[int] | None:
 
 
 @lowers(
-    "MUL", "MulOptions", [*same((*_NUMBERS, "complex64"), 2), ("int16", "int16", "int8"), ("int16", "int16", "uint8")]
+    "MUL",
+    "MulOptions",
+    [*same((*_NUMBERS, "uint32", "complex64"), 2), ("int16", "int16", "int8"), ("int16", "int16", "uint8")],
 )
 def multiply(b: Builder) -> None:
     if b.result.type == "complex64":
@@ -277,4 +280,4 @@ _comparison("GREATER_EQUAL", operator.ge)
 _plain("LOGICAL_AND", operator.and_, ("bool",))
 _plain("LOGICAL_OR", operator.or_, ("bool",))
 _plain("ATAN2", functools.partial(call, "atan2"), (*FLOAT, "float64"))
-_plain("BITWISE_XOR", operator.xor, (*QUANTIZED, "int32"))
+_plain("BITWISE_XOR", operator.xor, (*QUANTIZED, "int32", "uint16", "uint32"))

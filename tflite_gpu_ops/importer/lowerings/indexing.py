@@ -16,7 +16,7 @@ from ..builder import Builder, loaded, loaded_at
 from ..checks import broadcast_shape, checked_axis, quantization, require
 from ..table import ANY, BYTES, FLOAT, INDICES, QUANTIZED, lowers, same
 
-_PICKED = *FLOAT, *QUANTIZED, *INDICES, "bool", "float16"
+_PICKED = *FLOAT, *QUANTIZED, *INDICES, "bool", "float16", "float64", "uint16", "uint32"
 _GATHERED = [(kind, index, kind) for kind in _PICKED for index in (*INDICES, "int16")]
 
 

@@ -8,15 +8,16 @@ import numpy as np
 
 from ...ir.expr import select
 from ...ir.graph import Value
-from ...ir.indexing import strides_of
+from ...ir.indexing import clipped, indices, offset_in, strides_of
 from ...ir.operations import Pad, Take
-from ..builder import Builder, literal, loaded
+from ..builder import Builder, literal, loaded, loaded_at
 from ..checks import checked_axis, require
 from ..schema.model_generated import MirrorPadMode
 from ..table import ANY, FLOAT, INDICES, QUANTIZED, lowers, same
 from .slicing import sliced
 
 _PADDED = *FLOAT, *QUANTIZED, *INDICES, "bool"
+_DIAGONAL = *FLOAT, *QUANTIZED, *INDICES, "uint32"
 Pads = Sequence[tuple[int, int]]
 
 
@@ -56,7 +57,7 @@ def spread_channels(b: Builder, x: Value, down: int, across: int) -> Value:
     return b.reshaped(blocks, (images, height * down, width * across, channels // (down * across)))
 
 
-@lowers("SPACE_TO_BATCH_ND", "", same(_PADDED))
+@lowers("SPACE_TO_BATCH_ND", "", same(ANY))
 def space_to_batch(b: Builder) -> None:
     blocks, count = b.integers(1), len(b.integers(1))
     x = padded(b, b.input(0), [(0, 0), *_pairs(b, 2), (0, 0)], _zero(b))
@@ -66,7 +67,7 @@ def space_to_batch(b: Builder) -> None:
     b.define(b.reshaped(moved, (x.shape[0] * math.prod(blocks), *sizes, x.shape[-1])))
 
 
-@lowers("BATCH_TO_SPACE_ND", "", same(_PADDED))
+@lowers("BATCH_TO_SPACE_ND", "", same(ANY))
 def batch_to_space(b: Builder) -> None:
     x, blocks, count = b.input(0), b.integers(1), len(b.integers(1))
     images, order = x.shape[0] // math.prod(blocks), ((count + 1 + axis, axis) for axis in range(count))
@@ -93,7 +94,7 @@ def padded(b: Builder, x: Value, pads: Pads, fill: float) -> Value:
     return b.add(Pad(tuple(before for before, _ in pads), fill), [x], shape, x.dtype) if any(map(any, pads)) else x
 
 
-@lowers("MIRROR_PAD", "MirrorPadOptions", same(_PADDED))
+@lowers("MIRROR_PAD", "MirrorPadOptions", same(ANY))
 def mirror_pad(b: Builder) -> None:
     x, reflects = b.input(0), b.options["Mode"] == MirrorPadMode.REFLECT
     for axis, (size, pads) in enumerate(zip(x.shape, _pairs(b, 1), strict=True)):
@@ -103,6 +104,25 @@ def mirror_pad(b: Builder) -> None:
             shape = *x.shape[:axis], *places.shape, *x.shape[axis + 1 :]
             x = b.add(Take({axis: places}), [x], shape)
     b.define(x)
+
+
+@lowers("MATRIX_DIAG", "", same(_DIAGONAL))
+def matrix_diag(b: Builder) -> None:
+    """The other cells are a stored 0, whatever the zero point."""
+    x = b.input(0)
+    require(x.shape, "the input must not be a scalar")
+    *_, row, column = indices(shape := (*x.shape, x.shape[-1]))
+    b.compute(select(row == column, loaded(x, (*x.shape, 1)), 0), shape)
+
+
+@lowers("MATRIX_SET_DIAG", "", same(_DIAGONAL, 2))
+def matrix_set_diag(b: Builder) -> None:
+    x, diagonal = b.input(0), b.input(1)
+    fits = len(x.shape) >= 2 and diagonal.shape == (*x.shape[:-2], min(x.shape[-2:]))
+    require(fits, f"{list(diagonal.shape)} is no diagonal of {list(x.shape)}")
+    *matrix, row, column = indices(x.shape)
+    value = loaded_at(diagonal, offset_in(diagonal.shape, [*matrix, clipped(row, diagonal.shape[-1])]))
+    b.compute(select(row == column, value, loaded(x)), x.shape)
 
 
 def _pairs(b: Builder, position: int) -> Pads:

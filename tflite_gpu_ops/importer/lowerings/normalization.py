@@ -5,15 +5,17 @@ import math
 import numpy as np
 
 from ...ir.epilogue import Epilogue
-from ...ir.expr import INT32, INT64, Expr, call, dtype_range, param, select
-from ...ir.indexing import look_up
+from ...ir.expr import FLOAT32, INT32, INT64, Expr, call, dtype_range, param, select
+from ...ir.indexing import affine as sum_of
+from ...ir.indexing import index, indices, load, look_up, offset_in, within
 from ...ir.operations import Softmax
 from ...ir.rounding import scaling
 from ...quantization import fixed_point as fixed
 from ...quantization import softmax as tables
-from ..builder import Builder
+from ..builder import Builder, loaded
 from ..checks import affine, require
 from ..table import BYTES, FLOAT, QUANTIZED, lowers, same
+from .window import image_channels
 
 
 @lowers("SOFTMAX", "SoftmaxOptions", [*same((*FLOAT, *QUANTIZED)), ("int8", "int16"), ("uint8", "int16")])
@@ -68,3 +70,26 @@ def l2_normalization(b: Builder) -> None:
     if x.dtype.kind == "i":
         return b.compute(fixed.rescaled(centered, multiplier, exponent + 7).clip(-128, 127), shape)
     b.compute((fixed.rescaled(128 * centered, multiplier, exponent) + 128).clip(0, 255), shape)
+
+
+@lowers("LOCAL_RESPONSE_NORMALIZATION", "LocalResponseNormalizationOptions", same(FLOAT))
+def local_response_normalization(b: Builder) -> None:
+    """The reference kernel's window lacks its last channel."""
+    x, channels, radius = b.input(0), image_channels(b), b.options["Radius"]
+    require(radius >= 0, f"its radius is {radius}")
+    bias, alpha, beta = (param(b.options[name], FLOAT32) for name in ("Bias", "Alpha", "Beta"))
+    radius, slides = min(radius, channels), b.profile.floats.slides_response_window
+    taps = 2 * radius + slides
+    b.limits.check("total_bytes", x.operand.size * taps, "the number of values in all its windows")
+    shape = math.prod(x.shape[:3]), channels
+    (pixel, channel), value = indices(shape), loaded(x, shape)
+    neighbour = sum_of([(channel, 1), (index((0,), taps), 1)], -radius)
+    inside = within(neighbour, channels)
+    term = select(inside, load(x, x.dtype, x.operand.size, offset_in(shape, (pixel, neighbour)), inside), 0.0)
+    total = (term * term).sum(0) if taps else 0.0
+    y = value * call("pow", bias + alpha * total, -beta)
+    if slides:  # a running sum is NaN once an infinity or NaN has left it
+        first = select(abs(value * value * alpha) < math.inf, channels, channel).amin(-1)
+        first = loaded(b.fused(first, (shape[0], 1), INT32))
+        y = select(channel > first + param(radius, INT32), math.nan, y)
+    b.define(b.reshaped(b.fused(y, shape), x.shape))

@@ -54,12 +54,14 @@ def l2_pool_2d(b: Builder) -> None:
 
 
 @lowers("MEAN", "ReducerOptions", same(_NUMBERS))
-@lowers("SUM", "ReducerOptions", same(_NUMBERS))
+@lowers("SUM", "ReducerOptions", same((*_NUMBERS, "bool")))
 def mean_or_sum(b: Builder) -> None:
     x, (axes, shape, count) = b.input(0), _reduced(b)
     divisor = count if b.operator.name == "MEAN" else 1
     if count == 0:
         return b.define(_filled(b, np.nan if divisor == 0 and x.dtype.kind == "f" else 0, shape))
+    if b.result.type == "bool":
+        return _reduce(b, Expr.amax, 0)
     if b.result.type in INDICES:
         return b.compute(quotient(b.load(0).cast(INT64).sum(*axes), param(divisor, INT64, (1, 2**62))), shape)
     total = b.load(0).sum(*axes)
@@ -69,7 +71,7 @@ def mean_or_sum(b: Builder) -> None:
     b.compute(functools.reduce(apply_epilogue, epilogues, total), shape)
 
 
-@lowers("REDUCE_PROD", "ReducerOptions", same((*FLOAT, "int8", "int16", *INDICES)))
+@lowers("REDUCE_PROD", "ReducerOptions", same((*FLOAT, "int8", "int16", *INDICES, "bool")))
 def product(b: Builder) -> None:
     axes, shape, count = _reduced(b)
     if not (count and b.result.is_quantized):
@@ -166,7 +168,7 @@ def _float_mean(count: int) -> Unrounded:
     return Unrounded(np.array([1 / count], np.float32))
 
 
-_extreme("REDUCE_MAX", Expr.amax, _NUMBERS, 0)
-_extreme("REDUCE_MIN", Expr.amin, _NUMBERS, 1)
+_extreme("REDUCE_MAX", Expr.amax, (*_NUMBERS, "bool"), 0)
+_extreme("REDUCE_MIN", Expr.amin, (*_NUMBERS, "bool"), 1)
 _extreme("REDUCE_ANY", Expr.amax, ("bool",), 0)
 _extreme("REDUCE_ALL", Expr.amin, ("bool",), 1)

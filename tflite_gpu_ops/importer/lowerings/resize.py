@@ -15,7 +15,9 @@ _TYPES = same((*FLOAT, *QUANTIZED))
 _FRACTION_BITS = {BilinearRounding.BITS_10: 20, BilinearRounding.BITS_11: 22}
 
 
-@lowers("RESIZE_NEAREST_NEIGHBOR", "ResizeNearestNeighborOptions", _TYPES)
+@lowers(
+    "RESIZE_NEAREST_NEIGHBOR", "ResizeNearestNeighborOptions", [*_TYPES, *same(("bool", "int32", "uint16", "uint32"))]
+)
 def resize_nearest_neighbor(b: Builder) -> None:
     x, shape, places = b.input(0), _shape(b), []
     for size, out in zip(x.shape[1:3], shape[1:3], strict=True):

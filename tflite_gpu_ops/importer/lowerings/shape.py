@@ -8,6 +8,7 @@ from ...ir.operations import View
 from ..builder import Builder, literal
 from ..checks import broadcast_shape, checked_axis, require
 from ..table import ANY, FLOAT, INDICES, lowers, same
+from .operands import vector_option
 
 
 @lowers("RESHAPE", "ReshapeOptions", same(ANY))
@@ -26,13 +27,13 @@ def reshape(b: Builder) -> None:
 def _target(b: Builder) -> list[int]:
     if b.has(1) and b.tensor(1).type == "int32" and len(b.input(1).shape) == 1:
         return b.integers(1)
-    target = b.options["NewShapeAsNumpy"].tolist() if b.options["NewShapeLength"] else []
+    target = vector_option(b, "NewShape")
     return [] if target == [0] else target  # old converters wrote a scalar as [0]
 
 
 @lowers("SQUEEZE", "SqueezeOptions", same(ANY))
 def squeeze(b: Builder) -> None:
-    x, named = b.input(0), b.options["SqueezeDimsAsNumpy"].tolist() if b.options["SqueezeDimsLength"] else []
+    x, named = b.input(0), vector_option(b, "SqueezeDims")
     axes = {checked_axis(axis, len(x.shape)) for axis in named}
     b.define(b.reshaped(x, [size for axis, size in enumerate(x.shape) if (axis not in axes if axes else size != 1)]))
 

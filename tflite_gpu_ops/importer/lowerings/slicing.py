@@ -6,15 +6,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...ir.epilogue import values_by_byte
-from ...ir.expr import dtype_range
+from ...ir.expr import INT32, dtype_range, param, select
 from ...ir.graph import Value
-from ...ir.indexing import strides_of
+from ...ir.indexing import clipped, indices, offset_in, strides_of
 from ...ir.operations import Concat
 from ...quantization.affine import away
 from ...quantization.profiles import Feature
-from ..builder import Builder
+from ..builder import Builder, loaded_at
 from ..checks import affine, checked_axis, require
-from ..table import ANY, lowers, same
+from ..table import ANY, FLOAT, INDICES, QUANTIZED, lowers, same
 
 
 def sliced(b: Builder, x: Value, ranges: Sequence[range]) -> Value:
@@ -81,6 +81,23 @@ def reverse(b: Builder) -> None:
     x = b.input(0)
     axes = {checked_axis(axis, len(x.shape)) for axis in b.integers(1)}
     b.define(sliced(b, x, [range(size)[:: -1 if axis in axes else 1] for axis, size in enumerate(x.shape)]))
+
+
+@lowers(
+    "REVERSE_SEQUENCE",
+    "ReverseSequenceOptions",
+    [(kind, index, kind) for kind in (*FLOAT, *QUANTIZED, *INDICES) if kind != "int8" for index in INDICES],
+)
+def reverse_sequence(b: Builder) -> None:
+    """Each sequence is reversed up to its own length. A negative one reverses nothing."""
+    x, lengths, time, batch = b.input(0), b.input(1), b.options["SeqDim"], b.options["BatchDim"]
+    require(time != batch and {time, batch} <= set(range(len(x.shape))), f"{time} and {batch} are not two of its axes")
+    require(lengths.shape == (x.shape[batch],), f"lengths {list(lengths.shape)} do not fit {list(x.shape)}")
+    b.fail_where(b.load(1) > param(x.shape[time], INT32), f"a length is above {x.shape[time]}")
+    places = indices(x.shape)
+    length, step = loaded_at(lengths, places[batch]), places[time]
+    places[time] = clipped(select(step < length, length - 1 - step, step), x.shape[time])
+    b.compute(loaded_at(x, offset_in(x.shape, places)), x.shape)
 
 
 @lowers("SPLIT", "", same(ANY), at=[1])

@@ -8,13 +8,13 @@ from collections.abc import Callable
 import numpy as np
 
 from ...ir.epilogue import Epilogue
-from ...ir.expr import FLOAT32, Expr, call, param, select
+from ...ir.expr import FLOAT32, Expr, call, maximum, minimum, param, round_away, select
 from ...ir.rounding import scaling
 from ...quantization import fixed_point as fixed
 from ...quantization import libm, tables
-from ...quantization.affine import Affine
+from ...quantization.affine import Affine, away
 from ..builder import Builder
-from ..checks import affine
+from ..checks import affine, require
 from ..table import BYTES, FLOAT, INDICES, QUANTIZED, Types, lowers, same
 
 Table = Callable[[Builder, Affine, Affine], np.ndarray]
@@ -60,6 +60,21 @@ def leaky_relu(b: Builder) -> None:
 @lowers("GELU", "GeluOptions", same((*FLOAT, *QUANTIZED)))
 def gelu(b: Builder) -> None:
     _lower(b, _primitive("tanh_gelu" if b.options["Approximate"] else "gelu"), _gelu)
+
+
+@lowers("FAKE_QUANT", "FakeQuantOptions", same(FLOAT))
+def fake_quant(b: Builder) -> None:
+    """The range is moved so that zero is one of its levels. NaN becomes the lowest."""
+    low, high, bits = np.float32(b.options["Min"]), np.float32(b.options["Max"]), b.options["NumBits"]
+    require(not b.options["NarrowRange"], "LiteRT has no narrow range")
+    require(1 <= bits <= 16, f"it must have 1 to 16 bits, not {bits}")
+    require(-np.inf < low < high < np.inf, f"{low} to {high} is no range")
+    levels = np.float32(2**bits - 1)
+    scale = (high - low) / levels
+    zero_point = np.float32(away(np.array(-low / scale).clip(0, levels)))
+    least, most = (param((level - zero_point) * scale, FLOAT32) for level in (np.float32(0), levels))
+    steps = (minimum(maximum(b.load(0), least), most) - least) * param(np.float32(1) / scale, FLOAT32)
+    b.compute(round_away(steps) * param(scale, FLOAT32) + least, b.input(0).shape)
 
 
 def _sign(x: Expr) -> Expr:

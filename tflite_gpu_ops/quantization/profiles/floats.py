@@ -24,6 +24,8 @@ class FloatRules:
     casts_nan_to_zero: bool = False  # and otherwise to the integer's largest value
     activates_nan_to_high: bool = False  # a recurrent layer's bounded activation does so, and otherwise to low
     averages_nan_to_low: bool = False  # AVERAGE_POOL_2D's clamp turns NaN into its lower bound
+    convolves_nan_to_high: bool = False  # CONV_3D's clamp turns NaN into its upper bound
+    slides_response_window: bool = False  # LOCAL_RESPONSE_NORMALIZATION has a running sum, over one more channel
     arg_scan: Scan = Scan.IN_LANES  # ARG_MAX and ARG_MIN
     axes_scan: Scan = Scan.FROM_FINITE  # REDUCE_MAX and REDUCE_MIN
     whole_scan: Scan = Scan.FROM_FIRST  # the same, over every axis

@@ -19,22 +19,15 @@ from .reference import (
     decline_unless,
 )
 
-_MISSING = {
-    *("ATAN2", "BITWISE_XOR", "COMPLEX_ABS", "DENSIFY", "GELU", "IMAG", "LSTM", "ONE_HOT", "POW", "RANGE", "RANK"),
-    *(
-        "REAL",
-        "REDUCE_ANY",
-        "REDUCE_PROD",
-        "RELU_0_TO_1",
-        "RELU_N1_TO_1",
-        "RFFT2D",
-        "SELECT",
-        "SIGN",
-        "TILE",
-        "TOPK_V2",
-    ),
-    *("STABLEHLO_COMPOSITE", "WHERE", "custom operator 'Convolution2DTransposeBias'"),
-}
+_MISSING_BUILTINS = """
+ATAN2 BIDIRECTIONAL_SEQUENCE_LSTM BIDIRECTIONAL_SEQUENCE_RNN BITCAST BITWISE_XOR BUCKETIZE COMPLEX_ABS CONV_3D
+CONV_3D_TRANSPOSE DENSIFY DILATE EMBEDDING_LOOKUP_SPARSE FAKE_QUANT GELU HASHTABLE_LOOKUP IMAG
+LOCAL_RESPONSE_NORMALIZATION LSH_PROJECTION LSTM MATRIX_DIAG MATRIX_SET_DIAG MULTINOMIAL ONE_HOT POW RANGE RANK REAL
+REDUCE_ANY REDUCE_PROD REDUCE_WINDOW RELU_0_TO_1 RELU_N1_TO_1 REVERSE_SEQUENCE RFFT2D RIGHT_SHIFT RNN SCATTER_ND
+SEGMENT_SUM SELECT SIGN SPARSE_TO_DENSE TILE TOPK_V2 UNIDIRECTIONAL_SEQUENCE_RNN UNIQUE WHERE
+"""
+_MISSING = {*_MISSING_BUILTINS.split(), "custom operator 'Convolution2DTransposeBias'"}
+_MISSING_FAMILIES = "NON_MAX_SUPPRESSION_", "RANDOM_", "STABLEHLO_", "UNSORTED_SEGMENT_"
 # By the type of the data, the operators that refuse it or give other results than their formula. uint8 is apart.
 _WITHOUT_INT8 = {"EXP", "FLOOR_DIV", "FLOOR_MOD", "LOG", "NEG", "SPACE_TO_BATCH_ND", "SQRT"}
 _FOR_INT8_ALONE = {
@@ -66,7 +59,7 @@ class Micro(Profile):
     def takes(self, operator: str, types: Sequence[str]) -> bool:
         if "uint8" in types:
             return operator == "DEQUANTIZE" or (operator == "QUANTIZE" and {*types} == {"int8", "uint8"})
-        if operator in _MISSING or ("int4" in types and "int16" in types):
+        if operator in _MISSING or operator.startswith(_MISSING_FAMILIES) or ("int4" in types and "int16" in types):
             return False
         if operator in ("ARG_MAX", "ARG_MIN", "CAST", "GATHER") and "int64" in types:
             return False

@@ -41,7 +41,9 @@ _single = np.float32
 class Builtin(Profile):
     """It declines what depends on the processor, the number of threads or a value's position."""
 
-    floats = FloatRules(axes_scan=Scan.RESTARTING, whole_scan=Scan.RESTARTING)
+    floats = FloatRules(
+        convolves_nan_to_high=True, slides_response_window=True, axes_scan=Scan.RESTARTING, whole_scan=Scan.RESTARTING
+    )
 
     def takes(self, operator: str, types: Sequence[str]) -> bool:
         return operator not in ("LOG_SOFTMAX", "REDUCE_PROD") or types[0] not in ("int8", "uint8", "int16")

@@ -1,5 +1,5 @@
 """Operators that keep state in variable tensors."""
 
-from . import lstm, svdf
+from . import lstm, rnn, svdf
 
-__all__ = ["lstm", "svdf"]
+__all__ = ["lstm", "rnn", "svdf"]

@@ -15,6 +15,7 @@ INPUT, FORGET, CANDIDATE, OUTPUT = range(4)
 INPUT_WEIGHTS, RECURRENT_WEIGHTS, BIASES, NORMALIZERS = 1, 5, 12, 20  # each starts a run of four
 PEEPHOLES = {INPUT: 9, FORGET: 10, OUTPUT: 11}
 PROJECTION, PROJECTION_BIAS, OUTPUT_STATE, CELL_STATE = 16, 17, 18, 19
+AUXILIARY_WEIGHTS, AUXILIARY_INPUT = 24, 28  # one direction of a two-way LSTM has these after the others
 
 Tensors = dict[Hashable, torch.Tensor]
 # From a step's share of the input, the output and the cell state to the next output and cell state.
@@ -41,12 +42,17 @@ def check_shapes(b: Builder, rows: int) -> tuple[int, int]:
     for gate in gates_of(b):
         recurrent = (cells,) if b.options["DiagonalRecurrentTensors"] else (cells, outputs)
         needed |= {INPUT_WEIGHTS + gate: (cells, depth), RECURRENT_WEIGHTS + gate: recurrent, BIASES + gate: (cells,)}
+    if b.has(AUXILIARY_INPUT):
+        second_depth = b.input(AUXILIARY_INPUT).shape[-1]
+        needed[AUXILIARY_INPUT] = *b.input(0).shape[:-1], second_depth
+        needed |= {AUXILIARY_WEIGHTS + gate: (cells, second_depth) for gate in gates_of(b)}
     optional: dict[int, Shape] = dict.fromkeys([*PEEPHOLES.values(), *range(NORMALIZERS, NORMALIZERS + 4)], (cells,))
     optional |= {PROJECTION: (outputs, cells), PROJECTION_BIAS: (outputs,)}
     for position, shape in (needed | {at: shape for at, shape in optional.items() if b.has(at)}).items():
         got = b.input(position)
         fits = got.operand.size == rows * shape[-1] if position in (OUTPUT_STATE, CELL_STATE) else got.shape == shape
-        require(fits and 0 not in shape, f"input {position} must have the shape {list(shape)}, not {list(got.shape)}")
+        name = b.tensor(position).name
+        require(fits and 0 not in shape, f"{name!r} must have the shape {list(shape)}, not {list(got.shape)}")
     return cells, outputs
 
 

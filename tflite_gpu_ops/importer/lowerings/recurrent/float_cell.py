@@ -59,7 +59,10 @@ def float_cell(b: Builder) -> Cell:
                 output = _clipped(product(output, at.PROJECTION) + tensors.get(at.PROJECTION_BIAS, 0), projection_clip)
             return output, cell
 
-        return torch.stack([product(x, at.INPUT_WEIGHTS + number) for number in gates], 1), step
+        starts = torch.stack([product(x, at.INPUT_WEIGHTS + number) for number in gates], 1)
+        if (second := tensors.get(at.AUXILIARY_INPUT)) is not None:
+            starts = starts + torch.stack([product(second, at.AUXILIARY_WEIGHTS + number) for number in gates], 1)
+        return starts, step
 
     return values, make_step
 

@@ -32,7 +32,7 @@ def integer_cell(b: Builder) -> Cell:
     require(is_micro or is_power_of_two, f"the cell state's scale {cell_state.scale} is no power of two")
     require(is_micro or len(between) == 5, "it needs five intermediate tensors")
     hidden = state if is_micro else affine(between[4])
-    values |= {name: literal(table) for name, table in _curves(is_micro, 15 + power).items()}
+    values |= {name: literal(table) for name, table in curves(is_micro, 15 + power).items()}
 
     def factor(position: int, source: float, target: float) -> tuple[int, int]:
         real = float if is_micro else _single
@@ -101,14 +101,14 @@ def integer_cell(b: Builder) -> Cell:
 
 
 @functools.cache
-def _curves(is_micro: bool, cell_bits: int) -> dict[str, np.ndarray]:
+def curves(is_micro: bool, cell_bits: int) -> dict[str, np.ndarray]:
     if is_micro:
         cell_tanh = tables.int16_curve(True, 3 << max(cell_bits - 3, 0), max(3 - cell_bits, 0))
-        curves = tables.int16_curve(False, 3, 0), tables.int16_curve(True, 3, 0), cell_tanh
+        made = tables.int16_curve(False, 3, 0), tables.int16_curve(True, 3, 0), cell_tanh
     else:
         every = values_by_byte(np.dtype(np.int16))
-        curves = fixed.logistic(every, 3, 16), fixed.tanh(every, 3, 16), fixed.tanh(every, cell_bits, 16)
-    return {name: table.astype(np.int16) for name, table in zip(("logistic", "tanh", "cell tanh"), curves, strict=True)}
+        made = fixed.logistic(every, 3, 16), fixed.tanh(every, 3, 16), fixed.tanh(every, cell_bits, 16)
+    return {name: table.astype(np.int16) for name, table in zip(("logistic", "tanh", "cell tanh"), made, strict=True)}
 
 
 def _normalized(x: torch.Tensor, least_variance: int) -> torch.Tensor:

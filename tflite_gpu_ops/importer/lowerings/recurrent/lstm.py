@@ -2,45 +2,77 @@
 
 import torch
 
+from ....ir.graph import Value
 from ....ir.operations import Extern
 from ....quantization.profiles import Feature
 from ...builder import Builder
 from ...checks import require
-from ...schema.model_generated import ActivationFunctionType
+from ...schema.model_generated import ActivationFunctionType, LSTMKernelType
 from ...table import lowers
-from .cell import CELL_STATE, FORGET, INPUT_WEIGHTS, NORMALIZERS, OUTPUT_STATE, PEEPHOLES, PROJECTION, check_shapes
+from .basic_cell import basic_lstm
+from .cell import (
+    AUXILIARY_INPUT,
+    AUXILIARY_WEIGHTS,
+    CELL_STATE,
+    FORGET,
+    INPUT_WEIGHTS,
+    NORMALIZERS,
+    OUTPUT_STATE,
+    PEEPHOLES,
+    PROJECTION,
+    check_shapes,
+)
 from .float_cell import float_cell
 from .integer_cell import integer_cell
+from .sequence import both_ways, steps_of
 
-_TYPES = [("float32", weights, "float32") for weights in ("float32", "int8", "uint8")] + [("int8",) * 3]
+_FLOAT_TYPES = [("float32", weights, "float32") for weights in ("float32", "int8", "uint8")]
+_TYPES = [*_FLOAT_TYPES, ("int8",) * 3]
 _SEQUENCE_TYPES = [*_TYPES, ("int16", "int8", "int16")]
 
 
 @lowers("UNIDIRECTIONAL_SEQUENCE_LSTM", "UnidirectionalSequenceLSTMOptions", _SEQUENCE_TYPES, at=[0, 2])
-@lowers("LSTM", "LSTMOptions", _TYPES, at=[0, 2])
+@lowers("LSTM", "LSTMOptions", [*_TYPES, ("uint8",) * 3], at=[0, 2])
 def lstm(b: Builder) -> None:
-    x, output, cell = b.input(0), b.input(OUTPUT_STATE), b.input(CELL_STATE)
-    require(len(x.shape) == (2 if b.operator.name == "LSTM" else 3), f"the input has the shape {list(x.shape)}")
-    is_time_major = len(x.shape) == 2 or b.options["TimeMajor"]
-    turns, rows = (1, *x.shape[:-1])[-2:][:: 1 if is_time_major else -1]
-    b.limits.check("loop_turns", turns, "the length of the sequence")
-    cells, outputs = check_shapes(b, rows)
-    require(turns > 0, "the sequence is empty")
+    if b.options["KernelType"] == LSTMKernelType.BASIC:
+        return basic_lstm(b)
+    require(b.result.type != "uint8", "only the BASIC kernel takes uint8")
+    require(len(b.operator.inputs) <= AUXILIARY_WEIGHTS, f"it has {len(b.operator.inputs)} inputs")
+    b.define(_layer(b, False))
+
+
+@lowers("BIDIRECTIONAL_SEQUENCE_LSTM", "BidirectionalSequenceLSTMOptions", _FLOAT_TYPES, at=[0, 2])
+def bidirectional_lstm(b: Builder) -> None:
+    """A second input with weights reaches both layers. Without, it is the backward layer's own input."""
+    has_weights, no_normalizers = b.has(41), [None] * 4
+    require(has_weights == b.has(45), "both directions or neither must have auxiliary weights")
+    second = 39 if has_weights else None
+    backward_input = 39 if b.has(39) and not has_weights else 0
+    forward = [0, *range(1, 18), 35, 36, *no_normalizers, *range(40, 44), second]
+    backward = [backward_input, *range(18, 35), 37, 38, *no_normalizers, *range(44, 48), second]
+    both_ways(b, _layer, forward, backward)
+
+
+def _layer(b: Builder, is_backward: bool) -> Value:
+    steps, x, output, cell = steps_of(b, is_backward), b.input(0), b.input(OUTPUT_STATE), b.input(CELL_STATE)
+    cells, outputs = check_shapes(b, steps.rows)
     has_extras = any(map(b.has, (PEEPHOLES[FORGET], PROJECTION, NORMALIZERS + FORGET))) or not b.has(INPUT_WEIGHTS)
     b.profile.needs(
         Feature.LSTM_VARIANTS, has_extras or b.options["FusedActivationFunction"] != ActivationFunctionType.TANH
     )
     constants, make_step = (float_cell if x.dtype.kind == "f" else integer_cell)(b)
 
-    def run(x: torch.Tensor, output: torch.Tensor, cell: torch.Tensor, *tensors: torch.Tensor) -> list[torch.Tensor]:
-        x = x.reshape(turns, rows, -1) if is_time_major else x.transpose(0, 1)
+    def run(x: torch.Tensor, output: torch.Tensor, cell: torch.Tensor, *others: torch.Tensor) -> list[torch.Tensor]:
+        tensors = dict(zip(constants, others, strict=True))
+        if AUXILIARY_INPUT in tensors:
+            tensors[AUXILIARY_INPUT] = steps.in_order(tensors[AUXILIARY_INPUT])
         results = []
-        starts, step = make_step(x, dict(zip(constants, tensors, strict=True)))
-        output, cell = output.reshape(rows, outputs), cell.reshape(rows, cells)
+        starts, step = make_step(steps.in_order(x), tensors)
+        output, cell = output.reshape(steps.rows, outputs), cell.reshape(steps.rows, cells)
         for start in starts:
             output, cell = step(start, output, cell)
             results.append(output)
-        return [torch.stack(results, 0 if is_time_major else 1), output, cell]
+        return [steps.stacked(results), output, cell]
 
     shapes = [((*x.shape[:-1], outputs), x.dtype), (output.shape, output.dtype), (cell.shape, cell.dtype)]
     result, output, cell = b.add_all(
@@ -48,4 +80,4 @@ def lstm(b: Builder) -> None:
     )
     b.write_variable(OUTPUT_STATE, output)
     b.write_variable(CELL_STATE, cell)
-    b.define(result)
+    return result
