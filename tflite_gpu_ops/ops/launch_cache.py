@@ -52,7 +52,7 @@ class Replay:
         if self._copy_out:
             addresses.append(dense.data_ptr())
         launches: Any = run.launches
-        self._relaunch = Relaunch(launches, addresses)
+        self._relaunch = Relaunch(launches, addresses).run
 
     @staticmethod
     def can_repeat(run: dispatch.Run, tensors: Sequence[Any]) -> bool:
@@ -67,9 +67,11 @@ class Replay:
                 return False
         return math.gcd(16, *addresses) == 16
 
-    def __call__(self, tensors: Sequence[Any]) -> Tensor | None:
+    def run(self, tensors: Sequence[Any]) -> Tensor | None:
         """The result, or None if these addresses do not suit the launches."""
-        addresses = _addresses(tensors)
+        addresses = []
+        for x in tensors:  # as `_addresses`, whose two frames would be a tenth of a small call
+            addresses.append(0 if x is None else x.data_ptr())
         if math.gcd(16, *addresses) != 16:
             return None
         for first, second in self._aliases:
@@ -105,7 +107,7 @@ def replayed(context: Hashable, tensors: Sequence[Any], options: tuple) -> tuple
     except (TypeError, RuntimeError):  # an option has no hash, or a nested tensor no shape
         return None, None
     for guards, replay in known:
-        if all(map(operator.call, guards, tensors)) and (result := replay(tensors)) is not None:
+        if all(map(operator.call, guards, tensors)) and (result := replay.run(tensors)) is not None:
             return result, replay
     return None, None
 

@@ -17,7 +17,7 @@ class Relaunch:
     def __init__(self, launches: Sequence[KernelLaunch], addresses: Sequence[int]) -> None:
         self._lock = threading.Lock()
         indices = {address: index for index, address in enumerate(addresses)}
-        self._launches = launches
+        self._launches = [launch.__call__ for launch in launches]  # a bound method is quicker to call than its object
         self._scratch_starts: list[int] = []  # in one allocation
         self._scratch_bytes = 0
         self._slots: list[tuple[MutableSequence[int], int, int]] = []
@@ -30,7 +30,7 @@ class Relaunch:
                     self._scratch_device = x.device
                 self._slots.append((launch.values, position, indices[x.data_ptr()]))
 
-    def __call__(self, addresses: list[int]) -> None:
+    def run(self, addresses: list[int]) -> None:
         if self._scratch_starts:
             scratch = torch.empty(self._scratch_bytes, dtype=torch.uint8, device=self._scratch_device)
             addresses = addresses + [scratch.data_ptr() + start for start in self._scratch_starts]
