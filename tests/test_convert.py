@@ -226,6 +226,16 @@ def test_onnx_has_the_file_s_names_and_the_options(command):
         assert str(folder).encode() not in Path("digits.onnx").read_bytes()
 
 
+def test_the_file_s_names_do_not_clash_with_those_inside_onnx(converted):
+    g = Generator(0, "float32")
+    x = g.tensor([1, 4], "float32", name="fc1.weight")
+    y = g.filtered("FULLY_CONNECTED", x, (4, 4), fusedActivationFunction="RELU")
+    y = g.operator("NEG", [y], g.tensor([], "float32", name="relu"))
+    content = g.done([x], y, y)
+    assert_agrees(content, converted(content, ".onnx"))
+    assert [y.name for y in onnx.load("network.onnx").graph.output] == ["relu", "relu_1"]
+
+
 def test_onnx_names_its_extra_where_that_is_missing(command, monkeypatch):
     monkeypatch.setattr(export, "find_spec", lambda name: None)
     assert "tflite-gpu-ops[onnx]" in command("convert", MODEL, "--output", "digits.onnx", status=2).err

@@ -22,13 +22,10 @@ def onnx_of(program: torch.export.ExportedProgram, inputs: Sequence[str], output
         raise ModelError(
             f"its weights take {size:,} bytes in float32, more than an .onnx file holds; write .pt2 or .py"
         )
-    names = distinct((name or "tensor" for name in (*inputs, *outputs)), ())
     try:
         with _quiet_exporter():
             converted = torch.onnx.export(
                 program,
-                input_names=names[: len(inputs)],
-                output_names=names[len(inputs) :],
                 opset_version=_OPSET,
                 dynamic_shapes=[{0: "batch"}] * len(inputs),
                 custom_translation_table={torch.ops.aten.sort.stable: _stable_sort},
@@ -38,9 +35,24 @@ def onnx_of(program: torch.export.ExportedProgram, inputs: Sequence[str], output
         cause = str(error.__cause__ or error).partition("\n")[0][:200]
         raise ModelError(f"torch cannot write this network as ONNX: {cause}") from error
     assert converted is not None
+    _rename(converted.model.graph, [name or "tensor" for name in (*inputs, *outputs)])
     for node in converted.model.graph.all_nodes():
         node.metadata_props.clear()  # they may have the paths of the user's environment
     return converted.model_proto.SerializeToString()
+
+
+def _rename(graph: Any, names: Sequence[str]) -> None:
+    """Of the inputs and outputs. The exporter's own option would let them clash with its names, such as "softmax"."""
+    ends = [*graph.inputs, *graph.outputs]
+    weights = list(graph.initializers.values())
+    inner = [
+        x for x in (*weights, *(y for node in graph.all_nodes() for y in node.outputs)) if x.name and x not in ends
+    ]
+    graph.initializers.clear()  # they are listed by name
+    for value, name in zip((*ends, *inner), distinct([*names, *(x.name for x in inner)], ()), strict=True):
+        value.name = name
+    for value in weights:
+        graph.register_initializer(value)
 
 
 def _stable_sort(x: Any, stable: bool = True, dim: int = -1, descending: bool = False) -> Any:
