@@ -17,6 +17,8 @@ from .operands import require_type
 from .products import Filters, _product, convolved
 from .window import check_window, sliding_axis, sliding_window
 
+_SHARE_AXES = -8, -7, -6  # before those of the result, so that plain torch gathers whole rows of channels
+
 
 @lowers("CONV_3D", "Conv3DOptions", same(FLOAT, 2))
 def conv_3d(b: Builder) -> None:
@@ -55,13 +57,13 @@ def conv_3d_transpose(b: Builder) -> None:
     for axis, name in enumerate("DHW"):
         size = x.shape[axis + 1]
         sources, own_taps = _contributions(b, name, size, shape[axis + 1], kernel[axis])
-        place = offset_in(sources.shape, (at[axis], index((axis,), sources.shape[1])))
+        place = offset_in(sources.shape, (at[axis], index((_SHARE_AXES[axis],), sources.shape[1])))
         source = loaded_at(sources, place)
         inside &= source >= 0
         cells.append(clipped(source, size))
         taps.append(clipped(loaded_at(own_taps, place), kernel[axis]))
     place = offset_in((*x.shape[:4], *kernel, out_channels), (video, *cells, *taps, channel))
-    total = select(inside, loaded_at(_shares(b, x, weights), place), 0.0).sum(0, 1, 2)
+    total = select(inside, loaded_at(_shares(b, x, weights), place), 0.0).sum(*_SHARE_AXES)
     if bias := _bias(b, 3, out_channels):
         total = total + loaded(bias, [out_channels])
     b.compute(clamped(total, b.clamp(), FLOAT32), shape)

@@ -22,7 +22,8 @@ from .combiners import LARGEST, SUM, Combiner
 from .operands import require_type, scalar
 
 # A search may visit this many cells for each value that it reads or writes, or else this many in all.
-_CELLS_A_VALUE, _FEW_CELLS = 16, 2**16
+_CELLS_A_VALUE, _FEW_CELLS = 4, 2**16
+_UPDATE_AXIS = -3  # before those of the result, so that plain torch gathers whole rows
 NO_ROW = -1
 
 
@@ -96,17 +97,19 @@ def _totals(b: Builder, combiner: Combiner, height: int, rows: Value, updates: V
     row, column = indices((height, width))
     most_candidates = most_cells // (height * width)
     if rows.constant is not None and (members := _members(rows.constant, height, most_candidates)) is not None:
-        member = loaded_at(literal(members), offset_in(members.shape, (row, index((0,), members.shape[1]))))
+        member = loaded_at(literal(members), offset_in(members.shape, (row, index((_UPDATE_AXIS,), members.shape[1]))))
         candidate, is_own = clipped(member, count), member >= 0
     elif count <= most_candidates:
-        candidate = index((0,), count)
+        candidate = index((_UPDATE_AXIS,), count)
         is_own = loaded_at(rows, candidate) == row
     else:
         identity = combiner.identity(widened_dtype(updates.dtype))
         function = functools.partial(_torch_totals, combiner.name, identity, height)
         return loaded(b.extern(function, [rows, updates], (height, width), widened_dtype(updates.dtype)))
     update = loaded_at(updates, offset_in(updates.shape, (candidate, column)))
-    return combiner.reduce(select(is_own, update, constant(combiner.identity(update.dtype), update.dtype)), 0)
+    return combiner.reduce(
+        select(is_own, update, constant(combiner.identity(update.dtype), update.dtype)), _UPDATE_AXIS
+    )
 
 
 def _members(rows: np.ndarray, height: int, most: int) -> np.ndarray | None:
