@@ -70,6 +70,15 @@ def test_every_operator(key):
         assert error.max() <= (0.04 if is_quantized else 1e-4)
 
 
+def test_a_step_that_reads_a_fixed_part_of_a_tensor():
+    """With one row, each gate of this LSTM is one run of the layer's result."""
+    g = Generator(2, "float32")
+    content = CASES["LSTM", "float32", "basic_lstm"](g, "LSTM")
+    inputs = [random_array(g.rng, (2, *x.shape), x.dtype) for x in tgo.load(content, backend="reference").inputs]
+    assert inputs[0].shape[1] == 1
+    assert max(error.max() for error in errors(content, tgo.to_torch(content), inputs)) <= 1e-4
+
+
 @pytest.mark.parametrize("name", FEED_FORWARD)
 def test_a_real_model(data, name):
     content = (data / "models" / f"{name}.tflite").read_bytes()

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from ...backends.reference.evaluator import Evaluator
+from ...backends.reference.evaluator import Evaluator, Step
 from ...importer.checks import require
 from ...ir.expr import Expr, walk_until
 from ...ir.graph import Node
@@ -100,6 +100,11 @@ class _Recorder(Evaluator):
             return _FUNCTIONS[node.op]
         function = super().function(node)
         return lambda *operands: function(*map(self._tensor, operands, node.args))
+
+    def _planned_load(self, node: Expr) -> tuple[Step, tuple[Expr, ...]]:
+        """A gather needs its row as a tensor, even where that is one number."""
+        step, needs = super()._planned_load(node)
+        return lambda inputs, *rows: step(inputs, *map(self._tensor, rows, needs)), needs
 
     def _tensor(self, operand: Any, node: Expr) -> Proxy:
         if not isinstance(operand, int | float):
