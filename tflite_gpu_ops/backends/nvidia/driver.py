@@ -29,9 +29,13 @@ def call(function: Callable[..., tuple], *arguments: Any) -> Any:
     """A call of the driver gives its result, if it has one, or raises."""
     returned = function(*arguments)
     if status := returned[0]:
-        error = torch.OutOfMemoryError if status == api().CUresult.CUDA_ERROR_OUT_OF_MEMORY else RuntimeError
-        raise error(f"{function.__name__} failed: {status.name} ({int(status)})")
+        raise error(function, status)
     return returned[-1]
+
+
+def error(function: Callable[..., tuple], status: Any) -> RuntimeError:
+    kind = torch.OutOfMemoryError if status == api().CUresult.CUDA_ERROR_OUT_OF_MEMORY else RuntimeError
+    return kind(f"{function.__name__} failed: {status.name} ({int(status)})")
 
 
 def current_stream(device: torch.device) -> int:

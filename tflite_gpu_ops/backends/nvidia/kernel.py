@@ -81,9 +81,12 @@ class KernelLaunch:
         cuda, stream = driver.api(), driver.current_stream(self.device)
         if stream != self._stream:
             self._config.hStream = self._stream = stream
-        driver.call(cuda.cuCtxPushCurrent, self.context)
+        # `driver.call` would take half as long again as these calls do.
+        if status := cuda.cuCtxPushCurrent(self.context)[0]:
+            raise driver.error(cuda.cuCtxPushCurrent, status)
         try:
-            driver.call(cuda.cuLaunchKernelEx, self._config, self.function, self._table, 0)
+            if status := cuda.cuLaunchKernelEx(self._config, self.function, self._table, 0)[0]:
+                raise driver.error(cuda.cuLaunchKernelEx, status)
         finally:
             cuda.cuCtxPopCurrent()
 
