@@ -5,7 +5,7 @@ from typing import Any
 
 from tflite_gpu_ops.backends.spec import has_served_types
 from tflite_gpu_ops.ir import operations
-from tflite_gpu_ops.ir.expansion import expanded
+from tflite_gpu_ops.ir.expansion import expanded, few_row_product
 
 from ..rounding_mode import can_compute
 from ..spec import ClKernelSpec, ClTarget
@@ -35,6 +35,8 @@ def kernel_spec(problem: operations.Problem, batch: int, target: ClTarget) -> Cl
     tail = op.epilogue.tail if isinstance(op, operations.Library) else None
     if tail is not None and not can_compute(target.capacity, [tail]):
         return None
+    if (product := few_row_product(problem, batch)) and can_compute(target.capacity, product.stores):
+        return fused.fused_spec(product, problem, batch, target)
     make = _LIBRARY.get(type(op)) if has_served_types(problem) else None
     if make and (spec := make(op, problem, batch, target)):
         return spec

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -27,11 +28,13 @@ from ..ir.indexing import (
     without_divisions,
 )
 from ..ir.operations import Copy, Extern, Fused, Operation, View
+from ..ir.packed import PackedArray
 from ..ir.regions import renamed, sources_of
 from ..quantization.profiles import Feature, Profile
 from .checks import BadValueError, affine, broadcast_shape, known, require
-from .context import Context
+from .context import Context, stored_value
 from .file import Operator, Subgraph, Tensor
+from .packed_values import PackedValue
 from .schema.model_generated import ActivationFunctionType
 
 # LiteRT ignores a fused TANH or SIGN_BIT on the operators that clamp.
@@ -41,6 +44,7 @@ ACTIVATIONS = {
     ActivationFunctionType.RELU6: (0.0, 6.0),
 }
 CURVED_ACTIVATIONS = ActivationFunctionType.TANH, ActivationFunctionType.SIGN_BIT
+_LARGE_TABLE_BYTES = 2**24
 
 Result = tuple[Sequence[int], DTypeLike]
 
@@ -89,11 +93,15 @@ class Builder:
         tensor = self.subgraph.tensors[index]
         if tensor.is_variable:
             return self.read_state(f"{self.index}_{index}", tensor)
-        if index not in self.values:
-            data = np.zeros(tensor.shape, tensor.dtype) if 0 in tensor.shape else tensor.data
-            require(data is not None, f"tensor {tensor.name!r} is read before anything writes it")
-            return self.context.once(tensor, lambda: Value(tensor.shape, tensor.dtype, data))
-        return self.values[index]
+        if index in self.values:
+            return self.values[index]
+        if 0 in tensor.shape:
+            return self.context.once(tensor, lambda: literal(np.zeros(tensor.shape, tensor.dtype)))
+        require(tensor.stored is not None, f"tensor {tensor.name!r} is read before anything writes it")
+        return self.context.once(tensor, lambda: stored_value(tensor, self.context.unpacker))
+
+    def packed(self, array: PackedArray) -> Value:
+        return PackedValue(array, self.context.unpacker)
 
     def read_state(self, name: str, tensor: Tensor) -> Value:
         context = self.context
@@ -205,7 +213,7 @@ class Builder:
         require(math.prod(shape) == x.operand.size, f"the shape {list(x.shape)} cannot become {list(shape)}")
         if tuple(shape) == x.shape:
             return x
-        return self.context.once((x, tuple(shape)), lambda: self.add(View(), [x], shape, x.dtype))
+        return self.context.once((x, tuple(shape)), lambda: self._viewed(x, tuple(shape)))
 
     def strided(
         self,
@@ -253,10 +261,19 @@ class Builder:
     def _rank(self, x: Value) -> int:
         """A step's inputs keep the operator's order, by which `to_torch` numbers a module's constants."""
         for rank, index in enumerate(self.operator.inputs):
-            data = self.subgraph.tensors[index].data
+            data = self.subgraph.tensors[index].stored
             if x is self.values.get(index) or (data is not None and x.constant is data):
                 return rank
         return len(self.operator.inputs)
+
+    def _viewed(self, x: Value, shape: Shape) -> Value:
+        """A view of a constant makes no bytes, so its size is not limited."""
+        if not (x.operand.shared and x.operand.size and min(shape, default=0) >= 0):
+            return self.add(View(), [x], shape, x.dtype)
+        self.limits.check("rank", len(shape), "the rank of the result")
+        if isinstance(x, PackedValue):
+            return self.packed(replace(x.packed, shape=shape))
+        return literal(known(x).reshape(shape))
 
     def _checked(self, shape: Sequence[int], dtype: np.dtype) -> Value:
         require(min(shape, default=0) >= 0, f"the result would have the shape {list(shape)}")
@@ -274,4 +291,7 @@ def loaded(x: Value, shape: Sequence[int] | None = None) -> Expr:
 
 
 def loaded_at(x: Value, place: Expr) -> Expr:
+    """Packed integers stay packed, and so does a large table of float16."""
+    if isinstance(x, PackedValue) and (x.packed.codes.dtype.kind != "f" or x.operand.nbytes > _LARGE_TABLE_BYTES):
+        return x.packed.at(place, lambda array, at: loaded_at(literal(array), at))
     return load(x, x.dtype, x.operand.size, place)

@@ -44,6 +44,7 @@ def broadcast_shape(*shapes: Shape) -> Shape:
 
 
 def quantization(tensor: Tensor, allow_zero_scale: bool = False) -> Quantization:
+    require(not tensor.blocks, f"it cannot take the blockwise-quantized tensor {tensor.name!r}")
     if tensor.quantization is None:
         raise ModelError(f"tensor {tensor.name!r} is {tensor.type} but has no scale")
     scales, zero_points = tensor.quantization.scales, tensor.quantization.zero_points

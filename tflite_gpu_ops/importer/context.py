@@ -1,5 +1,6 @@
 """The state of one lowering, across its subgraphs."""
 
+import functools
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -8,10 +9,18 @@ import numpy as np
 
 from ..ir.graph import Node, Value
 from ..ir.indexing import Shape
+from ..ir.packed import PackedArray
 from ..limits import Limits
 from ..passes.rewriting import Evaluate
 from ..quantization.profiles import Profile
-from .file import ModelFile, Operator, Subgraph
+from .file import ModelFile, Operator, Subgraph, Tensor
+from .packed_values import PackedValue, Unpacker
+
+
+def stored_value(tensor: Tensor, unpacker: Unpacker) -> Value:
+    if isinstance(tensor.stored, PackedArray):
+        return PackedValue(tensor.stored, unpacker)
+    return Value(tensor.shape, tensor.dtype, tensor.stored)
 
 
 class Visit(NamedTuple):
@@ -24,7 +33,7 @@ class Visit(NamedTuple):
 
     def input(self, position: int) -> Value:
         tensor = self.subgraph.tensors[self.operator.inputs[position]]
-        return self.inputs[position] or Value(tensor.shape, tensor.dtype, tensor.data)
+        return self.inputs[position] or stored_value(tensor, Unpacker(Limits()))
 
 
 @dataclass
@@ -50,6 +59,10 @@ class Context:
     turns: int = 0
     operators: int = 0
     folded_bytes: int = 0
+
+    @functools.cached_property
+    def unpacker(self) -> Unpacker:
+        return Unpacker(self.limits)
 
     @property
     def is_unrolling(self) -> bool:

@@ -1,18 +1,20 @@
 """What a .tflite file says, as plain values whose indices and sizes have been checked."""
 
 import functools
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from ..errors import ModelError
 from ..ir.indexing import Shape
+from ..ir.packed import PackedArray
 
 _PLAIN = "bool", "complex64", "float16", "float32", "float64", "int8", "int16", "int32", "int64"
-# int4 is unpacked when it is read, and a resource is its number in the file.
+PACKED_BITS = {"int2": 2, "int4": 4}
+# Packed integers unpack to bytes, and a resource is its number in the file.
 DTYPES = {name: np.dtype(name) for name in (*_PLAIN, "uint8", "uint16", "uint32", "uint64")}
-DTYPES |= {"int4": np.dtype(np.int8), "resource": np.dtype(np.int32)}
+DTYPES |= dict.fromkeys(PACKED_BITS, np.dtype(np.int8)) | {"resource": np.dtype(np.int32)}
 _STATE_WRITERS = "ASSIGN_VARIABLE", "MULTINOMIAL", "RANDOM_STANDARD_NORMAL", "RANDOM_UNIFORM"  # a generator counts
 
 
@@ -27,16 +29,45 @@ class Quantization:
 
 
 @dataclass(frozen=True, eq=False)
+class Blocks:
+    """Blockwise quantization: a scale, and perhaps a zero point, for each `size` values along the last axis."""
+
+    size: int
+    scales: np.ndarray
+    zero_points: np.ndarray | None
+    has_shape: bool  # the file gives a block's shape and not only its size, which picks other kernels in LiteRT
+
+
+@dataclass(frozen=True, eq=False)
 class Tensor:
     name: str
     shape: Shape
     dynamic_axes: frozenset[int]
-    type: str  # such as "int8", or "blockwise-quantized int4" where more than the element type decides what can read it
+    type: str  # such as "int8", or "custom-quantized int4" where more than the element type decides what can read it
     quantization: Quantization | None
-    data: np.ndarray | None
+    stored: np.ndarray | PackedArray | None
     is_variable: bool = False
     sparsity: dict[str, Any] = field(default_factory=dict)  # how it was stored, in LiteRT's words; `data` is dense
     bounds: tuple[float, float] | None = None  # for a float that stands in for a quantized tensor
+    blocks: Blocks | None = None  # in place of `quantization`
+
+    @property
+    def data(self) -> np.ndarray | None:
+        """A constant's values. Packed ones are unpacked for good, where `stored` costs nothing."""
+        return self.stored.array if isinstance(self.stored, PackedArray) else self.stored
+
+    @property
+    def packed(self) -> PackedArray:
+        """Of a constant."""
+        assert self.stored is not None
+        return self.stored if isinstance(self.stored, PackedArray) else PackedArray.of(self.stored)
+
+    @property
+    def dequantized(self) -> PackedArray:
+        """The real values of a tensor with blocks."""
+        assert self.blocks is not None
+        blocks, dtype = self.blocks, np.dtype(np.float32)
+        return replace(self.packed, dtype=dtype, zero_points=blocks.zero_points, scales=blocks.scales)
 
     @property
     def dtype(self) -> np.dtype:

@@ -2,16 +2,17 @@
 
 import functools
 import math
-import os
 import struct
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ..errors import ModelError
+from ..ir.packed import PackedArray
 from ..limits import Limits
-from .file import DTYPES, ModelFile, Operator, Quantization, Signature, Subgraph, Tensor
+from .file import DTYPES, PACKED_BITS, Blocks, ModelFile, Operator, Quantization, Signature, Subgraph, Tensor
 from .schema import model_generated as schema
 from .sparse import described, stored_places
 
@@ -25,32 +26,27 @@ _QUANTIZATION_DETAILS = {1: "custom-quantized", 2: "blockwise-quantized", 3: "mu
 _OPERATORS = _names(schema.BuiltinOperator)
 _OPTIONS = _names(schema.BuiltinOptions)
 _MORE_OPTIONS = _names(schema.BuiltinOptions2)
-_HEAD_BYTES = 1024
+HEAD_BYTES = 1024
 _OTHER_FILES = {
     b"version https://git-lfs": "a Git LFS pointer; `git lfs pull` fetches the model",
     b"<": "a web page; download the raw file instead",
-    b"PK\x03\x04": "a zip bundle, as a MediaPipe .task file is; unzip it and load a .tflite file from inside",
 }
 
 
-def read_content(path: str | os.PathLike) -> bytes:
-    """A file's bytes. One that is no model is refused on its first few, however long it is."""
-    with open(path, "rb") as file:
-        head = file.read(_HEAD_BYTES)
-        _check_identifier(head)
-        return head + file.read()
+def is_model(content: bytes) -> bool:
+    return content[4:8] == b"TFL3"
 
 
-def _check_identifier(content: bytes) -> None:
-    if content[4:8] != b"TFL3":
-        start = content[:_HEAD_BYTES].lstrip(b"\xef\xbb\xbf\0 \t\r\n")
+def check_identifier(content: bytes) -> None:
+    if not is_model(content):
+        start = content[:HEAD_BYTES].lstrip(b"\xef\xbb\xbf\0 \t\r\n")
         unknown = f"something that starts with {content[:16]!r} and has no TFL3 identifier" if content else "empty"
         what = next((text for mark, text in _OTHER_FILES.items() if start.startswith(mark)), unknown)
         raise ModelError(f"not a .tflite file: it is {what}")
 
 
 def read_model(content: bytes, limits: Limits) -> ModelFile:
-    _check_identifier(content)
+    check_identifier(content)
     try:
         return _Reader(content, limits).model()
     except ModelError:
@@ -78,10 +74,46 @@ def _accessors(options_type: str) -> dict[str, Callable[[Any], Any]]:
     return {name: f for name, f in methods.items() if hasattr(f, "__code__") and f.__code__.co_argcount == 1}
 
 
+def _with_details(tensor: Tensor, table: Any, tensors: list[Tensor]) -> Tensor:
+    """Details that cannot be read become part of the type, so that operators refuse it by name."""
+    details = table.DetailsType() if table else schema.QuantizationDetails.NONE
+    if details == schema.QuantizationDetails.NONE:
+        return tensor
+    is_stored = tensor.stored is not None and tensor.type in ("int8", *PACKED_BITS) and tensor.shape
+    if details == schema.QuantizationDetails.BlockwiseQuantization and is_stored:
+        blockwise = schema.BlockwiseQuantization()
+        blockwise.Init(table.Details().Bytes, table.Details().Pos)
+        if blocks := _blocks(tensor, blockwise, tensors):
+            return replace(tensor, quantization=None, blocks=blocks)
+    return replace(tensor, type=f"{_QUANTIZATION_DETAILS.get(details, 'specially quantized')} {tensor.type}")
+
+
+def _blocks(tensor: Tensor, table: Any, tensors: list[Tensor]) -> Blocks | None:
+    """None unless blocks lie along the last axis. LiteRT reads zero points only beside a block shape."""
+    shape = _vector(table, "BlockShape", np.int32).tolist()
+    *others, size = shape or [table.BlockSize()]
+    if any(other != 1 for other in others) or (table.ZeroPoints() >= 0 and not shape):
+        return None
+    _require(size > 0 and tensor.shape[-1] % size == 0, f"blocks of {size} do not fit tensor {tensor.name!r}")
+
+    def factors(index: int, what: str, types: tuple[str, ...]) -> np.ndarray:
+        _require(0 <= index < len(tensors), f"the {what} of tensor {tensor.name!r} do not exist")
+        data, count = tensors[index].data, math.prod(tensor.shape) // size
+        if data is None or tensors[index].type not in types or data.size != count:
+            raise ModelError(f"tensor {tensor.name!r} needs {count:,} constant {what} of {' or '.join(types)}")
+        return data.ravel()
+
+    scales = factors(table.Scales(), "scales", ("float16", "float32"))
+    if table.ZeroPoints() < 0:
+        return Blocks(size, scales, None, bool(shape))
+    return Blocks(size, scales, factors(table.ZeroPoints(), "zero points", ("int8", "int16", "int32")), True)
+
+
 class _Reader:
     def __init__(self, content: bytes, limits: Limits) -> None:
         self.content, self.limits = content, limits
         self.root = schema.Model.GetRootAs(content)
+        self.packed: dict[tuple, PackedArray] = {}  # signatures name the same buffers
         self.operator_count = self.entry_count = self.made_bytes = 0
 
     def model(self) -> ModelFile:
@@ -112,11 +144,24 @@ class _Reader:
     def subgraph(self, table: Any, codes: list[tuple[str, int]]) -> Subgraph:
         self.operator_count += table.OperatorsLength()
         self.limits.check("operators", self.operator_count, "the number of operators")
-        tensors = tuple(self.tensor(tensor) for tensor in self.tables(table, "Tensors"))
+        tables = self.tables(table, "Tensors")
+        bare = list(map(self.tensor, tables))
+        tensors = tuple(
+            _with_details(tensor, each.Quantization(), bare) for tensor, each in zip(bare, tables, strict=True)
+        )
         operators = tuple(self.operator(op, codes, len(tensors)) for op in self.tables(table, "Operators"))
         inputs, outputs = (self.indices(table, field, 0, len(tensors)) for field in ("Inputs", "Outputs"))
         _require(len(set(inputs)) == len(inputs), "an input is listed twice")
+        self.check_sizes(tensors, operators)
         return Subgraph(tensors, operators, inputs, outputs)
+
+    def check_sizes(self, tensors: tuple[Tensor, ...], operators: tuple[Operator, ...]) -> None:
+        """The file's size bounds what it stores, and dequantized weights are checked only if they are unpacked."""
+        weights = {index for operator in operators if operator.name == "DEQUANTIZE" for index in operator.outputs}
+        for index, tensor in enumerate(tensors):
+            is_bounded = tensor.stored is not None or index in weights
+            if tensor.type in DTYPES and (tensor.is_variable or not is_bounded):
+                self.limits.check_tensor(f"tensor {tensor.name!r}", tensor.shape, tensor.dtype.itemsize)
 
     def indices(self, table: Any, field: str, lowest: int, count: int) -> tuple[int, ...]:
         indices = _vector(table, field, np.int32)
@@ -153,46 +198,43 @@ class _Reader:
         shape = tuple(_vector(table, "Shape", np.int32).tolist())
         _require(min(shape, default=0) >= 0, f"tensor {name!r} has the shape {list(shape)}")
         signature = _vector(table, "ShapeSignature", np.int32)[: len(shape)]
-        data = None
-        if kind in DTYPES:
-            self.limits.check_tensor(f"tensor {name!r}", shape, DTYPES[kind].itemsize)
-            data = self.data(table, name, shape, kind)
+        data = self.data(table, name, shape, kind) if kind in DTYPES else None
         dynamic_axes = frozenset(np.flatnonzero(signature == -1).tolist())
         quantization = self.quantization(table.Quantization(), name, shape)
         sparsity = described(table.Sparsity()) if data is not None and table.Sparsity() else {}
         return Tensor(name, shape, dynamic_axes, kind, quantization, data, table.IsVariable(), sparsity)
 
     def tensor_type(self, table: Any) -> str:
-        details = table.Quantization().DetailsType() if table.Quantization() else 0
-        words = [
-            "externally stored" if table.ExternalBuffer() else "",
-            _QUANTIZATION_DETAILS.get(details, "specially quantized") if details else "",
-            _TYPES.get(table.Type(), f"type {table.Type()}").lower(),
-        ]
-        return " ".join(filter(None, words))
+        kind = _TYPES.get(table.Type(), f"type {table.Type()}").lower()
+        return f"externally stored {kind}" if table.ExternalBuffer() else kind
 
-    def data(self, table: Any, name: str, shape: tuple[int, ...], kind: str) -> np.ndarray | None:
-        if table.Buffer() == 0:
+    def data(self, table: Any, name: str, shape: tuple[int, ...], kind: str) -> np.ndarray | PackedArray | None:
+        raw, sparsity, dtype = self.buffer(table, name), table.Sparsity(), DTYPES[kind]
+        if table.Buffer() == 0 or not (raw.size or sparsity):
             return None
-        _require(table.Buffer() < self.root.BuffersLength(), f"the buffer of tensor {name!r} does not exist")
-        buffer, sparsity, dtype = self.root.Buffers(table.Buffer()), table.Sparsity(), DTYPES[kind]
-        raw = self.stored_bytes(buffer, "Data", buffer.Offset(), buffer.Size())
-        if not (raw.size or sparsity):
-            return None
-        if sparsity or kind in ("int4", "bool"):
+        if sparsity or 0 in shape:
+            self.limits.check_tensor(f"tensor {name!r}", shape, dtype.itemsize)
+        if sparsity or kind == "bool":
             self.count_made(math.prod(shape) * dtype.itemsize)
         places = stored_places(sparsity, shape) if sparsity else None
-        count = math.prod(shape) if places is None else len(places)
-        needed = (count + 1) // 2 if kind == "int4" else count * dtype.itemsize
+        count, bits = math.prod(shape) if places is None else len(places), PACKED_BITS.get(kind, 8 * dtype.itemsize)
+        needed = -(-count * bits // 8)
         _require(raw.size >= needed, f"tensor {name!r} needs {needed:,} bytes and has {raw.size:,}")
         values = raw[:needed] != 0 if kind == "bool" else raw[:needed].view(dtype)
-        if kind == "int4":  # the low half of a byte comes first
-            values = np.stack([values << 4 >> 4, values >> 4], 1).ravel()[:count]
+        if places is None and bits < 8:
+            return self.packed.setdefault((table.Buffer(), bits, shape), PackedArray(values, bits, shape, dtype))
         if places is None:
             return values.reshape(shape)
         dense = np.zeros(shape, dtype)
-        dense.flat[places] = values
+        dense.flat[places] = PackedArray(values, bits, (count,), dtype).array
         return dense
+
+    def buffer(self, table: Any, name: str) -> np.ndarray:
+        if table.Buffer() == 0:
+            return np.zeros(0, np.uint8)
+        _require(table.Buffer() < self.root.BuffersLength(), f"the buffer of tensor {name!r} does not exist")
+        buffer = self.root.Buffers(table.Buffer())
+        return self.stored_bytes(buffer, "Data", buffer.Offset(), buffer.Size())
 
     def stored_bytes(self, table: Any, field: str, offset: int, size: int) -> np.ndarray:
         """With an offset they come after the FlatBuffer."""

@@ -13,7 +13,7 @@ FLOAT = ("float32",)
 BYTES = "int8", "uint8"
 QUANTIZED = *BYTES, "int16"
 INDICES = "int32", "int64"
-ANY = tuple(name for name in DTYPES if name not in ("int4", "resource"))
+ANY = tuple(name for name in DTYPES if name not in ("int2", "int4", "resource"))
 
 Types = tuple[str, ...]
 Function = Callable[[Builder], None]

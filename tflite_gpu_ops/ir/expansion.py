@@ -25,9 +25,24 @@ from .indexing import (
     unravelled,
     within,
 )
-from .operations import Convolution, Copy, DynamicConvolution, Fused, Operand, Pad, Problem, Resize, Shape, Take
+from .operations import (
+    Convolution,
+    Copy,
+    DynamicConvolution,
+    Fused,
+    Operand,
+    Pad,
+    Problem,
+    Resize,
+    Shape,
+    Take,
+    accumulator_dtype,
+)
+from .packed import PackedArray, code_in
 from .regions import loads_in
 from .stages import apply_epilogue
+
+_FEW_ROWS = 8  # in the whole batch
 
 
 def elementwise(
@@ -62,6 +77,37 @@ def expanded(problem: Problem) -> Fused | None:
         case _:
             return None
     return Fused(name, (store(0, offset_in(shape, indices(shape)), value),))
+
+
+def few_row_product(problem: Problem, batch: int) -> Fused | None:
+    """A layer that unpacks its low-bit weights as it reads them. More rows are worth matrix tiles and unpacked ones."""
+    op = problem.operation
+    if not (isinstance(op, Convolution) and isinstance(weights := op.stored, PackedArray) and weights.bits < 8):
+        return None
+    window, count = op.window, 32 // weights.bits
+    is_few_rows = window.is_pointwise and op.groups == 1 and batch * window.places <= _FEW_ROWS
+    if not is_few_rows or accumulator_dtype(problem) == INT64:
+        return None
+    runs = [weights.size // factors.size for factors in (weights.zero_points, weights.scales) if factors is not None]
+    if any(length % count for length in (window.channels, *runs)) or weights.size >= 2**31:
+        return None
+    shape = window.places, window.out_channels
+    row, channel = indices(shape)
+    words = window.channels // count
+    word = offset_in((window.out_channels, words), (channel, along := index((0,), words)))
+    codes, first = pick(weights.codes.view(INT32), word), affine([(word, count)])
+    terms = []
+    for slot in range(count):
+        x = _read(problem, 0, affine([(row, window.channels), (along, count)], slot))
+        code = code_in(codes, slot * weights.bits, weights.bits)
+        if weights.zero_points is not None:
+            code = code - weights.factor_at(weights.zero_points, first)
+        terms.append((x - param(op.zero_point, INT32) if op.zero_point else x) * code)
+    term = functools.reduce(operator.add, terms)
+    if weights.scales is not None:
+        term = term * weights.factor_at(weights.scales, first)
+    place = offset_in(shape, (row, channel))
+    return Fused("packed_product", (store(0, place, _finished(term.sum(0), op.epilogue, problem, place, channel)),))
 
 
 def _read(problem: Problem, position: int, place: Expr, mask: Expr = TRUE) -> Expr:
@@ -136,10 +182,13 @@ def _convolved(op: Convolution | DynamicConvolution, problem: Problem) -> tuple[
         weight = _read(problem, 1, affine(zip((channel, *taps), op.weight_strides, strict=True)))
         total = (x * (weight - param(op.weight_zero_point, INT32))).sum(0, 1, 2)
         total = total + _read(problem, 2, channel) if op.has_bias else total
-    place = offset_in(shape, places)
-    residual = _read(problem, len(problem.inputs) - 1, place) if op.epilogue.residual else None
-    value = apply_epilogue(total, op.epilogue, channel, residual)
-    if (tail := op.epilogue.tail) is not None:
+    return shape, _finished(total, op.epilogue, problem, offset_in(shape, places), channel)
+
+
+def _finished(total: Expr, epilogue: Epilogue, problem: Problem, place: Expr, channel: Expr) -> Expr:
+    residual = _read(problem, len(problem.inputs) - 1, place) if epilogue.residual else None
+    value = apply_epilogue(total, epilogue, channel, residual)
+    if (tail := epilogue.tail) is not None:
         (tail,) = unravelled([tail], (axes_in([tail]), place))
         (value,) = substituted([tail], {x: value.cast(x.dtype) for x in loads_in([tail]) if x.value[0] is ACCUMULATOR})
-    return shape, value
+    return value

@@ -11,8 +11,9 @@ import numpy as np
 
 from ..selectors import ConvolutionKernel
 from .epilogue import Epilogue
-from .expr import Expr
+from .expr import FLOAT32, INT32, INT64, Expr
 from .indexing import Shape
+from .packed import PackedArray
 
 
 @dataclass(frozen=True)
@@ -74,18 +75,23 @@ class Window:
 class Convolution:
     """Sum of (x - zero_point) * weights, where padding adds nothing. A matrix product is a 1x1 convolution.
 
-    Weights are [out_channels, kernel_height, kernel_width, channels / groups]: float32, or int16 with their zero
+    Weights are [out_channels, kernel_height, kernel_width, channels / groups]: floats, or int16 with their zero
     point taken off. An int64 bias asks for a 64-bit sum.
     """
 
     window: Window
-    weights: np.ndarray
+    stored: np.ndarray | PackedArray  # the weights
     zero_point: int
     epilogue: Epilogue
 
     @property
+    def weights(self) -> np.ndarray:
+        """It may unpack them, so `stored` is the cheap way to their shape and dtype."""
+        return self.stored.unpacked() if isinstance(self.stored, PackedArray) else self.stored
+
+    @property
     def groups(self) -> int:
-        return self.window.channels // self.weights.shape[3]
+        return self.window.channels // self.stored.shape[3]
 
     @property
     def is_depthwise(self) -> bool:
@@ -340,3 +346,17 @@ class Problem:
     @property
     def slot(self) -> ConcatSlice | None:
         return self.slots.get(0)
+
+
+def accumulator_dtype(problem: Problem) -> np.dtype:
+    op, x = problem.operation, problem.inputs[0]
+    if x.dtype.kind not in "iu":
+        return FLOAT32
+    match op:
+        case Convolution() if op.epilogue.bias is not None:
+            return np.result_type(INT32, op.epilogue.bias)
+        case DynamicConvolution() if op.has_bias:
+            return np.result_type(INT32, problem.inputs[2].dtype)
+        case MatMul() if x.dtype.itemsize > 1:
+            return INT64
+    return INT32

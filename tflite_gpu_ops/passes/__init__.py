@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from ..ir.graph import Graph
 from ..ir.operations import Problem
 from . import matmul, movement, tables
+from .byte_planes import in_byte_planes
 from .concat_in_place import join
 from .fusion import BLOCK_RULES, RULES, fc_fc_add, fuse, reshape_into_producer
 from .precision import in_half
@@ -38,6 +39,7 @@ class Capabilities:
 
 def optimized(graph: Graph, capabilities: Capabilities, stores_halves: bool = False) -> Graph:
     graph = Rewriter(graph, _REWRITES, capabilities.evaluate).graph
+    graph = in_byte_planes(graph, capabilities.supports)
     graph = fuse(graph, [*RULES, *[fc_fc_add] * capabilities.fuses_fc_fc_add])
     graph = in_half(graph) if stores_halves else graph
     graph = fuse(graph, BLOCK_RULES, capabilities.supports)

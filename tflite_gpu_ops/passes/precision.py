@@ -29,7 +29,7 @@ def in_half(graph: Graph) -> Graph:
     def changed(node: Node) -> Node:
         op = node.operation
         if isinstance(op, Convolution) and _is_convolution(node):
-            op = replace(op, weights=op.weights.astype(_HALF))
+            op = replace(op, stored=op.weights.astype(_HALF))
         inputs = tuple(halves.get(x, x) for x in node.inputs)
         return replace(node, operation=op, inputs=inputs, outputs=tuple(halves.get(y, y) for y in node.outputs))
 

@@ -12,7 +12,7 @@ import torch
 
 from ..backends.placement import checked_choice, parse_device
 from ..errors import ModelError, ModelNotFoundError
-from ..importer import cutting, read_content
+from ..importer import cutting, read_content, unbundled
 from ..importer.metadata import Metadata
 from ..limits import Limits
 from ..selectors import GpuInfo, Hints
@@ -229,11 +229,11 @@ def runner_of(model: Model) -> Runner:
 
 def _open(source: Source, options: Options, device: torch.device | None) -> Runner:
     if isinstance(source, bytes | bytearray | memoryview):
-        return Runner(bytes(source), options, device)
+        return Runner(unbundled(bytes(source), options.limits), options, device)
     if not isinstance(source, str | os.PathLike):
         raise TypeError(f"the source must be a path or bytes, got {type(source).__name__}")
     try:
-        return Runner(read_content(source), options, device)
+        return Runner(read_content(source, options.limits), options, device)
     except FileNotFoundError:
         raise ModelNotFoundError(f"{source}: no such file") from None
     except OSError as error:

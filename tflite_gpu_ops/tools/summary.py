@@ -37,12 +37,13 @@ def summarize(content: bytes, model: Model | None, limits: Limits, signature: st
         for number, subgraph in enumerate(file.subgraphs)
         for position, operator in enumerate(subgraph.operators)
     ]
+    constants = [x.packed for subgraph in file.subgraphs for x in subgraph.tensors if x.stored is not None]
     # By address, since tensors may share a buffer.
-    stored = {x.data.ctypes.data: x for subgraph in file.subgraphs for x in subgraph.tensors if x.data is not None}
+    stored = {x.codes.ctypes.data: x for x in constants}
     return {
         "file_bytes": len(content),
-        "weights": sum(math.prod(x.shape) for x in stored.values()),
-        "weight_bytes": sum(math.prod(x.shape) * x.dtype.itemsize // (1 + (x.type == "int4")) for x in stored.values()),
+        "weights": sum(x.size for x in stored.values()),
+        "weight_bytes": sum(x.codes.nbytes for x in stored.values()),
         "multiply_adds": sum(operator["multiply_adds"] for operator in operators),
         "inputs": [_tensor(main.tensors[index], index, shapes[shown][index]) for index in main.inputs],
         "outputs": [_tensor(main.tensors[index], index, shapes[shown][index]) for index in main.outputs],

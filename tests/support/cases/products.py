@@ -5,6 +5,7 @@ import struct
 
 import numpy as np
 from ai_edge_litert.schema_py_generated import TensorType
+from flatbuffers import flexbuffers
 
 from .. import generators
 from ..generators import ACTIVATIONS
@@ -109,6 +110,16 @@ def mediapipe(g, name):
     )
     inputs = [x, *(g.constant(random_array(g.rng, shape, "float32")) for shape in ((3, kernel, kernel, 5), 3))]
     return g.done([x], *g.custom(name, inputs, [y], struct.pack("<3i", mode, 2, 2)))
+
+
+@case("aeq.hadamard_rotation", "float32")
+def hadamard_rotation(g, name):
+    g.runs_on, g.tolerance = "xnnpack", 0
+    size = g.pick(1, 2, 16, 32, 256, 512)
+    shape = *g.pick((1,), (3,), (2, 2)), size * g.pick(1, 3)
+    x, y = g.tensor(shape, "float32"), g.tensor(shape, "float32")
+    options = flexbuffers.Dumps({"hadamard_size": size, "random_binary_vector": [1] * size})
+    return g.done([x], *g.custom(name, [x], [y], bytes(options)))
 
 
 @case("BATCH_MATMUL", "float32 int8 int16")

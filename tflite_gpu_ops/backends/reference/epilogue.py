@@ -8,28 +8,13 @@ import numpy as np
 import torch
 
 from ...ir.epilogue import ACCUMULATOR, Epilogue, accumulator
-from ...ir.expr import FLOAT32, INT32, INT64
 from ...ir.indexing import indices, load_all
-from ...ir.operations import Convolution, DynamicConvolution, MatMul, Problem
+from ...ir.operations import Problem, accumulator_dtype
 from ...ir.stages import apply_epilogue
 from ...tensors import torch_dtype, upload
 from .evaluator import Evaluator
 
 Finish = Callable[[torch.Tensor, Sequence[torch.Tensor]], torch.Tensor]
-
-
-def accumulator_dtype(problem: Problem) -> np.dtype:
-    op, x = problem.operation, problem.inputs[0]
-    if x.dtype.kind not in "iu":
-        return FLOAT32
-    match op:
-        case Convolution() if op.epilogue.bias is not None:
-            return np.result_type(INT32, op.epilogue.bias)
-        case DynamicConvolution() if op.has_bias:
-            return np.result_type(INT32, problem.inputs[2].dtype)
-        case MatMul() if x.dtype.itemsize > 1:
-            return INT64
-    return INT32
 
 
 def finisher(epilogue: Epilogue, problem: Problem, device: torch.device) -> Finish:

@@ -3,6 +3,7 @@
 import functools
 import itertools
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -25,10 +26,11 @@ from ...ir.operations import (
     Strided,
     Take,
     Window,
+    accumulator_dtype,
 )
+from ...ir.packed import MOST_KEPT_VALUES, PackedArray
 from ...quantization import fixed_point as fixed
 from ...tensors import torch_dtype, upload
-from .epilogue import accumulator_dtype
 
 Accumulate = Callable[..., torch.Tensor]
 
@@ -57,18 +59,15 @@ def _arranged(weights: torch.Tensor, window: Window, groups: int, dtype: torch.d
     return weights.permute(3, 0, 1, 4, 2).to(dtype).contiguous()
 
 
-def _exact_dtype(op: Convolution, source: np.dtype) -> torch.dtype:
+def _exact_dtype(op: Convolution, weights: np.ndarray, source: np.dtype) -> torch.dtype:
     """float64 holds any sum of bytes, and TF32 does not touch it. float32 is faster, and holds sums below 2**24.
 
     Factors of 8 bits also survive the TF32 or bfloat16 that torch may be told to multiply in.
     """
-    if op.weights.dtype.kind == "f":
+    if weights.dtype.kind == "f":
         return torch.float32 if op.is_depthwise else torch.float64
-    return (
-        torch.float32
-        if source.itemsize == 1 and 255 * np.abs(op.weights).sum((1, 2, 3)).max() < 2**24
-        else torch.float64
-    )
+    is_small = source.itemsize == 1 and 255 * np.abs(weights).sum((1, 2, 3)).max() < 2**24
+    return torch.float32 if is_small else torch.float64
 
 
 def _convolve(x: torch.Tensor, zero_point: int, weights: torch.Tensor, window: Window, is_wide: bool) -> torch.Tensor:
@@ -94,11 +93,22 @@ def _convolve(x: torch.Tensor, zero_point: int, weights: torch.Tensor, window: W
 
 
 def _convolution(op: Convolution, problem: Problem, device: torch.device) -> Accumulate:
-    weights = _arranged(
-        upload(op.weights[None], device), op.window, op.groups, _exact_dtype(op, problem.inputs[0].dtype)
-    )
-    is_wide = accumulator_dtype(problem) == np.int64
-    return lambda x, *residual: _convolve(x, op.zero_point, weights, op.window, is_wide)
+    source, is_wide = problem.inputs[0].dtype, accumulator_dtype(problem) == np.int64
+    packed = op.stored if isinstance(op.stored, PackedArray) else PackedArray.of(op.stored)
+    if packed.dtype.kind == "f" and packed.bits < 16:  # float16 holds such values exactly, but is slow here
+        packed = replace(packed, dtype=np.dtype(np.float32))
+
+    def arranged(channels: range) -> tuple[torch.Tensor, Window]:
+        weights, window = packed.rows(channels), replace(op.window, out_channels=len(channels))
+        return _arranged(upload(weights[None], device), window, op.groups, _exact_dtype(op, weights, source)), window
+
+    def in_parts(x: torch.Tensor, *residual: torch.Tensor) -> torch.Tensor:
+        return torch.cat([_convolve(x, op.zero_point, *arranged(part), is_wide) for part in packed.row_ranges()], -1)
+
+    if device.type == "cpu" and op.groups == 1 and packed.size > MOST_KEPT_VALUES:
+        return in_parts
+    weights, window = arranged(range(op.window.out_channels))
+    return lambda x, *residual: _convolve(x, op.zero_point, weights, window, is_wide)
 
 
 def _dynamic_convolution(op: DynamicConvolution, problem: Problem, device: torch.device) -> Accumulate:

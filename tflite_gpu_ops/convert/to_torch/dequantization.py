@@ -52,14 +52,16 @@ def _check(operator: Operator, tensors: tuple[Tensor, ...]) -> None:
 
 
 def _real(tensor: Tensor, stored: np.ndarray | None = None) -> Tensor:
+    if tensor.blocks:
+        return replace(tensor, type="float32", blocks=None, stored=tensor.dequantized.array)
     stored, parameters = tensor.data if stored is None else stored, tensor.quantization
-    is_weights = stored is not None and tensor.type in ("int4", "int8", "uint8", "int16")
+    is_weights = stored is not None and tensor.type in ("int2", "int4", "int8", "uint8", "int16")
     if parameters is None or not (tensor.is_quantized or is_weights):
         return tensor
     if stored is not None:
         along = (-1, *(1,) * (stored.ndim - 1 - parameters.axis)) if parameters.scales.size > 1 else ()
         stored = np.asarray((stored - parameters.zero_points.reshape(along)) * parameters.scales.reshape(along), "f4")
-    return replace(tensor, type="float32", quantization=None, data=stored)
+    return replace(tensor, type="float32", quantization=None, stored=stored)
 
 
 def _with_real_operands(operator: Operator, old: tuple[Tensor, ...], tensors: list[Tensor]) -> Operator:
@@ -78,7 +80,7 @@ def _with_real_operands(operator: Operator, old: tuple[Tensor, ...], tensors: li
         require(bias.data is not None, f"the quantized bias {bias.name!r} is no constant, so it does not convert")
         real = (np.asarray(bias.data).ravel() * scales).astype(np.float32)
         inputs[bias_at] = len(tensors)  # layers with other scales may share the stored one
-        tensors.append(replace(bias, type="float32", shape=real.shape, quantization=None, data=real))
+        tensors.append(replace(bias, type="float32", shape=real.shape, quantization=None, stored=real))
     return replace(operator, inputs=tuple(inputs))
 
 

@@ -1,18 +1,26 @@
 """From one type to another, and to and from the frequency domain."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 
 from ...ir.epilogue import Epilogue
-from ...ir.expr import INT64, Expr, is_computable, select
+from ...ir.expr import FLOAT64, INT32, INT64, Expr, call, dtype_range, is_computable, param, round_away, select
+from ...ir.graph import Value
+from ...ir.indexing import indices, within
 from ...ir.rounding import Unrounded
+from ...ir.stages import clamped
+from ...quantization.affine import Affine
 from ...quantization.profiles import Feature
 from ..builder import Builder, loaded
 from ..checks import affine, quantization, require
-from ..file import Quantization
+from ..file import PACKED_BITS, Quantization
+from ..packed_values import packed_form
 from ..table import ANY, lowers
 
 _INTEGERS = "int8", "uint8", "int16"
+_VALUES_A_VECTOR = 8
 
 
 @lowers(
@@ -24,6 +32,8 @@ def quantize(b: Builder) -> None:
     x, dtype = b.input(0), b.result.dtype
     if x.dtype.kind == "f":
         result = quantization(b.result)
+        if b.profile.quantizes_in_vectors and result.scales.size == 1:
+            return b.compute(_quantized_in_vectors(x, affine(b.result)), x.shape)
         epilogue = Epilogue(dtype, rounding=b.profile.quantize(result.scales), zero_point=result.zero_points)
         return b.define(b.elementwise(epilogue, [x], _channel_axis(b, result)))
     source, target = affine(b.tensor(0)), affine(b.result)
@@ -33,19 +43,36 @@ def quantize(b: Builder) -> None:
     b.define(b.elementwise(Epilogue(dtype, np.array([-source.zero_point], np.int32), rounding, target.zero_point), [x]))
 
 
-@lowers("DEQUANTIZE", "DequantizeOptions", [(x, "float32") for x in ("float16", "int4", *_INTEGERS)])
+def _quantized_in_vectors(x: Value, y: Affine) -> Expr:
+    """LiteRT's optimized AffineQuantize. Ties go to even in its vectors, and away from zero after them."""
+    size = x.operand.size
+    real = loaded(x, [size])
+    whole = call("rint", real * np.float32(y.inverse_scale)).cast(INT32)
+    if size % _VALUES_A_VECTOR:
+        last = round_away(real.cast(FLOAT64) / param(y.scale, FLOAT64)).cast(INT32)
+        whole = select(within(indices([size])[0], size - size % _VALUES_A_VECTOR), whole, last)
+    return clamped(whole + param(y.zero_point, INT32), dtype_range(y.dtype), y.dtype)
+
+
+@lowers("DEQUANTIZE", "DequantizeOptions", [(x, "float32") for x in ("float16", *PACKED_BITS, *_INTEGERS)])
 def dequantize(b: Builder) -> None:
-    x, dtype = b.input(0), b.result.dtype
-    if x.dtype.kind == "f":
-        epilogue, axis = Epilogue(dtype), None
-    else:
-        source = quantization(b.tensor(0), allow_zero_scale=True)
+    """Stored weights stay as they are, until their reader needs them as floats."""
+    x, tensor, dtype = b.input(0), b.tensor(0), b.result.dtype
+    if tensor.blocks:
+        return b.define(b.context.once(b.operator, lambda: b.packed(tensor.dequantized)))
+    epilogue, axis, zero_points, scales = Epilogue(dtype), None, None, None
+    if x.dtype.kind != "f":
+        source = quantization(tensor, allow_zero_scale=True)
         epilogue = Epilogue(dtype, -source.zero_points.astype(np.int32), Unrounded(source.scales))
-        axis = _channel_axis(b, source)
+        axis, scales = _channel_axis(b, source), source.scales
+        zero_points = source.zero_points.astype(np.int32) if source.zero_points.any() else None
+    if tensor.stored is not None and x.operand.shared and x.operand.size and not axis:
+        real = replace(packed_form(x), dtype=dtype, zero_points=zero_points, scales=scales)
+        return b.define(b.context.once((b.operator, x), lambda: b.packed(real)))
     b.define(b.context.once((b.operator, x), lambda: b.elementwise(epilogue, [x], axis)))
 
 
-@lowers("CAST", "", [(x, y) for x in (*ANY, "int4") for y in ANY])
+@lowers("CAST", "", [(x, y) for x in (*ANY, *PACKED_BITS) for y in ANY])
 def cast(b: Builder) -> None:
     """Floats are cut towards zero. They saturate at the ends of an integer's range."""
     x, dtype = b.input(0), b.result.dtype

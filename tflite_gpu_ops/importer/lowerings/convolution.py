@@ -14,6 +14,7 @@ from ...ir.operations import Concat, Window
 from ...quantization.profiles import Feature
 from ..builder import CURVED_ACTIVATIONS, Builder, literal, loaded
 from ..checks import require
+from ..file import PACKED_BITS
 from ..schema.model_generated import ActivationFunctionType, FullyConnectedOptionsWeightsFormat, Padding
 from ..table import lowers, same
 from .layout import padded, spread_channels
@@ -22,10 +23,11 @@ from .slicing import sliced
 from .window import image_channels, leading_padding, output_size, sliding_window
 
 _SIGNED = [(x, weights, x) for x in ("float32", "int8", "int16") for weights in ("int8", "int4")]
+_INT2 = [(x, "int2", x) for x in ("float32", "int8", "int16")]
 _TYPES = [*same(("float32", "uint8"), 2), *_SIGNED, ("float32", "uint8", "float32")]
 
 
-@lowers("CONV_2D", "Conv2DOptions", _TYPES)
+@lowers("CONV_2D", "Conv2DOptions", [*_TYPES, _INT2[0]])
 def conv_2d(b: Builder) -> None:
     channels, weights = image_channels(b), b.input(1)
     require(len(weights.shape) == 4, f"the weights must have rank 4, not the shape {list(weights.shape)}")
@@ -54,7 +56,7 @@ def depthwise_conv_2d(b: Builder) -> None:
     b.define(_filtered(b, window, b.permuted(weights, (3, 1, 2, 0)), 3, window.output_shape))
 
 
-@lowers("FULLY_CONNECTED", "FullyConnectedOptions", [*_TYPES, ("uint8", "uint8", "int16"), ("int16",) * 3])
+@lowers("FULLY_CONNECTED", "FullyConnectedOptions", [*_TYPES, *_INT2, ("uint8", "uint8", "int16"), ("int16",) * 3])
 def fully_connected(b: Builder) -> None:
     x, weights = b.input(0), b.input(1)
     fits = len(weights.shape) == 2 and weights.shape[1] > 0 and x.operand.size % weights.shape[1] == 0
@@ -65,6 +67,11 @@ def fully_connected(b: Builder) -> None:
     if b.options["KeepNumDims"]:
         require(x.shape[-1:] == (depth,), f"with keep_num_dims the input {list(x.shape)} must end in {depth}")
         shape = *x.shape[:-1], units
+    if (kind := b.tensor(1).type) in PACKED_BITS:
+        parameters = b.tensor(1).quantization
+        shares_scale = parameters is not None and parameters.scales.size < units
+        b.profile.needs(Feature.ROWS_THAT_SHARE_A_BYTE, depth * PACKED_BITS[kind] % 8)
+        b.profile.needs(Feature.ROWS_OF_2_BITS_THAT_SHARE_A_SCALE, kind == "int2" and shares_scale)
     is_shuffled = b.options["WeightsFormat"] != FullyConnectedOptionsWeightsFormat.DEFAULT
     weights = b.reshaped(_unshuffled(b) if is_shuffled else weights, (units, 1, 1, depth))
     window = Window(rows, 1, 1, depth, 1, 1, units)

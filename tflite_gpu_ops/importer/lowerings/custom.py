@@ -1,5 +1,6 @@
-"""Custom operators: MediaPipe's transposed convolution, and those that a user serves."""
+"""Custom operators: MediaPipe's transposed convolution, the Hadamard rotation, and those that a user serves."""
 
+import math
 import struct
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,15 +10,20 @@ import torch
 from flatbuffers import flexbuffers
 
 from ...errors import ModelError
+from ...ir.expr import INT32, Expr, constant, select
+from ...ir.graph import Value
+from ...ir.indexing import indices, offset_in
 from ...ir.operations import Extern
 from ...tensors import torch_dtype, upload
-from ..builder import Builder, literal
+from ..builder import Builder, literal, loaded_at
 from ..checks import known, require
 from ..file import Tensor
 from ..schema.model_generated import Padding
 from ..table import FLOAT, lowers, same
 from .convolution import transposed_convolution
 from .products import Filters
+
+_MOST_RADIX = 16  # a kernel loads so many values for each result
 
 
 def custom_name(name: str) -> str:
@@ -45,6 +51,31 @@ def convolution_transpose_bias(b: Builder) -> None:
     size = tuple(stride * (n - 1) + k - max(k - (n - 1) % stride - 1, 0) * is_same for n, k, stride in sizes)
     filters = Filters(b.input(1), b.tensor(1), 0, b.input(2))
     b.define(transposed_convolution(b, 0, filters, size, (down, across), Padding.SAME if is_same else Padding.VALID))
+
+
+@lowers(custom_name("aeq.hadamard_rotation"), "", same(FLOAT))
+def hadamard_rotation(b: Builder) -> None:
+    """The normalized Walsh-Hadamard transform of each run of values. Like LiteRT, it ignores the vector of signs."""
+    x, size = b.input(0), flexible_options(b).get("hadamard_size")
+    if not isinstance(size, int) or size < 1 or size & (size - 1):
+        raise ModelError(f"its hadamard_size must be a power of two, not {size!r}")
+    require(x.shape and x.shape[-1] % size == 0, f"the shape {list(x.shape)} must end in a multiple of {size}")
+    stride = 1
+    while stride * _MOST_RADIX < size:
+        x = b.fused(_butterflies(x, stride, _MOST_RADIX), x.shape)
+        stride *= _MOST_RADIX
+    b.compute(_butterflies(x, stride, size // stride) * np.float32(1 / math.sqrt(size)), x.shape)
+
+
+def _butterflies(x: Value, stride: int, radix: int) -> Expr:
+    """The rounds that mix `radix` values, `stride` apart. The sums are LiteRT's, in its order."""
+    shape = x.operand.size // (radix * stride), radix, stride
+    outer, own, inner = indices(shape)
+    terms = [loaded_at(x, offset_in(shape, (outer, constant(other, INT32), inner))) for other in range(radix)]
+    for bit in range(radix.bit_length() - 1):
+        sign = select((own & (1 << bit)) == 0, 1.0, -1.0)
+        terms = [first + sign * second for first, second in zip(terms[::2], terms[1::2], strict=True)]
+    return terms[0]
 
 
 def register_custom_op(name: str, function: Callable[..., Any]) -> None:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ...ir.expr import FLOAT32, FLOAT64, Expr, call, maximum, minimum, round_away, select
+from ...ir.expr import FLOAT32, FLOAT64, TRUE, Expr, call, maximum, minimum, round_away, select
 from ...ir.indexing import indices, within
 from ...quantization.profiles import DynamicQuantMode, DynamicScaling
 
@@ -23,6 +23,10 @@ def quantized_rows(x: Expr, length: int, mode: DynamicQuantMode) -> Rows:
     high = select(low == high, 1.0, high)  # any step serves a row of zeros
     if mode == DynamicQuantMode.XNNPACK:
         return _xnnpack(x, low, high)
+    if mode == DynamicQuantMode.PORTABLE_SYMMETRIC:
+        return _symmetric(x, low, high, ~TRUE)
+    if mode == DynamicQuantMode.PORTABLE_ASYMMETRIC:
+        return _portable_asymmetric(x, low, high)
     is_in_vector = _is_in_vector(indices([length])[0], length, VALUES_AT_A_TIME)
     return (_symmetric if mode == DynamicQuantMode.SYMMETRIC else _asymmetric)(x, low, high, is_in_vector)
 
@@ -35,12 +39,21 @@ def _symmetric(x: Expr, low: Expr, high: Expr, is_in_vector: Expr) -> Rows:
 
 def _asymmetric(x: Expr, low: Expr, high: Expr, is_in_vector: Expr) -> Rows:
     """LiteRT's AsymmetricQuantizeFloats. The span is float32, and the zero point follows from it in float64."""
-    wide_step = (high - low).cast(FLOAT64) / 255
+    step, zero_point = _step_and_zero_point(low, high, (high - low).cast(FLOAT64))
+    return Rows(_byte(_rounded(x * (1 / step), is_in_vector) + zero_point), step, _byte(zero_point))
+
+
+def _portable_asymmetric(x: Expr, low: Expr, high: Expr) -> Rows:
+    """LiteRT's PortableAsymmetricQuantizeFloats. The span is float64, and the zero point takes part in the rounding."""
+    step, zero_point = _step_and_zero_point(low, high, high.cast(FLOAT64) - low)
+    return Rows(_byte(round_away(x * (1 / step) + zero_point)), step, _byte(zero_point))
+
+
+def _step_and_zero_point(low: Expr, high: Expr, span: Expr) -> tuple[Expr, Expr]:
+    wide_step = span / 255
     steps_below, steps_above = -low / wide_step, high / wide_step
     zero_point = select(128 + steps_below < 127 + steps_above, steps_below - 128, 127 - steps_above)
-    zero_point = round_away(zero_point.clip(-128, 127)).cast(FLOAT32)
-    step = wide_step.cast(FLOAT32)
-    return Rows(_byte(_rounded(x * (1 / step), is_in_vector) + zero_point), step, _byte(zero_point))
+    return wide_step.cast(FLOAT32), round_away(zero_point.clip(-128, 127)).cast(FLOAT32)
 
 
 def _xnnpack(x: Expr, low: Expr, high: Expr) -> Rows:

@@ -14,6 +14,7 @@ from ...ir.operations import Extern
 from ...quantization.profiles import Feature, Scan
 from ..builder import Builder, loaded, loaded_at
 from ..checks import broadcast_shape, checked_axis, quantization, require
+from ..file import PACKED_BITS
 from ..table import ANY, BYTES, FLOAT, INDICES, QUANTIZED, lowers, same
 
 _PICKED = *FLOAT, *QUANTIZED, *INDICES, "bool", "float16", "float64", "uint16", "uint32"
@@ -54,16 +55,19 @@ def gather_nd(b: Builder) -> None:
     b.compute(loaded_at(x, offset_in((count, inner), (clipped(place, count), after))), shape)
 
 
-@lowers("EMBEDDING_LOOKUP", "", [*same(_PICKED), *((kind, "float32") for kind in (*BYTES, "int4"))], at=[1])
+@lowers("EMBEDDING_LOOKUP", "", [*same(_PICKED), *((kind, "float32") for kind in (*BYTES, *PACKED_BITS))], at=[1])
 def embedding_lookup(b: Builder) -> None:
     picks, table = b.input(0), b.input(1)
     require(len(picks.shape) == 1 and picks.dtype == np.int32, "the indices must be a vector of int32")
+    if b.tensor(1).blocks:
+        b.profile.needs(Feature.CONVERSION_BY_CHANNEL)
+        table = b.packed(b.tensor(1).dequantized)
     rows, inner, shape = table.shape[0], math.prod(table.shape[1:]), (*picks.shape, *table.shape[1:])
     _require_values(table, shape)
     _check_indices(b, loaded(picks), rows)
     row = clipped(loaded(picks, (*picks.shape, 1)), rows)
     value = loaded_at(table, offset_in((rows, inner), (row, indices([inner])[0])))
-    if table.dtype != b.result.dtype:
+    if table.dtype.kind != "f" and b.result.dtype.kind == "f":
         scales = quantization(b.tensor(1), allow_zero_scale=True).scales
         b.profile.needs(Feature.CONVERSION_BY_CHANNEL, scales.size > 1)
         require(scales.size in (1, rows), f"{scales.size} scales do not fit {rows} rows")

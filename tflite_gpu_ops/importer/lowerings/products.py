@@ -4,16 +4,19 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ...ir.dtypes import BFLOAT16
 from ...ir.epilogue import Epilogue
-from ...ir.expr import FLOAT32, INT32
+from ...ir.expr import FLOAT32, INT32, Expr
 from ...ir.graph import Value
 from ...ir.indexing import Shape, divided, indices, offset_in, strides_of
 from ...ir.operations import Convolution, DynamicConvolution, View, Window
+from ...ir.packed import PackedArray
 from ...ir.stages import clamped
-from ...quantization.profiles import DynamicLayer, DynamicQuantMode, Feature
+from ...quantization.profiles import BlockwiseLayer, DynamicLayer, DynamicQuantMode, Feature
 from ..builder import ACTIVATIONS, Builder, Result, literal, loaded, loaded_at
 from ..checks import affine, quantization, require
 from ..file import Tensor
+from ..packed_values import packed_form
 from ..schema.model_generated import TensorType
 from .dynamic_range import dequantized_sums, quantized_rows
 
@@ -35,7 +38,9 @@ def convolved(b: Builder, x: Value, source: Tensor, filters: Filters, window: Wi
     if 0 in shape:
         return b.add(View(), [x], shape)
     if b.operator.name != "BATCH_MATMUL":
-        b.profile.needs(Feature.WEIGHTS_AT_RUN_TIME, filters.weights.constant is None or filters.stored.sparsity)
+        b.profile.needs(Feature.WEIGHTS_AT_RUN_TIME, not filters.weights.operand.shared or filters.stored.sparsity)
+    if filters.stored.blocks and x.dtype.kind == "f" and b.operator.name == "FULLY_CONNECTED":
+        return _blockwise(b, x, filters, window, shape)
     if x.dtype.kind == "f" and filters.weights.dtype.kind != "f":
         return _dynamic_range(b, x, filters, window, shape, runs)
     bias, zero_points, epilogue = arithmetic_of(b, x, source, filters, window.out_channels)
@@ -80,14 +85,23 @@ def _product(
     shape: Shape,
 ) -> Value:
     # A Convolution packs a copy of its weights, which each turn of a loop would repeat.
-    if weights.constant is None or bias.constant is None or b.context.is_unrolling:
+    if not weights.operand.shared or bias.constant is None or b.context.is_unrolling:
         groups, strides = window.channels // weights.shape[3], strides_of(weights.shape)
         dynamic = DynamicConvolution(window, groups, strides, epilogue, True, *zero_points)
         return b.add(dynamic, [x, weights, bias], shape, epilogue.dtype)
-    array = weights.constant if weights.dtype.kind == "f" else weights.constant.astype(np.int32) - zero_points[1]
-    array = array.astype(np.int16) if weights.dtype.itemsize == 1 else array
-    operation = Convolution(window, array, zero_points[0], replace(epilogue, bias=bias.constant))
+    operation = Convolution(
+        window, _centered(weights, zero_points[1]), zero_points[0], replace(epilogue, bias=bias.constant)
+    )
     return b.add(operation, [x], shape, epilogue.dtype)
+
+
+def _centered(weights: Value, zero_point: int) -> PackedArray:
+    """Constant weights as a Convolution has them. Nothing is copied."""
+    packed = packed_form(weights)
+    if weights.dtype.kind == "f":
+        return packed
+    dtype = np.dtype(np.int16 if weights.dtype.itemsize == 1 else np.int32)
+    return replace(packed, dtype=dtype, zero_points=np.array([zero_point], dtype) if zero_point else None)
 
 
 def _check_integer_bias(b: Builder, filters: Filters) -> None:
@@ -143,15 +157,47 @@ def _dynamic_range(b: Builder, x: Value, filters: Filters, window: Window, shape
     if zero_point:
         weight_sums = b.context.once((weights, window), lambda: _weight_sums(b, weights, window))
         centered -= loaded_at(zero_point[0], run) * loaded(weight_sums)
-    low, high = b.clamp()
-    if b.operator.name in ("FULLY_CONNECTED", "BATCH_MATMUL"):  # these keep infinities
-        low, high = ACTIVATIONS.get(b.options["FusedActivationFunction"], (-np.inf, np.inf))
     channels = window.out_channels
     scales = b.context.once((filters.stored, channels), lambda: literal(np.resize(parameters.scales, channels)))
     y = dequantized_sums(
         centered, loaded_at(step, run), loaded(scales), loaded(_bias(b, filters, x, channels)), scaling, channels
     )
-    return b.fused(clamped(y, (low, high), FLOAT32), shape)
+    return b.fused(_activated(b, y), shape)
+
+
+def _blockwise(b: Builder, x: Value, filters: Filters, window: Window, shape: Shape) -> Value:
+    """The bytes of a row, as floats, multiply the real weights. Only the order of the float sum is not LiteRT's."""
+    tensor, (rows, depth) = filters.stored, (window.images, window.channels)
+    blocks = tensor.blocks
+    assert blocks is not None
+    require(np.isfinite(blocks.scales).all(), f"tensor {tensor.name!r} has a scale that is not finite")
+    asks_asymmetric, units = bool(b.options["AsymmetricQuantizeInputs"]), window.out_channels
+    layer = BlockwiseLayer(tensor.type, units, depth, blocks.size, blocks.has_shape, asks_asymmetric)
+    mode, scales = b.profile.blockwise(layer, blocks.scales)
+    stored, step, zero_point = quantized_rows(loaded(x, (rows, depth)), depth, mode)
+    centered = stored if zero_point is None else stored - zero_point
+    whole, steps = b.fused_all([centered, step], [((rows, depth), np.float16), ((rows,), FLOAT32)])
+    real = replace(tensor.dequantized, shape=filters.weights.shape, scales=scales)
+    real = replace(real, dtype=np.dtype(np.float16)) if _fits_float16(real) else real
+    sums = b.add(Convolution(window, real, 0, Epilogue(FLOAT32)), [whole], (rows, units), FLOAT32)
+    y = loaded(sums) * loaded(steps, (rows, 1)) + loaded(_bias(b, filters, x, units))
+    return b.fused(_activated(b, y), shape)
+
+
+def _fits_float16(weights: PackedArray) -> bool:
+    """A 4-bit code times a float16 scale of 8 significant bits, which is what the quantizer writes, has at most 11."""
+    scales = weights.scales
+    if scales is None or scales.dtype != np.float16 or weights.bits > 4 or weights.zero_points is not None:
+        return False
+    wide = scales.astype(FLOAT32)
+    return bool(np.abs(wide).max() < 2**12 and (wide.astype(BFLOAT16) == wide).all())
+
+
+def _activated(b: Builder, y: Expr) -> Expr:
+    bounds = b.clamp()
+    if b.operator.name in ("FULLY_CONNECTED", "BATCH_MATMUL"):  # these keep infinities
+        bounds = ACTIVATIONS.get(b.options["FusedActivationFunction"], (-np.inf, np.inf))
+    return clamped(y, bounds, FLOAT32)
 
 
 def _described(b: Builder, filters: Filters, window: Window) -> DynamicLayer:
@@ -193,6 +239,8 @@ def _sums(b: Builder, x: Value, weights: Value, window: Window) -> Value:
 
 def _weight_sums(b: Builder, weights: Value, window: Window) -> Value:
     """For each place and channel, the sum of the weights that lie over the image. Only padding makes places differ."""
+    if not any(window.pads) and weights.operand.shared:
+        return literal(packed_form(weights).code_sums())
     if not any(window.pads):
         rows = b.reshaped(weights, (window.out_channels, weights.operand.size // window.out_channels))
         return b.fused(loaded(rows).sum(-1), (window.out_channels,), np.int32)

@@ -5,6 +5,7 @@ from .micro import Micro
 from .reference import (
     REFERENCE,
     BilinearRounding,
+    BlockwiseLayer,
     DeclinedError,
     DynamicLayer,
     DynamicQuantMode,
@@ -20,6 +21,7 @@ __all__ = [
     "PROFILES",
     "REFERENCE",
     "BilinearRounding",
+    "BlockwiseLayer",
     "DeclinedError",
     "DynamicLayer",
     "DynamicQuantMode",

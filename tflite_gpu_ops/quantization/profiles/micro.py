@@ -10,6 +10,7 @@ from ..affine import Affine, away
 from .floats import FloatRules, Scan
 from .reference import (
     UNDELEGATED,
+    BlockwiseLayer,
     DeclinedError,
     DynamicLayer,
     DynamicQuantMode,
@@ -26,7 +27,11 @@ LOCAL_RESPONSE_NORMALIZATION LSH_PROJECTION LSTM MATRIX_DIAG MATRIX_SET_DIAG MUL
 REDUCE_ANY REDUCE_PROD REDUCE_WINDOW RELU_0_TO_1 RELU_N1_TO_1 REVERSE_SEQUENCE RFFT2D RIGHT_SHIFT RNN SCATTER_ND
 SEGMENT_SUM SELECT SIGN SPARSE_TO_DENSE TILE TOPK_V2 UNIDIRECTIONAL_SEQUENCE_RNN UNIQUE WHERE
 """
-_MISSING = {*_MISSING_BUILTINS.split(), "custom operator 'Convolution2DTransposeBias'"}
+_MISSING = {
+    *_MISSING_BUILTINS.split(),
+    "custom operator 'Convolution2DTransposeBias'",
+    "custom operator 'aeq.hadamard_rotation'",
+}
 _MISSING_FAMILIES = "NON_MAX_SUPPRESSION_", "RANDOM_", "STABLEHLO_", "UNSORTED_SEGMENT_"
 # By the type of the data, the operators that refuse it or give other results than their formula. uint8 is apart.
 _WITHOUT_INT8 = {"EXP", "FLOOR_DIV", "FLOOR_MOD", "LOG", "NEG", "SPACE_TO_BATCH_ND", "SQRT"}
@@ -41,7 +46,6 @@ _REFUSALS = {
     "int32": _FOR_QUANTIZED_ALONE,
     "int64": {"ADD", "CAST", "FILL", "MUL", "PAD", "PADV2", "SLICE", "STRIDED_SLICE", "SUB", *_FOR_QUANTIZED_ALONE},
     "bool": {"DYNAMIC_UPDATE_SLICE", "FILL", "UNPACK", *_FOR_QUANTIZED_ALONE},
-    "float16": {"DEQUANTIZE"},
 }
 
 
@@ -61,6 +65,8 @@ class Micro(Profile):
             return operator == "DEQUANTIZE" or (operator == "QUANTIZE" and {*types} == {"int8", "uint8"})
         if operator in _MISSING or operator.startswith(_MISSING_FAMILIES) or ("int4" in types and "int16" in types):
             return False
+        if "int2" in types or "float16" in types:
+            return False
         if operator in ("ARG_MAX", "ARG_MIN", "CAST", "GATHER") and "int64" in types:
             return False
         return not types or operator not in _REFUSALS.get(types[operator == "SELECT_V2"], ())
@@ -74,6 +80,9 @@ class Micro(Profile):
         return super().convolution("CONV_2D", x, weight_scales, y, is_wide)
 
     def dynamic_range(self, layer: DynamicLayer) -> tuple[DynamicQuantMode, DynamicScaling]:
+        raise DeclinedError
+
+    def blockwise(self, layer: BlockwiseLayer, scales: np.ndarray) -> tuple[DynamicQuantMode, np.ndarray]:
         raise DeclinedError
 
     def curve(self, operator: str, x: Affine, y: Affine) -> np.ndarray:

@@ -39,6 +39,8 @@ class DynamicQuantMode(Enum):
 
     SYMMETRIC = auto()
     ASYMMETRIC = auto()
+    PORTABLE_SYMMETRIC = auto()  # with no vector loop
+    PORTABLE_ASYMMETRIC = auto()
     XNNPACK = auto()
 
 
@@ -63,6 +65,18 @@ class DynamicLayer:
     scales: tuple[float, ...] = ()
 
 
+@dataclass(frozen=True)
+class BlockwiseLayer:
+    """What decides the arithmetic of a dynamic-range FULLY_CONNECTED with a scale for each block of weights."""
+
+    weight_type: str
+    units: int
+    depth: int
+    block_size: int
+    has_block_shape: bool
+    asks_asymmetric: bool  # by its options
+
+
 class BilinearRounding(Enum):
     """How RESIZE_BILINEAR weighs its four neighbours."""
 
@@ -85,6 +99,8 @@ class Feature(Enum):
     GAPS_IN_A_SAME_TRANSPOSED_CONVOLUTION = auto()
     LSTM_VARIANTS = auto()
     NEW_AXES_OR_ELLIPSIS = auto()
+    ROWS_THAT_SHARE_A_BYTE = auto()
+    ROWS_OF_2_BITS_THAT_SHARE_A_SCALE = auto()
     SUM_BY_SHIFTS = auto()
     UNSTATED_DEPTH_MULTIPLIER = auto()
     WEIGHTS_AT_RUN_TIME = auto()
@@ -96,6 +112,8 @@ UNDELEGATED = frozenset(
         Feature.FLOAT_POOL_THAT_SKIPS_CELLS,
         Feature.FLOATS_IN_MORE_THAN_SIX_AXES,
         Feature.INTEGERS_WITHOUT_A_SCALE,
+        Feature.ROWS_THAT_SHARE_A_BYTE,
+        Feature.ROWS_OF_2_BITS_THAT_SHARE_A_SCALE,
         Feature.WEIGHTS_AT_RUN_TIME,
     }
 )
@@ -104,6 +122,7 @@ UNDELEGATED = frozenset(
 class Profile:
     lacks: frozenset[Feature] = frozenset()
     floats = FloatRules()
+    quantizes_in_vectors = False  # QUANTIZE multiplies eight floats at a time, and divides the rest in float64
     has_table_lstm = False  # its integer LSTM takes the curves of the int16 LOGISTIC and TANH operators
 
     @property
@@ -132,6 +151,14 @@ class Profile:
             return DynamicQuantMode.SYMMETRIC, DynamicScaling.JOINT
         is_dense = layer.operator in ("CONV_2D", "TRANSPOSE_CONV")
         return DynamicQuantMode.ASYMMETRIC, DynamicScaling.WEIGHTS_FIRST if is_dense else DynamicScaling.JOINT
+
+    def blockwise(self, layer: BlockwiseLayer, scales: np.ndarray) -> tuple[DynamicQuantMode, np.ndarray]:
+        """With the scales as the runtime keeps them. Without a block shape, only LiteRT's optimized kernel serves."""
+        if not layer.has_block_shape:
+            return DynamicQuantMode.ASYMMETRIC, scales
+        if layer.asks_asymmetric:
+            return DynamicQuantMode.PORTABLE_ASYMMETRIC, scales
+        return DynamicQuantMode.PORTABLE_SYMMETRIC, scales
 
     def quantize(self, scales: np.ndarray) -> Rounding:
         return Quotient(scales)

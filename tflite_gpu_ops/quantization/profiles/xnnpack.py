@@ -5,9 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from ...ir.dtypes import BFLOAT16
 from ...ir.epilogue import Epilogue
 from ...ir.expr import dtype_range
-from ...ir.rounding import FixedPoint, Float32Product, Rounding, Unrounded, scaling
+from ...ir.rounding import FixedPoint, Float32Product, Rounding, Unrounded, double_rounding, scaling, split
 from ...ir.sums import LinearSum, StagedSum, Sum
 from .. import fixed_point as fixed
 from .. import softmax, tables
@@ -17,6 +18,7 @@ from .reference import (
     CURVES,
     UNDELEGATED,
     BilinearRounding,
+    BlockwiseLayer,
     DynamicLayer,
     DynamicQuantMode,
     DynamicScaling,
@@ -44,8 +46,11 @@ class Builtin(Profile):
     floats = FloatRules(
         convolves_nan_to_high=True, slides_response_window=True, axes_scan=Scan.RESTARTING, whole_scan=Scan.RESTARTING
     )
+    quantizes_in_vectors = True
 
     def takes(self, operator: str, types: Sequence[str]) -> bool:
+        if (operator, *types[1:2]) == ("CONV_2D", "int2"):  # it reads the packed weights as bytes
+            return False
         return operator not in ("LOG_SOFTMAX", "REDUCE_PROD") or types[0] not in ("int8", "uint8", "int16")
 
     def curve(self, operator: str, x: Affine, y: Affine) -> np.ndarray:
@@ -69,16 +74,17 @@ class Builtin(Profile):
             return mode, DynamicScaling.JOINT
         return mode, scaling
 
-    def quantize(self, scales: np.ndarray) -> Rounding:
-        decline_unless(scales.size > 1)
-        return super().quantize(scales)
+    def blockwise(self, layer: BlockwiseLayer, scales: np.ndarray) -> tuple[DynamicQuantMode, np.ndarray]:
+        has_own_kernel = layer.weight_type == "int4" and layer.units >= 4 and layer.depth >= 32 and layer.depth % 2 == 0
+        decline_unless(layer.has_block_shape or (has_own_kernel and scales.dtype == np.float16))
+        return super().blockwise(layer, scales)
 
     def requantize(self, x: Affine, y: Affine) -> FixedPoint:
         decline_unless(x.scale == y.scale or np.int16 in (x.dtype, y.dtype))
         return super().requantize(x, y)
 
     def add(self, a: Affine, b: Affine, y: Affine, clamp: tuple[float, float], sign: int) -> Sum:
-        decline_unless(sign < 0 or y.dtype == np.int16)
+        decline_unless(sign < 0 or y.dtype == np.int16 or (y.dtype == np.int8 and _vector_add_agrees(a, b, y, clamp)))
         return super().add(a, b, y, clamp, sign)
 
     def add_vectors(self, a: Affine, b: Affine, y: Affine, clamp: tuple[float, float]) -> Sum | None:
@@ -86,11 +92,7 @@ class Builtin(Profile):
         scalar = self.add(a, b, y, clamp, 1)
         if y.dtype != np.int16 or not isinstance(scalar, StagedSum):
             return None
-        terms = []
-        for x in a, b:
-            multiplier, exponent = scaling(x.scale / (2 * max(a.scale, b.scale)))
-            terms.append(fixed.doubling_high_mul((x.centered_values << 15) >> -exponent, multiplier))
-        first, second = terms
+        first, second = (_vector_term(x, 2 * max(a.scale, b.scale), 15) for x in (a, b))
         if np.array_equal(first, scalar.first) and np.array_equal(second, scalar.second):
             return None
         return replace(scalar, first=first, second=second)
@@ -130,15 +132,15 @@ class Xnnpack(Profile):
         return Builtin()
 
     def takes(self, operator: str, types: Sequence[str]) -> bool:
+        types = ["float32" if kind == "float16" else kind for kind in types]
         if operator in _FLOAT_OPERATORS:
             return types[0] == "float32"
         if operator == "QUANTIZE":
             return types[1] != "int16" and types[0] in ("float32", types[1])
         if operator == "DEPTHWISE_CONV_2D" and types[0] != types[1]:
             return False
-        return (
-            operator in _OPERATORS and "int16" not in types and ("int4" not in types or operator == "FULLY_CONNECTED")
-        )
+        is_packed = "int4" in types or "int2" in types
+        return operator in _OPERATORS and "int16" not in types and (not is_packed or operator == "FULLY_CONNECTED")
 
     def check_weights(self, operator: str, dtype: str, zero_point: int, axis: int, scales: int) -> None:
         decline_unless(not (operator == "BATCH_MATMUL" and zero_point))
@@ -150,9 +152,17 @@ class Xnnpack(Profile):
         return Float32Product(scales)
 
     def dynamic_range(self, layer: DynamicLayer) -> tuple[DynamicQuantMode, DynamicScaling]:
-        decline_unless(layer.weight_type == "int8" or (layer.weight_type == "int4" and layer.depth % 2 == 0))
+        decline_unless(layer.weight_type != "uint8")
         decline_unless(min(layer.scales) >= np.finfo(_single).tiny)
         return DynamicQuantMode.XNNPACK, DynamicScaling.FUSED
+
+    def blockwise(self, layer: BlockwiseLayer, scales: np.ndarray) -> tuple[DynamicQuantMode, np.ndarray]:
+        """It rounds the scales to bfloat16. The quantizer has done so already."""
+        decline_unless(layer.weight_type == "int4" and layer.block_size % 32 == 0 and not layer.has_block_shape)
+        wide = scales.astype(_single)
+        decline_unless(scales.dtype == np.float16 and wide.min() > 0)
+        rounded = wide.astype(BFLOAT16).astype(_single)
+        return DynamicQuantMode.XNNPACK, scales if np.array_equal(rounded, wide) else rounded
 
     def quantize(self, scales: np.ndarray) -> Rounding:
         decline_unless(scales.size == 1)
@@ -201,6 +211,26 @@ class Xnnpack(Profile):
 
     def activation_bound(self, real: float, y: Affine) -> int:
         return int(np.clip(np.rint(_single(real) / _single(y.scale) + _single(y.zero_point)), *dtype_range(y.dtype)))
+
+
+def _vector_term(x: Affine, common_scale: float, bits: int) -> np.ndarray:
+    multiplier, exponent = scaling(x.scale / common_scale)
+    return fixed.doubling_high_mul((x.centered_values << bits) >> -exponent, multiplier)
+
+
+def _vector_add_agrees(a: Affine, b: Affine, y: Affine, clamp: tuple[float, float]) -> bool:
+    """Whether the int8 ADD gives one result for each of the 65,536 pairs, whichever of its three loops runs."""
+    common = 2 * max(a.scale, b.scale)
+    rounding = double_rounding(*split(common / (2**20 * y.scale)))
+    loops = []
+    for x in a, b:
+        multiplier, exponent = scaling(x.scale / common)
+        product = fixed.doubling_high_mul(x.centered_values << 20, multiplier)
+        scalar, broadcast = fixed.rounding_shift_right(product, -exponent), product >> -exponent
+        loops.append((scalar, broadcast, _vector_term(x, common, 20)))
+    sums = np.array([rounding(first[:, None] + second) for first, second in zip(*loops, strict=True)])
+    results = np.clip(sums + y.zero_point, *clamp)
+    return bool(np.abs(sums).max() < 2**15 - 256 and (results == results[0]).all())  # vectors narrow to 16 bits
 
 
 def _ratio(x: Affine, y: Affine) -> np.float32:
