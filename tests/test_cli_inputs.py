@@ -196,3 +196,9 @@ def test_published_metadata(command, data):
     assert (metadata.mean, metadata.std, len(metadata.labels), metadata.labels[1]) == ([127.5], [127.5], 1001, "tench")
     assert "score 0.486)" in command("run", path, data / "models" / "inputs" / "cat.png", "--top", 1).out
     assert tgo.load(data / "tasks" / "detector_uint8.tflite").metadata.labels[:2] == ["person", "bicycle"]
+
+
+def test_a_letterbox_keeps_the_proportions(feeds, command):
+    boxed = np.pad(PIXELS, [(1, 2), (0, 0), (0, 0)], constant_values=114)
+    feeds(boxed / 255, echo((1, 7, 6, 3)), picture(), "--letterbox")
+    assert "not both" in command("run", "model.tflite", "x.png", "--letterbox", "--crop", 0.5, status=2).err

@@ -141,9 +141,14 @@ def _add_input_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--quantize", action="store_true", help="arrays hold real values: quantize them for the model")
     group.add_argument("--crop", type=_share, metavar="SHARE", help="keep the centre, such as 0.875 (default: stretch)")
     group.add_argument(
+        "--letterbox", action=argparse.BooleanOptionalAction, help="keep all, between grey bars (default: for YOLO)"
+    )
+    group.add_argument(
         "--size", type=_positive, nargs=2, metavar=("HEIGHT", "WIDTH"), help="for a model of free size (default: as is)"
     )
     group.add_argument("--background", default="black", metavar="COLOUR", help="behind transparent pixels (black)")
+    group.add_argument("--resize", type=str.lower, choices=["pillow"], default="pillow", help="whose resizing to give")
+    group.add_argument("--decode", type=str.lower, choices=["cpu"], default="cpu", help="where JPEGs are decoded")
     group.add_argument("--interpolation", type=str.lower, choices=_INTERPOLATIONS, default="bilinear")
     group.add_argument(
         "--pixel-range",

@@ -130,7 +130,10 @@ def array_converters(
     """
     infos, has_picture = model.inputs, len(dtypes) < len(model.inputs)
     if preprocessing.resizes and not has_picture:
-        raise ValueError(f"{source}: --crop, --size and --interpolation are for pictures, and arrays are not resized")
+        raise ValueError(
+            f"{source}: --crop, --letterbox, --size, --resize and --interpolation are for pictures, "
+            "and arrays are not resized"
+        )
     normalized = {n for n, dtype in dtypes.items() if len(infos) == 1 or (dtype == np.uint8 and image_layout(infos[n]))}
     if preprocessing.normalizes and not (normalized or has_picture):
         raise ValueError(f"{source}: no array holds uint8 pixels, so which of the inputs to normalize is not known")

@@ -1,14 +1,29 @@
 """From image files to a model's input."""
 
+import itertools
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+import torch
 from PIL import Image, ImageColor, ImageOps
 
 from ...runtime.model import Model
+from .geometry import Framing, Geometry, framing
 from .layout import MODES, image_layout
 from .normalization import Normalization
 from .preprocessing import Preprocessing
+
+Picture = Path | str | Image.Image
+
+
+class ImageBatch(NamedTuple):
+    """The keys are positions among the pictures that were asked for."""
+
+    inputs: list[torch.Tensor]  # for each run of pictures that have one size
+    geometries: dict[int, Geometry]  # of those that were read
+    failures: dict[int, str]
 
 
 class ImageReader:
@@ -30,12 +45,32 @@ class ImageReader:
             if not info.fits(self._sample_shape(*preprocessing.size)):
                 raise ValueError(f"--size is for free axes, and input {info.name!r} has the shape {list(info.shape)}")
 
-    def read(self, path: Path | str) -> np.ndarray:
+    def load(self, paths: Sequence[Picture]) -> ImageBatch:
+        """The part of reading that a worker does."""
+        arrays, batch = [], ImageBatch([], {}, {})
+        for position, path in enumerate(paths):
+            try:
+                array, batch.geometries[position] = self.read_with_geometry(path)
+                arrays.append(array)
+            except ValueError as error:
+                batch.failures[position] = str(error)
+        batch.inputs.extend(torch.from_numpy(np.stack(list(run))) for _, run in itertools.groupby(arrays, np.shape))
+        return batch
+
+    def finish(self, batch: ImageBatch) -> ImageBatch:
+        """The part of reading that the model's process does."""
+        return batch
+
+    def read(self, path: Picture) -> np.ndarray:
         """The picture turned upright, resized, and in the input's axes and dtype."""
+        return self.read_with_geometry(path)[0]
+
+    def read_with_geometry(self, path: Picture) -> tuple[np.ndarray, Geometry]:
         try:
-            with Image.open(path) as image:
+            with path.copy() if isinstance(path, Image.Image) else Image.open(path) as image:
                 ImageOps.exif_transpose(image, in_place=True)
-                pixels = np.atleast_3d(np.array(self._resized(self._in_mode(image))))
+                frame = framing((image.height, image.width), (self._size[0], self._size[1]), self._preprocessing)
+                pixels = self._resized(self._in_mode(image), frame)
         except Image.UnidentifiedImageError:
             raise ValueError(f"{path} is not an image, a .npy file or a .npz file") from None
         except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
@@ -44,7 +79,8 @@ class ImageReader:
             grey = pixels.clip(0, 255)  # some interpolations overshoot
             pixels = np.concatenate([grey, grey, grey, np.full_like(grey, 255)][: self._layout.channels], 2)
         shape = self._sample_shape(*pixels.shape[:2])
-        return self._normalization(pixels.transpose(2, 0, 1) if self._layout.channels_first else pixels).reshape(shape)
+        values = self._normalization(pixels.transpose(2, 0, 1) if self._layout.channels_first else pixels)
+        return values.reshape(shape), frame.geometry
 
     def _sample_shape(self, height: int, width: int) -> tuple[int, ...]:
         axis = self._layout.height_axis
@@ -71,19 +107,12 @@ class ImageReader:
             )
         return flat
 
-    def _resized(self, image: Image.Image) -> Image.Image:
-        crop, (height, width) = self._preprocessing.crop, self._size
-        # A free size keeps the picture's proportions.
-        zoom = height / image.height if height else width / image.width if width else crop or 1
-        height = height or max(round(zoom * image.height), 1)
-        width = width or max(round(zoom * image.width), 1)
-        box = None
-        if crop:
-            share = crop * min(image.width / width, image.height / height)
-            left = max(image.width - share * width, 0) / 2
-            top = max(image.height - share * height, 0) / 2
-            box = left, top, image.width - left, image.height - top
-        return image.resize((width, height), Image.Resampling[self._preprocessing.interpolation.upper()], box)
+    def _resized(self, image: Image.Image, frame: Framing) -> np.ndarray:
+        y, x = frame
+        resampling = Image.Resampling[self._preprocessing.interpolation.upper()]
+        pixels = np.atleast_3d(np.array(image.resize((x.length, y.length), resampling, frame.box)))
+        bars = [(span.padding, span.input - span.length - span.padding) for span in frame]
+        return np.pad(pixels, [*bars, (0, 0)], constant_values=114)
 
 
 def _deep_pixels(image: Image.Image) -> np.ndarray:

@@ -11,13 +11,18 @@ class Preprocessing:
     quantize: bool = False
     size: Sequence[int] | None = None
     crop: float | None = None
+    letterbox: bool | None = None  # None leaves it to the task
+    resize: str = "pillow"
     interpolation: str = "bilinear"
+    decode: str = "cpu"
     background: str = "black"
     pixel_range: Sequence[float] | None = None
     mean: Sequence[float] | None = None
     std: Sequence[float] | None = None
 
     def __post_init__(self) -> None:
+        if self.crop and self.letterbox:
+            raise ValueError("pass --crop or --letterbox, but not both")
         if self.pixel_range and (self.mean or self.std):
             raise ValueError("pass --pixel-range, or --mean and --std, but not both")
         if self.pixel_range and self.pixel_range[0] == self.pixel_range[1]:
@@ -31,7 +36,7 @@ class Preprocessing:
 
     @property
     def resizes(self) -> bool:
-        return bool(self.size or self.crop or self.interpolation != "bilinear")
+        return bool(self.size or self.crop or self.letterbox or self.interpolation != "bilinear")
 
     @property
     def white(self) -> int:
