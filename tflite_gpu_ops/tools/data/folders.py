@@ -21,6 +21,11 @@ def class_folders(root: Path) -> dict[str, list[str]]:
     return {entry.name: sorted(_images(root, entry.name, set(above))) for entry in entries if entry.is_dir()}
 
 
+def pictures_in(root: Path) -> list[str]:
+    """The sorted images in `root` and in the folders below it, by their paths from `root`."""
+    return sorted(name.removeprefix("./") for name in _images(root, ".", set(root.resolve().parents)))
+
+
 def _images(root: Path, folder: str, seen: set[Path]) -> Iterator[str]:
     """Follows links. `seen` keeps one that leads back from counting images again."""
     waiting = [folder]

@@ -1,0 +1,1 @@
+"""What the outputs of each kind of model mean, and how they are scored."""
