@@ -46,3 +46,19 @@ def test_a_sum_that_depends_on_the_loop_is_not_promised():
     content = g.done([a, b], g.operator("ADD", [a, b], g.tensor((256, 256), "int8", 0.02, 3)))
     with pytest.warns(UserWarning, match="ADD.*reference arithmetic"):
         tgo.load(content, arithmetic="xnnpack")
+
+
+@pytest.mark.parametrize("bias_type", [None, "int32", "int64"])
+def test_a_16x8_layer_rounds_by_the_width_of_its_bias(bias_type):
+    """A decoder's layers have none."""
+    for seed in range(12):
+        g = Generator(seed, "int16")
+        rows, units = g.pick(1, 9), g.pick(5, 37)
+        scales = [g.scale(g.pick(0.01, 0.1, 2)) for _ in range(g.pick(1, units))]
+        x, y = g.tensor((rows, 16), "int16", g.scale(0.3)), g.tensor((rows, units), "int16", g.scale(0.3))
+        weights = g.constant(g.rng.integers(-9, 9, (units, 16), np.int8), scales)
+        bias = -1
+        if bias_type:
+            bias = g.constant(g.rng.integers(-99, 99, units, bias_type), np.float32(scales) * g.scale_of(x))
+        content = g.done([x], g.operator("FULLY_CONNECTED", [x, weights, bias], y))
+        check(content, [g.rng.integers(-4000, 4000, (40, rows, 16), np.int16)])

@@ -1,7 +1,7 @@
 """The ways to scale an accumulator. Each array has one entry for every channel, or one for all."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -83,6 +83,11 @@ def double_rounding(multiplier: np.ndarray, exponent: np.ndarray) -> FixedPoint:
     away = (right > 0).astype(np.int64)
     left = np.maximum(exponent, 0) % 32  # x86 takes the count of a shift modulo 32
     return FixedPoint(left, multiplier, 2**30 + (away << 30 + right), away, 31 + right)
+
+
+def upward_rounding(multiplier: np.ndarray, exponent: np.ndarray) -> FixedPoint:
+    """ruy's pipeline with AVX2 or AVX-512: the same two steps, and ties go up in both."""
+    return replace(double_rounding(multiplier, exponent), away=np.zeros_like(multiplier))
 
 
 def short_rounding(multiplier: np.ndarray, exponent: np.ndarray) -> FixedPoint:

@@ -11,6 +11,7 @@ from ...ir.graph import Value
 from ...ir.indexing import Shape, divided, indices, offset_in, strides_of
 from ...ir.operations import Convolution, DynamicConvolution, View, Window
 from ...ir.packed import PackedArray
+from ...ir.rounding import split, upward_rounding
 from ...ir.stages import clamped
 from ...quantization.profiles import BlockwiseLayer, DynamicLayer, DynamicQuantMode, Feature
 from ..builder import ACTIVATIONS, Builder, Result, literal, loaded, loaded_at
@@ -59,6 +60,12 @@ def arithmetic_of(
         b.profile.needs(Feature.WEIGHTS_AT_RUN_TIME, bias.constant is None)
     elif b.result.type == "int32":  # the bare sums
         zero_points = affine(source).zero_point, weight_quantization(b, filters)[1]
+    elif _runs_on_ruy(b, source, filters):
+        bias = literal(np.zeros(channels, INT32)) if filters.bias is None else bias
+        scales, scale = weight_quantization(b, filters)[0], np.float32(affine(source, allow_zero_scale=True).scale)
+        products = scale * (scales.astype(np.float64) if scales.size > 1 else scales)  # a lone one is float32
+        rounding = upward_rounding(*split(products.astype(np.float64) / affine(b.result).scale))
+        epilogue = replace(epilogue, rounding=rounding)
     else:
         _check_integer_bias(b, filters)
         inner, result = affine(source, allow_zero_scale=True), affine(b.result)
@@ -72,6 +79,14 @@ def arithmetic_of(
             (inner.zero_point, weight_zero_point),
         )
     return bias, zero_points, epilogue
+
+
+def _runs_on_ruy(b: Builder, source: Tensor, filters: Filters) -> bool:
+    is_16x8 = source.type == "int16" and filters.weights.dtype == np.int8 and not filters.stored.sparsity
+    if not (b.profile.multiplies_int16_with_ruy and b.operator.name == "FULLY_CONNECTED" and is_16x8):
+        return False
+    is_wide = b.options["QuantizedBiasType"] == TensorType.INT64 or (filters.bias and filters.bias.dtype == np.int64)
+    return not (is_wide or any(quantization(x, True).zero_points.any() for x in (source, filters.stored, b.result)))
 
 
 def _product(

@@ -123,6 +123,7 @@ class Profile:
     lacks: frozenset[Feature] = frozenset()
     floats = FloatRules()
     quantizes_in_vectors = False  # QUANTIZE multiplies eight floats at a time, and divides the rest in float64
+    multiplies_int16_with_ruy = False  # FULLY_CONNECTED does so in 32 bits, unless its bias or its options ask for 64
     has_table_lstm = False  # its integer LSTM takes the curves of the int16 LOGISTIC and TANH operators
 
     @property

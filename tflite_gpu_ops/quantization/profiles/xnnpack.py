@@ -46,6 +46,7 @@ class Builtin(Profile):
     floats = FloatRules(
         convolves_nan_to_high=True, slides_response_window=True, axes_scan=Scan.RESTARTING, whole_scan=Scan.RESTARTING
     )
+    multiplies_int16_with_ruy = True
     quantizes_in_vectors = True
 
     def takes(self, operator: str, types: Sequence[str]) -> bool:
