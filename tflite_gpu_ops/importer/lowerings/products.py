@@ -64,8 +64,8 @@ def arithmetic_of(
         bias = literal(np.zeros(channels, INT32)) if filters.bias is None else bias
         scales, scale = weight_quantization(b, filters)[0], np.float32(affine(source, allow_zero_scale=True).scale)
         products = scale * (scales.astype(np.float64) if scales.size > 1 else scales)  # a lone one is float32
-        rounding = upward_rounding(*split(products.astype(np.float64) / affine(b.result).scale))
-        epilogue = replace(epilogue, rounding=rounding)
+        real = products.astype(np.float64) / affine(b.result).scale
+        epilogue = replace(epilogue, rounding=upward_rounding(*split(real)))
     else:
         _check_integer_bias(b, filters)
         inner, result = affine(source, allow_zero_scale=True), affine(b.result)
