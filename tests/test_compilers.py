@@ -94,7 +94,7 @@ assert torch.export.load("b.pt2").module()(torch.ones(1, 1, 1, 2)).sum() == 2
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
 
 
-def test_a_signature_keeps_its_names():
+def test_a_signature_keeps_its_names(tmp_path):
     table = np.random.default_rng(0).standard_normal((64, 32), "f")
 
     def decode(model, tokens):
@@ -103,7 +103,8 @@ def test_a_signature_keeps_its_names():
 
     module, tokens = Around(networks.decoder(table), decode), torch.tensor([[1], [2], [3]])
     compiled = torch.compile(module, fullgraph=True, backend="aot_eager")
-    for logits, result in compiled(tokens), torch.export.export(module, (tokens,)).module()(tokens):
+    torch.export.save(torch.export.export(module, (tokens,)), tmp_path / "decode.pt2")
+    for logits, result in compiled(tokens), torch.export.load(tmp_path / "decode.pt2").module()(tokens):
         assert torch.equal(logits, module(tokens)[0])
         assert torch.equal(result["logits"], logits)
 

@@ -57,6 +57,16 @@ def test_one_takes_what_another_gave_for_a_batch(prompt_shape, token_shape):
         np.testing.assert_allclose(got.flatten(), want.ravel(), atol=1e-4)
 
 
+def test_one_tensor_answers_to_each_of_its_names():
+    g = Generator(0, "float32")
+    x = g.tensor([1], "float32")
+    negated, squared = (g.operator(name, [x], g.like(x)) for name in ("NEG", "SQUARE"))
+    g.connect([x], [negated, squared])
+    g.signature("both", {"x": x}, {"a": squared, "b": negated, "c": squared})
+    result = tgo.load(g.content()).signatures["both"](torch.tensor([3.0]))
+    assert {name: y.item() for name, y in result.items()} == {"a": 9, "b": -3, "c": 9}
+
+
 def test_an_int64_that_would_wrap_is_refused():
     model = tgo.load(networks.decoder(TABLE))
     with pytest.raises(ValueError, match=r"'tokens'.*fit int32"):

@@ -66,6 +66,7 @@ class Runner:
             inputs, self.results[name] = self._infos(name, output_shapes[index])
             is_batch = functools.partial(self.free_axis.is_batch, index)
             self.checkers[name] = InputChecker(inputs, output_shapes[index], is_batch)
+        self.positions = {name: self._positions(name) for name in self.file.signatures}
         self.key = str(next(_keys))
         runners[self.key] = self
         with torch.inference_mode(False):
@@ -195,6 +196,14 @@ class Runner:
             values = entry.lowered.tensors
             self._warn_of_approximations(entry)
         return [values.get(tensor, subgraph.tensors[tensor]).shape for tensor in subgraph.outputs]
+
+    def _positions(self, name: str) -> dict[str, int]:
+        """Where each name of a signature's outputs is among its results."""
+        signature = self.file.signatures[name]
+        places = {index: position for position, index in enumerate(self.file.subgraphs[signature.subgraph].outputs)}
+        positions = {info.keyword: position for position, info in enumerate(self.results[name])}
+        second_names = (key for key, index in signature.outputs.items() if key not in positions and index in places)
+        return positions | {key: places[signature.outputs[key]] for key in second_names}
 
     def _infos(self, name: str | None, output_shapes: list[Shape]) -> list[tuple[TensorInfo, ...]]:
         """Of the inputs, and of the outputs."""

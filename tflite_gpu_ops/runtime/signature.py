@@ -1,6 +1,6 @@
 """One of a file's named entry points, and what a call of it gives."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, KeysView, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -16,23 +16,23 @@ if TYPE_CHECKING:
 class Outputs(tuple[torch.Tensor, ...]):
     """A tuple that also takes the outputs' names as indices."""
 
-    names: tuple[str, ...] = ()
+    positions: dict[str, int]  # one tensor may have several names
 
     def __getitem__(self, index: Any) -> Any:
         if not isinstance(index, str):
             return tuple.__getitem__(self, index)
-        if index not in self.names:
-            raise KeyError(f"there is no output {index!r}; the names are {', '.join(map(repr, self.names))}")
-        return tuple.__getitem__(self, self.names.index(index))
+        if index not in self.positions:
+            raise KeyError(f"there is no output {index!r}; the names are {', '.join(map(repr, self.positions))}")
+        return tuple.__getitem__(self, self.positions[index])
 
     def __contains__(self, item: object) -> bool:
-        return item in self.names if isinstance(item, str) else tuple.__contains__(self, item)
+        return item in self.positions if isinstance(item, str) else tuple.__contains__(self, item)
 
-    def keys(self) -> tuple[str, ...]:
-        return self.names
+    def keys(self) -> KeysView[str]:
+        return self.positions.keys()
 
-    def items(self) -> Iterator[tuple[str, torch.Tensor]]:
-        return zip(self.names, self, strict=True)
+    def items(self) -> list[tuple[str, torch.Tensor]]:
+        return [(name, self[name]) for name in self.positions]
 
 
 class Signature:
@@ -54,7 +54,7 @@ class Signature:
         results = self._model._call(self.name, inputs, named)
         if len(results) == 1:
             return results[0]
-        return _named(results, [info.keyword for info in self._model._runner.results[self.name]])
+        return _named(results, self._model._runner.positions[self.name])
 
     def __repr__(self) -> str:
         inputs, outputs = ([info.name for info in side] for side in (self.inputs, self.outputs))
@@ -65,20 +65,20 @@ def _under_keywords(infos: Sequence[TensorInfo]) -> tuple[TensorInfo, ...]:
     return tuple(replace(info, name=info.keyword) for info in infos)
 
 
-def _named(tensors: Any, names: Sequence[str]) -> Outputs:
+def _named(tensors: Iterable[torch.Tensor], positions: Mapping[str, int] | Iterable[tuple[str, int]]) -> Outputs:
     outputs = Outputs(tensors)
-    outputs.names = tuple(names)
+    outputs.positions = dict(positions)
     return outputs
 
 
 pytree.register_pytree_node(
     Outputs,
-    lambda outputs: (list(outputs), list(outputs.names)),
+    lambda outputs: (list(outputs), list(outputs.positions.items())),
     _named,
     serialized_type_name="tflite_gpu_ops.Outputs",
     flatten_with_keys_fn=lambda outputs: (
-        [(pytree.SequenceKey(n), y) for n, y in enumerate(outputs)],
-        list(outputs.names),
+        [(pytree.SequenceKey(position), y) for position, y in enumerate(outputs)],
+        list(outputs.positions.items()),
     ),
 )
 torch.serialization.add_safe_globals([Outputs])
