@@ -30,6 +30,12 @@ def clamped(x: Proxy, low: float, high: float) -> Proxy:
     return torch.relu(x) if low == 0 else x.clamp(min=low)
 
 
+def _round_away(x: Proxy) -> Proxy:
+    """With no `copysign`, which torch cannot write as ONNX. An infinity's fraction is NaN."""
+    whole = torch.trunc(x)
+    return whole + torch.trunc((x - whole) * 2).nan_to_num()
+
+
 # These take Python numbers on either side, or are what torch's compilers know best.
 _FUNCTIONS: dict[str, Callable[..., Proxy]] = {
     "add": operator.add,
@@ -43,6 +49,7 @@ _FUNCTIONS: dict[str, Callable[..., Proxy]] = {
     "clip": clamped,
     "gelu": functional.gelu,
     "tanh_gelu": lambda x: functional.gelu(x, approximate="tanh"),
+    "round_away": _round_away,
     "fmod": torch.fmod,
     "sqrt": torch.sqrt,
     "rsqrt": torch.rsqrt,
