@@ -15,8 +15,8 @@ from PIL import Image
 from records import Run, gpu_name, make_parser
 
 import tflite_gpu_ops as tgo
-from tflite_gpu_ops.tools.classifier import find_classifier
-from tflite_gpu_ops.tools.data.datasets import open_data
+from tflite_gpu_ops.tools.data.datasets import Files
+from tflite_gpu_ops.tools.data.kinds import reader_for
 from tflite_gpu_ops.tools.data.preprocessing import Preprocessing
 
 BATCH = 64
@@ -42,11 +42,11 @@ def evaluated(path: Path, folder: Path, workers: int) -> tuple[float, float]:
 
 
 def decoding_rate(model: tgo.Model, folder: Path, workers: int) -> float:
-    data = open_data(folder, model, find_classifier(model, offset=0).classes, Preprocessing())
-    batches = [range(len(data.targets))[start : start + BATCH] for start in range(0, len(data.targets), BATCH)]
+    data = Files(folder / "1", os.listdir(folder / "1"), int, reader_for(model, None, Preprocessing()))
+    batches = [range(data.count)[start : start + BATCH] for start in range(0, data.count, BATCH)]
     start = time.perf_counter()
     loader = torch.utils.data.DataLoader(data, None, sampler=batches, num_workers=workers)
-    return sum(len(loaded.samples) for loaded in loader) / (time.perf_counter() - start)
+    return sum(len(loaded.targets.samples) for loaded in loader) / (time.perf_counter() - start)
 
 
 def main() -> None:

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from .runtime.model import Model, load
     from .runtime.program import Step
     from .runtime.tensor_info import TensorInfo
+    from .tools.evaluate import Report, evaluate
+    from .tools.predict import predict
 
 __version__ = "0.2.0"
 
@@ -32,8 +34,10 @@ __all__ = [
     "Model",
     "ModelError",
     "OpResolverType",
+    "Report",
     "Step",
     "TensorInfo",
+    "evaluate",
     "install",
     "interpreter",
     "load",
@@ -41,6 +45,7 @@ __all__ = [
     "nn",
     "ops",
     "optimize",
+    "predict",
     "quantize_multiplier",
     "register_custom_op",
     "selectors",
@@ -55,12 +60,15 @@ _LAZY = {
     "InterpreterWithCustomOps": ".interpreter",
     "Model": ".runtime.model",
     "OpResolverType": ".interpreter",
+    "Report": ".tools.evaluate",
     "Step": ".runtime.program",
     "TensorInfo": ".runtime.tensor_info",
+    "evaluate": ".tools.evaluate",
     "install": ".dropin",
     "load": ".runtime.model",
     "load_delegate": ".interpreter",
     "optimize": ".convert.optimize",
+    "predict": ".tools.predict",
     "quantize_multiplier": ".ir.rounding",
     "register_custom_op": ".importer.lowerings.custom",
     "to_torch": ".convert.to_torch",

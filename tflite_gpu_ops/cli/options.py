@@ -13,7 +13,7 @@ _MODEL_OPTIONS = "device", "backend", "arithmetic", "precision", "opencl_device"
 
 def open_model(options: argparse.Namespace, **changes: Any) -> Model:
     chosen = {name: getattr(options, name) for name in _MODEL_OPTIONS}
-    return Model(options.model, limits=limits_of(options), **chosen | changes)
+    return Model(limits=limits_of(options), **{"source": options.model} | chosen | changes)
 
 
 def limits_of(options: argparse.Namespace) -> Limits:

@@ -57,16 +57,20 @@ def _run(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("inputs", type=Path, nargs="*", help="images, .npy or .npz files (default: one input of zeros)")
     _add_label_options(parser)
     parser.add_argument("--top", type=_positive, default=3, metavar="K", help="classes to print (default: 3)")
-    parser.add_argument("--output", type=Path, metavar="FILE.npz", help="save every output, by name")
+    parser.add_argument("--output", type=Path, metavar="FILE", help=".npz for every output, or .png to draw the result")
+    parser.add_argument("--json", action="store_true", help="print a record for each input, for a script")
     _add_input_options(parser)
     _add_model_options(parser)
 
 
 def _eval(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("data", type=Path, help="a folder with a folder of images for each class, or an .npz file")
+    parser.add_argument("others", type=Path, nargs="*", metavar="model", help="more files, for one table")
+    parser.add_argument("data", type=Path, help="class folders, a folder of annotated images, or an .npz file")
+    parser.add_argument("--annotations", type=Path, metavar="PATH", help="COCO's .json, or a folder of .txt or masks")
+    parser.add_argument("--plot", type=Path, metavar="FILE.png", help="draw the confusions, or precision and recall")
     _add_label_options(parser)
     parser.add_argument("--arrays", nargs="+", metavar="NAME", help="of an .npz: one for each input, then the classes")
-    parser.add_argument("--output", type=Path, metavar="FILE.csv", help="save each sample's predictions")
+    parser.add_argument("--output", type=Path, metavar="FILE", help="save predictions: .csv, or COCO's .json")
     parser.add_argument("--workers", type=_whole, metavar="N", help="processes that read (default: by the cores)")
     parser.add_argument("--json", action="store_true", help="print the totals for a script")
     _add_input_options(parser)
@@ -127,6 +131,9 @@ def _examples(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_label_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--task", type=str.lower, help="classification, detection or segmentation (default: the model's)"
+    )
     parser.add_argument("--labels", type=Path, metavar="FILE", help="class names (default: those inside the model)")
     parser.add_argument(
         "--scores", metavar="OUTPUT", help="the output that has the classes' scores, by name or position"

@@ -1,9 +1,13 @@
 """The `run` command."""
 
 import argparse
+import json
+import math
 import sys
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,49 +15,89 @@ import torch
 from ..errors import ModelError
 from ..runtime.model import Model
 from ..runtime.tensor_info import TensorInfo
-from ..tools.classifier import Classifier, UnknownScoresError, find_classifier
+from ..tools.data.folders import is_sound
+from ..tools.data.pictures import upright_picture
+from ..tools.drawing import save_picture
 from ..tools.files import check_destination
-from ..tools.predict import RankedClass, Results, run_files, save_outputs, top_classes
-from .options import open_model, preprocessing_of
+from ..tools.predict import Results, predicting_task, records, run_files, save_outputs
+from ..tools.settings import Settings
+from ..tools.tasks.base import Task
+from ..tools.tasks.classification import Classification
+from ..tools.tasks.custom import Custom
+from .options import open_model
 from .printing import printable
+
+_PICTURES = ".png", ".jpg", ".jpeg", ".webp"
 
 
 def main(options: argparse.Namespace) -> None:
-    check_destination(options.output, [".npz"], [options.model, *options.inputs, options.labels])
+    named = [x for name, x in vars(options).items() if isinstance(x, Path) and name != "output"]
+    check_destination(options.output, [".npz", *_PICTURES], [*named, *options.inputs])
+    draws = options.output is not None and options.output.suffix.lower() in _PICTURES
+    if draws and not (len(options.inputs) == 1 and _may_be_picture(options.inputs[0])):
+        raise ValueError(f"to draw {options.output}, pass one picture")
     model = open_model(options)
-    classifier = _classifier(model, options)
-    results: Iterable[Results] = run_files(model, options.inputs, preprocessing_of(options), options.batch_size)
+    settings = Settings.of(**vars(options))
+    task = _task(model, settings)
+    if draws and isinstance(task, Custom):
+        raise ValueError(f"cannot draw {options.output}: what the outputs mean is not known; pass --task")
+    results: Iterable[Results] = run_files(model, options.inputs, settings, settings.preprocessing_for(task))
     if options.output:  # first, so that a reader such as `head` cannot end the command before it is saved
-        results = list(results)
-        save_outputs(options.output, model.outputs, results)
+        results = [x._replace(outputs=[y.cpu() for y in x.outputs], call=x.call._replace(inputs=[])) for x in results]
+        if draws:
+            (prediction,) = task.decode(results[0].outputs, results[0].call.geometries)
+            save_picture(task.draw(upright_picture(options.inputs[0]), prediction), options.output)
+        else:
+            save_outputs(options.output, model.outputs, results)
         print(f"saved {printable(options.output)}", file=sys.stderr)
+    if options.json:  # all at once, so that an error leaves no half of a list
+        lines = [json.dumps(_finite(record)) for batch in results for record in records(task, batch)]
+        print("[\n" + ",\n".join(lines) + "\n]")
+        return
     for batch in results:
-        if classifier and (options.labels or options.scores or classifier.fits(batch.outputs)):
-            for name, best in zip(batch.names, top_classes(classifier, batch, options.top), strict=True):
-                print(printable(f"{name}: {_listed(best)}"))
+        if _is_worth_describing(task, batch, options):
+            for name, prediction in zip(batch.names, task.decode(batch.outputs, batch.call.geometries), strict=True):
+                print(printable(f"{name}: {task.describe(prediction)}"))
         elif not options.output:
-            for name, *sample in zip(batch.names, *batch.outputs, strict=True):
+            for name, *sample in zip(batch.names, *(y.cpu() for y in batch.outputs), strict=True):
                 print(f"{printable(name)}:", *map(_described, model.outputs, sample), sep="\n  ")
 
 
-def _classifier(model: Model, options: argparse.Namespace) -> Classifier | None:
-    """Unless the user asks for classes, they are printed only where the model names them."""
-    if options.labels or options.scores:
-        return find_classifier(model, options.labels, options.class_offset, options.scores)
+def _may_be_picture(path: Path) -> bool:
+    return path.suffix.lower() not in (".npy", ".npz") and not is_sound(path.name)
+
+
+def _task(model: Model, settings: Settings) -> Task:
+    """A task that the user did not ask for does not keep a model from running."""
+    if settings.task or settings.task_options.labels or settings.task_options.scores:
+        return predicting_task(model, settings)
     try:
-        classifier = find_classifier(model, offset=options.class_offset)
-    except UnknownScoresError:
-        return None
+        return predicting_task(model, settings)
     except ModelError as error:
         warnings.warn(f"{error}, so its labels are left out", stacklevel=1)
-        return None
-    return classifier if classifier.classes.labels else None
+    except ValueError as error:
+        warnings.warn(f"{error}; the outputs are given as they are", stacklevel=1)
+    return Custom(model, settings.task_options)
 
 
-def _listed(best: Sequence[RankedClass]) -> str:
-    return "; ".join(f"{x.label} (class {x.number}, score {x.score:.3g})" for x in best) or "no class: a score is NaN"
+def _is_worth_describing(task: Task, batch: Results, options: argparse.Namespace) -> bool:
+    """Unless the user asks for classes, they are printed only where the model names them."""
+    if options.task or options.labels or options.scores:
+        return True
+    if isinstance(task, Classification):
+        return bool(task.classes.labels and task.classifier and task.classifier.fits(batch.outputs))
+    return bool(options.inputs) and not isinstance(task, Custom)
 
 
 def _described(info: TensorInfo, y: torch.Tensor) -> str:
     values = np.array2string(y.numpy().ravel(), threshold=16, edgeitems=5, precision=5, max_line_width=200)
     return f"{printable(info.name)} {y.numpy().dtype}{list(y.shape)} {values}"
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no NaN and no infinity."""
+    if isinstance(value, dict):
+        return {key: _finite(x) for key, x in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_finite, value))
+    return None if isinstance(value, float) and not math.isfinite(value) else value

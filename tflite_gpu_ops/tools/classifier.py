@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 
@@ -11,13 +12,18 @@ from ..importer import Subgraph
 from ..runtime.model import Model, runner_of
 from ..runtime.tensor_info import TensorInfo
 from .data.classes import Classes
-from .data.labels import embedded_label_texts, fitted_labels, read_label_text
+from .data.labels import embedded_label_texts, fitted_labels, label_source, label_text
 
 _KEEP_VALUES = "CAST", "DEQUANTIZE", "EXPAND_DIMS", "QUANTIZE", "RESHAPE", "SQUEEZE"
 
 
 class UnknownScoresError(ValueError):
     """No output, or more than one, may hold a classifier's scores."""
+
+
+class LastOperator(NamedTuple):
+    name: str | None
+    inputs: Sequence[int]
 
 
 @dataclass(frozen=True)
@@ -41,28 +47,28 @@ class Classifier:
 
 
 def find_classifier(
-    model: Model, labels: Path | None = None, offset: int | None = None, scores: str | None = None
+    model: Model, labels: Path | Sequence[str] | None = None, offset: int | None = None, scores: str | None = None
 ) -> Classifier:
     """`scores` names the output, or gives its position. Without `labels`, those inside the model are taken.
 
     Among several outputs, the one that the labels fit is taken, or else the one that is a softmax or a sigmoid.
     """
     subgraph = runner_of(model).subgraph
-    positions = range(len(model.outputs)) if scores is None else [_position(model, scores)]
+    positions = range(len(model.outputs)) if scores is None else [output_position(model, scores)]
     vectors = [n for n in positions if math.prod(model.outputs[n].shape) == max(model.outputs[n].shape, default=1)]
     if not vectors:
         info = model.outputs[positions[0]]
         raise UnknownScoresError(f"the model is no classifier: output {info.name!r} has the shape {list(info.shape)}")
-    texts = [[read_label_text(labels)]] * len(model.outputs) if labels else embedded_label_texts(model)
+    texts = [[label_text(labels)]] * len(model.outputs) if labels else embedded_label_texts(model)
     candidates, refusals = [], []
     for position in vectors:
         info = model.outputs[position]
         width = math.prod(info.shape)
         counts = [width]
-        if width == 1 and _last_operator(subgraph, position) == "LOGISTIC":
+        if width == 1 and last_operator(subgraph, position).name == "LOGISTIC":
             counts = [2, 1] if labels else [2]  # the user may name both classes, or the one that it detects
         try:
-            classes = _classes(texts[position], str(labels), counts, offset)
+            classes = fitted_classes(texts[position], label_source(labels), counts, offset)
         except ValueError as error:
             refusals.append(error)
             if labels:
@@ -74,7 +80,7 @@ def find_classifier(
     return _likeliest(candidates, subgraph)
 
 
-def _position(model: Model, name: str) -> int:
+def output_position(model: Model, name: str) -> int:
     positions = {str(position): position for position in range(len(model.outputs))}
     positions |= {info.keyword: position for position, info in enumerate(model.outputs)}
     positions |= {info.name: position for position, info in enumerate(model.outputs)}
@@ -83,7 +89,7 @@ def _position(model: Model, name: str) -> int:
     return positions[name]
 
 
-def _classes(texts: Sequence[str], source: str, counts: Sequence[int], offset: int | None) -> Classes:
+def fitted_classes(texts: Sequence[str], source: str, counts: Sequence[int], offset: int | None) -> Classes:
     """The classes by the first text that fits one of the counts."""
     refusals = []
     for text in texts:
@@ -101,7 +107,7 @@ def _likeliest(candidates: Sequence[Classifier], subgraph: Subgraph) -> Classifi
     ranked = {op.inputs[0] for op in subgraph.operators if op.name == "ARG_MAX"}
 
     def evidence(candidate: Classifier) -> tuple[int, ...]:
-        labels, last = candidate.classes.labels or [], _last_operator(subgraph, candidate.position)
+        labels, last = candidate.classes.labels or [], last_operator(subgraph, candidate.position).name
         unnamed = sum(name == f"class {n}" for n, name in enumerate(labels))  # numbered labels fit any wider output
         is_sigmoid = last == "LOGISTIC" and math.prod(candidate.output.shape) == 1
         is_probability = last in ("SOFTMAX", "LOG_SOFTMAX") or is_sigmoid
@@ -115,12 +121,12 @@ def _likeliest(candidates: Sequence[Classifier], subgraph: Subgraph) -> Classifi
     return likeliest[0]
 
 
-def _last_operator(subgraph: Subgraph, position: int) -> str | None:
-    """The name of the last operator that computes an output's values."""
+def last_operator(subgraph: Subgraph, position: int, passes: Sequence[str] = ()) -> LastOperator:
+    """The last operator that computes an output's values, other than those that it `passes`."""
     index = subgraph.outputs[position]
     for operator in reversed(subgraph.operators):
         if index in operator.outputs:
-            if operator.name not in _KEEP_VALUES:
-                return operator.name
+            if operator.name not in (*_KEEP_VALUES, *passes):
+                return LastOperator(operator.name, operator.inputs)
             index = operator.inputs[0]
-    return None
+    return LastOperator(None, ())

@@ -1,128 +1,231 @@
-"""Measures a classifier's accuracy and throughput on labelled data."""
+"""Measures how well a model does its task on labelled data."""
 
 import contextlib
+import itertools
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
-import numpy as np
-import torch
+from ..runtime.model import Model, Source, runner_of
+from . import charts, predictions
+from .data.loading import cores_for_workers
+from .files import check_destination, check_not_read
+from .judging import Judge, Outcome
+from .processes import Processes, joined
+from .settings import Settings, check_keywords, opened
+from .sources import Given, Stored
+from .tasks.base import Record, Task
+from .tasks.choice import annotated_task, choose_task, recognized
+from .tasks.classification import Classification
+from .tasks.custom import Custom
 
-from ..runtime.model import Model, runner_of
-from .classifier import Classifier
-from .data.classes import Numbering
-from .data.datasets import LabelledData, Loaded
-from .files import check_not_read
-from .metrics import Metrics, Outcome, judged
-from .models import as_tuple
-from .predictions import predictions_file
-from .processes import Processes
+
+@dataclass(frozen=True)
+class Report:
+    """Of one model under one profile. `samples` were scored, and `unreadable` says why others were not."""
+
+    task: str
+    samples: int
+    metrics: dict[str, Any]
+    samples_per_second: float
+    unreadable: dict[str, str] = field(repr=False)
+    per_class: list[Record] = field(repr=False)
+    predictions: list[Record] = field(repr=False)
 
 
 def evaluate(
-    models: Mapping[str, Model],
-    classifier: Classifier,
-    data: LabelledData,
+    model: Model | Source,
+    data: str | os.PathLike | Iterable[Any],
+    task: str | None = None,
+    annotations: str | os.PathLike | None = None,
+    labels: str | os.PathLike | Sequence[str] | None = None,
     *,
-    batch_size: int = 64,
-    workers: int | None = None,
-    output: Path | None = None,
-    processes: Processes | None = None,
-    on_batch: Callable[[Outcome], None] = lambda outcome: None,
-) -> Metrics:
-    """`models` are one file under each profile. Only the first process gets the totals, and writes `output`."""
-    if classifier.classes.count < 2:
-        raise ValueError("eval needs a score for each class, or one sigmoid for two classes")
-    if output:
-        check_not_read(output, data.files())
-    processes = processes or Processes()
-    is_first, first_model = processes.rank == 0, next(iter(models.values()))
-    metrics = Metrics(list(models))
-    total = len(data.targets)
-    # The batches are the same for any number of processes, and every process takes as many turns.
-    starts = range(processes.rank * batch_size, processes.rank * batch_size + total, batch_size * processes.count)
-    batches = [range(start, min(start + batch_size, total)) for start in starts if start < total]
-    loader = _loader(data, batches, workers, first_model, processes)
+    preprocess: Callable[[Any], Any] | None = None,
+    postprocess: Callable[[Any], Any] | None = None,
+    metrics: Mapping[str, Any] | None = None,
+    keep_predictions: bool = True,
+    distributed: bool = False,
+    **options: Any,
+) -> Report:
+    """Score a model on a path as `eval` takes it, or on an iterable of (inputs, targets) batches.
 
-    def judge(loaded: Loaded) -> Outcome:
-        return _judged(list(models.values()), classifier, loaded, data.targets)
-
-    with (
-        _cores_for_workers(first_model),
-        predictions_file(output if is_first else None, metrics.profiles, data, classifier.classes) as write,
-    ):
-        if batches:  # compiling is not part of the rate
-            judge(data[batches[0]])
-        start, loaded = time.perf_counter(), iter(loader)
-        for _ in starts:
-            for outcome in processes.gathered(judge(next(loaded, Loaded([], [], {})))):
-                metrics.add(outcome)
-                write(outcome)
-                on_batch(outcome)
-        metrics.seconds = time.perf_counter() - start
-        if is_first:  # inside the block, so that a run without a result leaves the old file
-            _check_totals(metrics, data.numbering)
-    return metrics
-
-
-def _computes_on_cpu(model: Model) -> bool:
-    return model.device.type == "cpu" and not runner_of(model).placement.opencl
-
-
-@contextlib.contextmanager
-def _cores_for_workers(model: Model) -> Iterator[None]:
-    """torch's threads would wait for cores that the workers hold."""
-    threads = torch.get_num_threads()
-    if not _computes_on_cpu(model):
-        torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)
-
-
-def _loader(
-    data: LabelledData, batches: Sequence[range], workers: int | None, model: Model, processes: Processes
-) -> torch.utils.data.DataLoader:
-    if workers is None:
-        cores = (os.cpu_count() or 1) // processes.local_count // (4 if _computes_on_cpu(model) else 1)
-        workers = min(max(cores, 1), data.most_workers)
-    pins = model.device.type == "cuda"
-    if pins:
-        torch.cuda.set_device(model.device)
-    return torch.utils.data.DataLoader(
-        data, None, sampler=batches, num_workers=min(workers, len(batches)), pin_memory=pins
+    `task` is "classification", "detection" or "segmentation"; by default the model says which. `preprocess` makes a
+    batch's inputs, and `postprocess` its predictions from the raw outputs. `metrics` names objects that have
+    `update(predictions, targets)` and `compute()`. `distributed` splits a path among the processes of torchrun.
+    `options` are those of `eval`, such as `arithmetic`, `crop`, `batch_size` or `output`.
+    """
+    check_keywords("evaluate", options, "arrays", "batch_size", "output", "plot", "workers")
+    settings = Settings.of(task=task, labels=labels, preprocess=preprocess, postprocess=postprocess, **options)
+    output, plot, annotations = (
+        Path(x) if x else None for x in (options.get("output"), options.get("plot"), annotations)
     )
-
-
-def _judged(models: Sequence[Model], classifier: Classifier, loaded: Loaded, targets: np.ndarray) -> Outcome:
-    if loaded.fault:
-        raise ValueError(loaded.fault)
-    parts = [np.zeros((len(models), 0, classifier.classes.count), np.float32)]
-    for call in loaded.calls:
-        inputs = [x.to(models[0].device, non_blocking=True) for x in call]
-        outputs = []
-        for model in models:
-            model.reset_state()
-            outputs.append(as_tuple(model(*inputs)))
-        parts.append(np.stack([classifier.scores(output).numpy() for output in outputs]))
-    return judged(loaded.samples, targets[loaded.samples], np.concatenate(parts, 1), loaded.failures)
-
-
-def _check_totals(metrics: Metrics, numbering: Numbering) -> None:
-    doubt = numbering.doubt
-    if not metrics.samples:
-        raise ValueError(f"none of the {metrics.unreadable:,} samples could be read")
-    if metrics.nan.min() == metrics.samples:
-        raise ValueError(f"the scores of all {metrics.samples:,} samples are NaN")
-    if doubt and (hits := metrics.shifted[doubt].max()) > max(metrics.samples / 4, 2 * metrics.correct[:, 0].max(), 1):
-        raise ValueError(
-            f"{hits:,} of {metrics.samples:,} predictions are one {'above' if doubt > 0 else 'below'} the data's "
-            f"class number, so the two seem to count differently; pass --class-offset {doubt}, or 0 if they do not"
+    named = [Path(x) for x in (model, data, labels, annotations) if isinstance(x, str | os.PathLike)]
+    check_destination(plot, charts.SUFFIXES, named)
+    with joined() if distributed else contextlib.nullcontext(Processes()) as processes:
+        if not isinstance(model, Model):
+            options["device"] = processes.device(options)
+        loaded = opened(model, options)
+        evaluation = Evaluation(
+            {runner_of(loaded).options.arithmetic: loaded},
+            Path(data) if isinstance(data, str | os.PathLike) else data,
+            settings,
+            annotations=annotations,
+            arrays=options.get("arrays"),
+            workers=options.get("workers"),
+            own_metrics=metrics,
+            processes=processes,
         )
-    if numbering.is_assumed and metrics.seems_permuted():
-        raise ValueError(
-            "the model tells the data's classes apart, but does not seem to number them in sorted order; name them by "
-            "class number, or pass --labels that match them. To keep the sorted order, pass --class-offset"
+        evaluation.check_destinations(output, plot, named)
+        unreadable: dict[str, str] = {}
+        records: list[Record] = []
+
+        def keep(outcome: Outcome) -> None:
+            for sample in outcome.samples:
+                if sample.failure:
+                    unreadable[sample.name] = sample.failure
+                elif keep_predictions:
+                    records.append({"sample": sample.name, **evaluation.task.result_record(sample.results[0])})
+
+        evaluation.run(output, keep)
+        report = None
+        if processes.rank == 0:
+            (totals,) = evaluation.totals.values()
+            numbers = totals.compute() | _computed(metrics or {})
+            rate = evaluation.samples / evaluation.seconds
+            report = Report(
+                evaluation.task.name, evaluation.samples, numbers, rate, unreadable, totals.per_class(), records
+            )
+            if plot:
+                evaluation.task.plot(evaluation.totals, plot)
+        report = processes.broadcast(report)
+    if report.unreadable:
+        first = next(iter(report.unreadable.values()))
+        warnings.warn(
+            f"{len(report.unreadable):,} sample(s) could not be read, and are left out: {first}", stacklevel=2
         )
+    return report
+
+
+class Evaluation:
+    """One file under each of some profiles. Only the first process gets the totals, and writes files."""
+
+    def __init__(
+        self,
+        models: Mapping[str, Model],
+        data: Path | Iterable[Any],
+        settings: Settings,
+        *,
+        annotations: Path | None,
+        arrays: Sequence[str] | None,
+        workers: int | None,
+        processes: Processes,
+        own_metrics: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.model = model = next(iter(models.values()))
+        self._processes = processes
+        self._own_metrics = _checked_metrics(own_metrics or {})
+        self.task = task = _task(model, data, annotations, settings, bool(own_metrics))
+        if isinstance(data, Path):
+            self.source: Stored | Given = Stored(
+                data, annotations, arrays or (), model, task, settings, workers, processes
+            )
+        elif annotations or arrays or processes.count > 1:
+            raise ValueError("annotations, arrays and distributed are for data that is a path, and not batches")
+        else:
+            self.source = Given(data, model, task, settings)
+        self._judge = Judge(list(models.values()), task, self.source.reader, settings.postprocess, bool(own_metrics))
+        self.totals = {profile: task.metrics() for profile in models}
+        self.samples = 0
+        self.unreadable = 0
+        self.seconds = 0.0
+        pairs = itertools.combinations(range(len(models)), 2) if isinstance(task, Classification) else ()
+        self.differences = dict.fromkeys(pairs, 0)  # in the predicted class, by the positions of two profiles
+
+    def check_destinations(self, output: Path | None, plot: Path | None, sources: Iterable[Path | None]) -> None:
+        suffixes = [*(predictions.SUFFIXES if self.task.result_columns else ()), *self.task.result_suffixes]
+        if output and not suffixes:
+            raise ValueError(f"cannot write {output}: only the built-in tasks have a file of predictions")
+        if plot and isinstance(self.task, Custom):
+            raise ValueError(f"cannot write {plot}: only the built-in tasks have a plot")
+        if output and plot and os.path.realpath(output) == os.path.realpath(plot):
+            raise ValueError(f"{output} cannot hold both the predictions and the plot")
+        check_destination(output, suffixes, sources)
+        if output and not self._writes_rows(output) and len(self.totals) > 1:
+            raise ValueError(f"{output} holds the results of one profile; pass only one")
+        for path in output, plot:
+            if path and path.exists():
+                check_not_read(path, self.source.files())
+
+    def run(self, output: Path | None, on_batch: Callable[[Outcome], None]) -> None:
+        is_first = self._processes.rank == 0
+        rows = output if is_first and output and self._writes_rows(output) else None
+        for metric in self._own_metrics:
+            if hasattr(metric, "reset"):  # or it would count an earlier evaluation too
+                metric.reset()
+        with cores_for_workers(self.model), predictions.predictions_file(rows, list(self.totals), self.task) as write:
+            if trial := self.source.trial():  # compiling is not part of the rate
+                self._judge(trial)
+            start = time.perf_counter()
+            for labelled in self.source.turns():
+                for outcome in self._processes.gathered(self._judge(labelled)):
+                    self._add(outcome)
+                    write(outcome)
+                    on_batch(outcome)
+            self.seconds = time.perf_counter() - start
+            if is_first:  # inside the block, so that a run without a result leaves the old file
+                self._check_totals()
+        if is_first and output and not rows:
+            next(iter(self.totals.values())).save(output)
+
+    def _writes_rows(self, output: Path) -> bool:
+        return bool(self.task.result_columns) and output.suffix.lower() not in self.task.result_suffixes
+
+    def _add(self, outcome: Outcome) -> None:
+        for sample in outcome.samples:
+            if sample.failure:
+                self.unreadable += 1
+                continue
+            self.samples += 1
+            for totals, result in zip(self.totals.values(), sample.results, strict=True):
+                totals.update(sample.name, result)
+            for a, b in self.differences:
+                self.differences[a, b] += sample.results[a].prediction != sample.results[b].prediction
+        for update, metric in itertools.product(outcome.updates, self._own_metrics):
+            metric.update(*update)
+
+    def _check_totals(self) -> None:
+        if not self.unreadable + self.samples:
+            raise ValueError("the data has no samples; an iterator serves only once")
+        if not self.samples:
+            raise ValueError(f"none of the {self.unreadable:,} samples could be read")
+        self.task.check(list(self.totals.values()))
+
+
+def _task(model: Model, data: Any, annotations: Path | None, settings: Settings, has_own_metrics: bool) -> Task:
+    """The user's metrics stand alone, unless a task is named or is needed to tell the classes of files."""
+    name = settings.task or (annotated_task(annotations) if annotations else None)
+    if has_own_metrics and not name and (settings.postprocess or not isinstance(data, Path) or not recognized(model)):
+        return Custom(model, settings.task_options)
+    return choose_task(model, name, settings.task_options)
+
+
+def _checked_metrics(metrics: Mapping[str, Any]) -> list[Any]:
+    if not hasattr(metrics, "items"):
+        raise TypeError(f"metrics must be a dict of names and objects, got {type(metrics).__name__}")
+    for name, metric in metrics.items():
+        if isinstance(metric, type) or not (hasattr(metric, "update") and hasattr(metric, "compute")):
+            raise TypeError(f"the metric {name!r} must be an object with update(predictions, targets) and compute()")
+    return list(metrics.values())
+
+
+def _computed(metrics: Mapping[str, Any]) -> dict[str, Any]:
+    """A metric that gives a dict has an entry "name/key" for each of its keys."""
+    values: dict[str, Any] = {}
+    for name, metric in metrics.items():
+        value = metric.compute()
+        values |= {f"{name}/{key}": x for key, x in value.items()} if isinstance(value, Mapping) else {name: value}
+    return {name: x.tolist() if hasattr(x, "tolist") else x for name, x in values.items()}

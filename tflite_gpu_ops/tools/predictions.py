@@ -3,49 +3,45 @@
 import codecs
 import contextlib
 import csv
-import itertools
 import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
-from .data.classes import Classes
-from .data.datasets import LabelledData
 from .files import whole_file
-from .metrics import NO_CLASS, Outcome
+from .judging import Outcome
+from .tasks.base import Task
 
 SUFFIXES = ".csv", ".txt"
 
 
 @contextlib.contextmanager
-def predictions_file(
-    path: Path | None, profiles: Sequence[str], data: LabelledData, classes: Classes
-) -> Iterator[Callable[[Outcome], None]]:
+def predictions_file(path: Path | None, profiles: Sequence[str], task: Task) -> Iterator[Callable[[Outcome], None]]:
     """Gives a function that adds the rows of a batch."""
     if path is None:
         yield lambda outcome: None
         return
 
-    def named(number: int) -> tuple[int, str]:
-        return int(number), _as_text(classes.name(number)) if classes.labels else ""
-
-    def predicted(number: int, score: float) -> tuple:
-        return ("", "", "") if number == NO_CLASS else (*named(number), float(f"{score:.7g}"))
-
     def write(outcome: Outcome) -> None:
-        rows: dict[int, list] = {
-            sample: [*[""] * 3 * len(profiles), _as_text(why)] for sample, why in outcome.failures.items()
-        }
-        for sample, numbers, scores in zip(outcome.samples, outcome.predictions.T, outcome.scores.T, strict=True):
-            error = "a score is NaN" if NO_CLASS in numbers else ""
-            rows[sample] = [*itertools.chain(*map(predicted, numbers, scores)), error]
-        writer.writerows([_as_text(data.name(n)), *named(data.targets[n]), *rows[n]] for n in sorted(rows))
+        for sample in outcome.samples:
+            records = [task.result_record(result) for result in sample.results] or [{}] * len(profiles)
+            truth = sample.truth or records[0]
+            error = sample.failure or next((record["error"] for record in records if "error" in record), "")
+            found = [record.get(column) for record in records for column in task.result_columns]
+            writer.writerow(map(_cell, [sample.name, *map(truth.get, task.target_columns), *found, error]))
 
     with whole_file(path) as file:
         # Spreadsheets know UTF-8 by its mark.
         writer = csv.writer(codecs.getwriter("utf-8-sig")(file, "backslashreplace"), quoting=csv.QUOTE_NONNUMERIC)
-        columns = (f"{name}_{column}" for name in profiles for column in ("class", "label", "score"))
-        writer.writerow(["sample", "true_class", "true_label", *columns, "error"])
+        columns = (f"{name}_{column}" for name in profiles for column in task.result_columns)
+        writer.writerow(["sample", *task.target_columns, *columns, "error"])
         yield write
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, float):
+        return float(f"{value:.7g}")
+    return _as_text(value or "") if isinstance(value, str | None) else value
 
 
 def _as_text(text: str) -> str:

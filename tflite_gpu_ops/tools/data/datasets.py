@@ -1,9 +1,9 @@
-"""Labelled data for `eval`, read one batch at a time."""
+"""Labelled files or arrays, read one batch at a time."""
 
-import itertools
 import math
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,26 +14,33 @@ from ...runtime.model import Model
 from ...runtime.tensor_info import TensorInfo
 from .classes import Classes, Numbering
 from .conversion import array_converters
-from .folders import class_folders
-from .images import ImageReader
+from .own_inputs import OwnReader, Unprocessed, tensor_geometry
 from .preprocessing import Preprocessing
+from .readers import Batch, Call, Reader
 from .streams import ArrayStream, array_streams
 
 _TARGETS = "y", "label", "labels", "target", "targets", "class", "classes"
 
 
-class Loaded(NamedTuple):
-    calls: list[list[torch.Tensor]]  # the inputs of each run of samples that have one size
-    samples: list[int]  # those that were read
-    failures: dict[int, str]
+@dataclass(frozen=True)
+class Targets:
+    """A DataLoader does not look inside this, as it would inside a tuple, for tensors to pin."""
+
+    samples: range
+    values: Sequence[Any] = ()
     fault: str = ""  # of all the data; raised in a worker, it would come with a traceback
+
+
+class Loaded(NamedTuple):
+    decoded: Any  # for the reader to feed
+    targets: Targets
 
 
 class LabelledData(torch.utils.data.Dataset):
     """It is indexed by a range of samples."""
 
-    targets: np.ndarray
-    numbering: Numbering
+    count: int
+    reader: Reader
     most_workers: int
 
     def name(self, sample: int) -> str:
@@ -42,31 +49,30 @@ class LabelledData(torch.utils.data.Dataset):
     def files(self) -> Iterable[Path]:
         raise NotImplementedError
 
+    def __getitem__(self, samples: range) -> Loaded:
+        try:
+            targets = Targets(samples, self._targets(samples))
+            return Loaded(self._decoded(samples), targets)
+        except ValueError as error:
+            return Loaded(None, Targets(samples, fault=str(error)))
 
-def open_data(
-    path: Path, model: Model, classes: Classes, preprocessing: Preprocessing, arrays: Sequence[str] = ()
-) -> LabelledData:
-    """`arrays` names those of an .npz file to take: one for each input, then the classes."""
-    if not path.is_dir():
-        return Arrays(path, model, classes, preprocessing, arrays)
-    if len(model.inputs) != 1:
-        raise ValueError(f"the model has {len(model.inputs)} inputs, so it needs an .npz file and not a folder")
-    return ImageFolders(path, ImageReader(model, 0, preprocessing), classes)
+    def _targets(self, samples: range) -> Sequence[Any]:
+        raise NotImplementedError
+
+    def _decoded(self, samples: range) -> Any:
+        raise NotImplementedError
 
 
-class ImageFolders(LabelledData):
+class Files(LabelledData):
     most_workers = 32
 
-    def __init__(self, root: Path, reader: ImageReader, classes: Classes) -> None:
-        self._root, self._reader = root, reader
-        folders = class_folders(root)
-        filled = {folder: names for folder, names in folders.items() if names}
-        if not filled:
-            raise ValueError(f"{root} needs a folder of images for each class, and has none")
+    def __init__(self, root: Path, names: Sequence[str], target: Callable[[int], Any], reader: Reader) -> None:
+        self._root = root
         # One array, because each worker would end up with its own copy of a list's strings.
-        self._names = np.array([os.fsencode(name) for names in filled.values() for name in names])
-        self.numbering = classes.of_folders(list(filled), [folder for folder in folders if folder not in filled])
-        self.targets = np.repeat(self.numbering.classes, list(map(len, filled.values())))
+        self._names = np.array([os.fsencode(name) for name in names])
+        self._target = target
+        self.count = len(names)
+        self.reader = reader
 
     def name(self, sample: int) -> str:
         return os.fsdecode(self._names[sample])
@@ -74,43 +80,53 @@ class ImageFolders(LabelledData):
     def files(self) -> Iterable[Path]:
         return (self._root / os.fsdecode(name) for name in self._names)
 
-    def __getitem__(self, samples: range) -> Loaded:
-        images, failures = {}, {}
-        for sample in samples:
-            try:
-                images[sample] = self._reader.read(self._root / self.name(sample))
-            except ValueError as error:
-                failures[sample] = str(error)
-        runs = itertools.groupby(images.values(), np.shape)
-        return Loaded([[torch.from_numpy(np.stack(list(alike)))] for _, alike in runs], list(images), failures)
+    def _targets(self, samples: range) -> Sequence[Any]:
+        return [self._target(sample) for sample in samples]
+
+    def _decoded(self, samples: range) -> Any:
+        return self.reader.decode([self._root / self.name(sample) for sample in samples])
 
 
 class Arrays(LabelledData):
+    """An .npz file. `names` are those of its arrays to take: one for each input, then the targets."""
+
     most_workers = 1  # a zip is read from its start, so each would read it all
 
     def __init__(
-        self, path: Path, model: Model, classes: Classes, preprocessing: Preprocessing, names: Sequence[str]
+        self, path: Path, model: Model, preprocessing: Preprocessing, names: Sequence[str], own: OwnReader | None
     ) -> None:
-        self._path, streams = path, array_streams(path)
-        *self._streams, targets = (streams[name] for name in _chosen(path, names, streams, model.inputs))
-        self.targets, self.numbering = _class_numbers(targets, classes)
-        self._shapes = [_sample_shape(x, info) for x, info in zip(self._streams, model.inputs, strict=True)]
+        streams = array_streams(path)
+        *self._streams, self.target_stream = (streams[name] for name in _chosen(path, names, streams, model.inputs))
+        if not self.target_stream.shape or 0 in self.target_stream.shape:
+            raise ValueError(f"{self.target_stream} holds no samples")
+        self._path = path
+        self.count = self.target_stream.shape[0]
+        self.classes: np.ndarray | None = None  # once they are numbered, these are the targets
+        self.reader = own or Reader()
+        if not own:
+            self._shapes = [_sample_shape(x, info) for x, info in zip(self._streams, model.inputs, strict=True)]
+            self._geometry = tensor_geometry(model.inputs[0], self._shapes[0], preprocessing)
+            dtypes = {position: stream.dtype for position, stream in enumerate(self._streams)}
+            self._converters = list(array_converters(model, dtypes, preprocessing, str(path)).values())
         for stream in self._streams:
-            if stream.shape[0] != len(self.targets):
-                raise ValueError(f"{stream} has {stream.shape[0]} samples, but {targets} has {len(self.targets)}")
-        dtypes = {position: stream.dtype for position, stream in enumerate(self._streams)}
-        self._converters = list(array_converters(model, dtypes, preprocessing, str(path)).values())
+            if stream.shape[:1] != (self.count,):
+                count = stream.shape[0] if stream.shape else "no"
+                raise ValueError(f"{stream} has {count} samples, but {self.target_stream} has {self.count}")
 
     def files(self) -> Iterable[Path]:
         return [self._path]
 
-    def __getitem__(self, samples: range) -> Loaded:
+    def _targets(self, samples: range) -> Any:
+        return self.target_stream.rows(samples) if self.classes is None else self.classes[samples.start : samples.stop]
+
+    def _decoded(self, samples: range) -> Any:
+        positions = list(range(len(samples)))
+        if isinstance(self.reader, OwnReader):
+            arrays = [torch.tensor(stream.rows(samples)) for stream in self._streams]
+            return Unprocessed(arrays[0] if len(arrays) == 1 else arrays, positions, None, {})
         parts = zip(self._streams, self._shapes, self._converters, strict=True)
-        try:
-            inputs = [convert(stream.rows(samples).reshape(-1, *shape)) for stream, shape, convert in parts]
-        except ValueError as error:
-            return Loaded([], [], {}, str(error))
-        return Loaded([inputs], list(samples), {})
+        inputs = [convert(stream.rows(samples).reshape(-1, *shape)) for stream, shape, convert in parts]
+        return Batch([Call(positions, inputs, [self._geometry] * len(samples))], {})
 
 
 def _chosen(
@@ -130,10 +146,8 @@ def _chosen(
     return list(names)
 
 
-def _class_numbers(stream: ArrayStream, classes: Classes) -> tuple[np.ndarray, Numbering]:
+def class_numbers(stream: ArrayStream, classes: Classes) -> tuple[np.ndarray, Numbering]:
     """The classes, from numbers, rows with one 1, or names; and how they were numbered."""
-    if not stream.shape or 0 in stream.shape:
-        raise ValueError(f"{stream} holds no samples")
     parts = []
     for start in range(0, stream.shape[0], 4096):
         rows = stream.rows(range(start, min(start + 4096, stream.shape[0])))

@@ -1,6 +1,8 @@
 """A name for each of a model's classes, from a file or from inside the model."""
 
 import contextlib
+import json
+from collections.abc import Sequence
 from pathlib import Path
 
 from ...importer.metadata import AppendedTexts
@@ -10,6 +12,31 @@ from .label_formats import parse_names
 _BACKGROUNDS = "background", "dummy", "???", "unlabeled"
 _IMAGENET_WITH_BACKGROUND = 1001
 _MAX_BYTES = 2**24
+_MOST_CLASSES = 2**20
+
+
+def label_text(labels: Path | Sequence[str]) -> str:
+    """The text of a file, or one that spells these names."""
+    return read_label_text(labels) if isinstance(labels, Path) else json.dumps(list(labels))
+
+
+def label_source(labels: Path | Sequence[str] | None) -> str:
+    return str(labels) if isinstance(labels, Path) else "the list of labels"
+
+
+def all_labels(labels: Path | Sequence[str]) -> list[str]:
+    """The names, where no output says how many classes there are."""
+    if not isinstance(labels, Path):
+        return list(labels)
+    text = read_label_text(labels)
+    try:
+        names = parse_names(text, max(len(text.strip().splitlines()), 2))
+    except ValueError as error:
+        raise ValueError(f"{labels}: {error}") from None
+    count = len(names) if isinstance(names, list) else max(names, default=0) + 1
+    if count > _MOST_CLASSES:
+        raise ValueError(f"{labels} is past the limit of {_MOST_CLASSES:,} classes")
+    return names if isinstance(names, list) else [names.get(n, f"class {n}") for n in range(count)]
 
 
 def read_label_text(path: Path) -> str:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from ...runtime import batching
 from ...runtime.model import Model
 from ..models import as_tuple
 from .geometry import Geometry
@@ -19,6 +20,7 @@ class Call(NamedTuple):
     positions: list[int]  # in their batch
     inputs: list[torch.Tensor]
     geometries: Sequence[Geometry | None]
+    form: batching.Batch | None = None  # in which the user gave the inputs, if not as files
 
 
 class Batch(NamedTuple):

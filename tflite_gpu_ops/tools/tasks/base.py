@@ -26,6 +26,7 @@ class TaskOptions:
     scores: str | None = None
     class_offset: int | None = None
     top: int = 3
+    is_postprocessed: bool = False  # no option: the user decodes the outputs, and the task is not to look at them
 
 
 class Annotated(NamedTuple):
@@ -60,6 +61,8 @@ class Task:
 
     name: ClassVar[str]
     result_suffixes: ClassVar[tuple[str, ...]] = ()  # what `eval --output` writes through `Metrics.save`
+    target_columns: ClassVar[tuple[str, ...]] = ()  # of the CSV file: the keys of `target_record`
+    result_columns: ClassVar[tuple[str, ...]] = ()  # and those of `result_record` that each profile gets
     letterbox = False  # the model expects padded pictures, not stretched ones
 
     def __init__(self, model: Model, options: TaskOptions) -> None:
@@ -74,6 +77,14 @@ class Task:
         """A prediction for each sample. The outputs are raw, on the model's device, and lead with the samples."""
         raise NotImplementedError
 
+    def decode_for_scoring(self, outputs: Sequence[torch.Tensor], geometries: Sequence[Any]) -> Sequence[Any]:
+        """Metrics may need more than is worth showing, such as faint boxes."""
+        return self.decode(outputs, geometries)
+
+    def adopt(self, decoded: Any, geometries: Sequence[Geometry | None]) -> Sequence[Any]:
+        """A prediction for each sample, from a batch that the user's `postprocess` gave in torchvision's form."""
+        raise ValueError(f"the task {self.name!r} takes no postprocess; leave the task out, and pass metrics")
+
     def record(self, prediction: Any) -> Record:
         """What `run --json` says of a sample, beside its "input"."""
         raise NotImplementedError
@@ -87,7 +98,7 @@ class Task:
         raise ValueError("this task has nothing to draw")
 
     def annotated(self, data: Path, annotations: Path | None) -> Annotated:
-        raise NotImplementedError
+        raise ValueError(f"there are no metrics for {self.name}; in Python, pass your own to evaluate")
 
     def targets(self, batch: Any) -> Sequence[Any]:
         """A target for each sample, from a batch of them as torchvision gives it."""
@@ -97,13 +108,26 @@ class Task:
         """A small result that can be pickled."""
         raise NotImplementedError
 
+    def judge_all(self, predictions: Sequence[Any], targets: Sequence[Any]) -> list[Any]:
+        return [self.judge(prediction, target) for prediction, target in zip(predictions, targets, strict=True)]
+
+    def collate(self, predictions: Sequence[Any], targets: Sequence[Any]) -> tuple[Any, Any]:
+        """Both as batches, for the user's own metrics."""
+        return list(predictions), list(targets)
+
+    def target_record(self, target: Any) -> Record:
+        return {}
+
     def result_record(self, result: Any) -> Record:
         """What a report says of a sample, beside its "sample"."""
         raise NotImplementedError
 
     def metrics(self) -> Metrics:
         """New totals. It is called after `annotated`, if the data is a path."""
-        raise NotImplementedError
+        raise ValueError(f"there are no metrics for {self.name}; in Python, pass your own to evaluate")
+
+    def check(self, totals: Sequence[Any]) -> None:
+        """Raises a ValueError if the `Metrics` of all profiles show that the data was misunderstood."""
 
     def plot(self, panels: Mapping[str, Any], path: Path) -> None:
         """Draws each of these `Metrics` under its title."""

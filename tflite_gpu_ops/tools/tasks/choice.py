@@ -1,0 +1,51 @@
+"""Picks a model's task."""
+
+from pathlib import Path
+
+from ...runtime.model import Model
+from ..classifier import UnknownScoresError
+from .base import Task, TaskOptions
+from .classification import Classification
+from .segmentation import Segmentation
+
+# The first that recognizes a model has it.
+TASKS: dict[str, type[Task]] = {task.name: task for task in (Segmentation, Classification)}
+
+
+def recognized(model: Model) -> type[Task] | None:
+    return next((task for task in TASKS.values() if task.recognizes(model)), None)
+
+
+def annotated_task(annotations: Path) -> str | None:
+    """The task that annotations of this kind are for."""
+    if not annotations.exists():
+        raise ValueError(f"{annotations}: no such file or folder")
+    if not annotations.is_dir():
+        return "detection"
+    suffixes = {path.suffix.lower() for path in annotations.rglob("*")}
+    if (".png" in suffixes) == (".txt" in suffixes):
+        return None
+    return "segmentation" if ".png" in suffixes else "detection"
+
+
+def choose_task(model: Model, name: str | None, options: TaskOptions) -> Task:
+    """Without a name, a model that no task recognizes is a classifier if it can be one."""
+    if name is not None:
+        if name.lower() not in TASKS:
+            raise ValueError(f"there is no task {name!r}; there are {', '.join(sorted(TASKS))}")
+        return TASKS[name.lower()](model, options)
+    if options.is_postprocessed and not recognized(model):
+        raise ValueError("what postprocess gives is not known; pass task, or your own metrics")
+    candidate = Classification if _names_a_vector(model, options) else recognized(model) or Classification
+    try:
+        return candidate(model, options)
+    except UnknownScoresError as error:
+        raise UnknownScoresError(f"{error}. For another task, pass --task") from None
+
+
+def _names_a_vector(model: Model, options: TaskOptions) -> bool:
+    """Whether the user has picked the scores of a classifier, among the outputs of a model that does more."""
+    try:
+        return bool(options.scores and Classification(model, options))
+    except UnknownScoresError:
+        return False
