@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from .runtime.model import Model, load
     from .runtime.program import Step
     from .runtime.tensor_info import TensorInfo
+    from .tools.data.images import read_images
     from .tools.evaluate import Report, evaluate
     from .tools.predict import predict
 
@@ -47,6 +48,7 @@ __all__ = [
     "optimize",
     "predict",
     "quantize_multiplier",
+    "read_images",
     "register_custom_op",
     "selectors",
     "to_torch",
@@ -70,6 +72,7 @@ _LAZY = {
     "optimize": ".convert.optimize",
     "predict": ".tools.predict",
     "quantize_multiplier": ".ir.rounding",
+    "read_images": ".tools.data.images",
     "register_custom_op": ".importer.lowerings.custom",
     "to_torch": ".convert.to_torch",
     "use_backend": ".ops.dispatch",

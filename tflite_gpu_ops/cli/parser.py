@@ -12,6 +12,7 @@ from .intermixed import CommandParser, Parser
 
 PROGRAM = "tflite-gpu-ops"
 _INTERPOLATIONS = "nearest", "bilinear", "bicubic", "box", "lanczos"
+_RESIZERS = "pillow", "tensorflow", "opencv"
 _LIMITS = [field.name for field in fields(Limits)]
 
 
@@ -154,8 +155,8 @@ def _add_input_options(parser: argparse.ArgumentParser) -> None:
         "--size", type=_positive, nargs=2, metavar=("HEIGHT", "WIDTH"), help="for a model of free size (default: as is)"
     )
     group.add_argument("--background", default="black", metavar="COLOUR", help="behind transparent pixels (black)")
-    group.add_argument("--resize", type=str.lower, choices=["pillow"], default="pillow", help="whose resizing to give")
-    group.add_argument("--decode", type=str.lower, choices=["cpu"], default="cpu", help="where JPEGs are decoded")
+    group.add_argument("--resize", type=str.lower, choices=_RESIZERS, default="pillow", help="whose resizing (pillow)")
+    group.add_argument("--decode", type=str.lower, choices=["cpu", "gpu"], default="cpu", help="where, for JPEGs (cpu)")
     group.add_argument("--interpolation", type=str.lower, choices=_INTERPOLATIONS, default="bilinear")
     group.add_argument(
         "--pixel-range",

@@ -45,7 +45,7 @@ class ArrayConverter:
                 raise ValueError(f"the array's integers run from {array.min()} to {array.max()}, so they are no pixels")
             if not self._preprocessing.normalizes and array.max(initial=0) == 1:
                 raise ValueError(f"the array has only 0 and 1, so it may be a mask and not pixels; save it as {wanted}")
-            return self._normalization(array.astype(np.uint8, copy=False))
+            return self._normalization(torch.from_numpy(np.array(array, np.uint8, order="C"))).numpy()
         if self._preprocessing.normalizes:
             return self._from_real(self._standardized(array))
         takes_real = wanted.kind in "fc" or bool(info.scale)

@@ -6,6 +6,8 @@ import torch
 
 from .preprocessing import Preprocessing
 
+LETTERBOX_GREY = 114
+
 Box = tuple[float, float, float, float]  # left, top, right, bottom
 
 

@@ -1,32 +1,48 @@
 """From image files to a model's input."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from PIL import Image, ImageColor, ImageOps
+from PIL import Image, ImageColor
 
+from ...errors import BackendError
 from ...runtime.model import Model
-from .geometry import Framing, Geometry, framing
+from .geometry import LETTERBOX_GREY, Framing, Geometry, framing
+from .jpeg import check_decoder, read_baseline
 from .layout import MODES, image_layout
 from .normalization import Normalization
+from .pictures import Picture, opened
 from .preprocessing import Preprocessing
+from .resizing import Source, resized
+from .transfer import Buffers, JpegShipment, PixelShipment, Shipment, ShippedJpeg, interleaved, room_for
 
-Picture = Path | str | Image.Image
+_LONGEST_SIDE = 8192  # on the GPU, where each tap is a launch
 
 
 class ImageBatch(NamedTuple):
     """The keys are positions among the pictures that were asked for."""
 
     inputs: list[torch.Tensor]  # for each run of pictures that have one size
-    geometries: dict[int, Geometry]  # of those that were read
+    geometries: dict[int, Geometry]  # of the pictures in `inputs`, in their order
     failures: dict[int, str]
+    shipments: Sequence[Shipment] = ()  # the pictures that `finish` has yet to make into inputs
+
+
+class _Ready(NamedTuple):
+    values: torch.Tensor
+    geometry: Geometry
 
 
 class ImageReader:
+    """Reading has two halves: `load`, which may run in a worker, and `finish`, which runs in the model's process.
+
+    For a model on a GPU, `load` only decodes. A picture has the same values whichever half resizes it.
+    """
+
     def __init__(self, model: Model, position: int, preprocessing: Preprocessing) -> None:
         info = model.inputs[position]
         layout = image_layout(info)
@@ -34,99 +50,161 @@ class ImageReader:
             raise ValueError(f"input {info.name!r} has the shape {list(info.shape)}, which is no image; pass an array")
         self._layout, self._shape, self._preprocessing = layout, info.shape, preprocessing
         self._normalization = Normalization(model, position, preprocessing)
-        self._background = ImageColor.getcolor(preprocessing.background, "RGBA")
-        axes = layout.height_axis, layout.height_axis + 1
+        ImageColor.getrgb(preprocessing.background)  # an unknown colour is no fault of a picture
         # A converter writes 1 for a free size. None stands for that here.
-        self._size = [
-            None if axis in info.dynamic_axes and info.shape[axis] == 1 else info.shape[axis] for axis in axes
-        ]
-        if preprocessing.size:
-            self._size = list(preprocessing.size)
-            if not info.fits(self._sample_shape(*preprocessing.size)):
-                raise ValueError(f"--size is for free axes, and input {info.name!r} has the shape {list(info.shape)}")
+        height, width = preprocessing.size or (
+            None if axis in info.dynamic_axes and info.shape[axis] == 1 else info.shape[axis]
+            for axis in (layout.height_axis, layout.height_axis + 1)
+        )
+        self._size = height, width
+        if preprocessing.size and not info.fits(self._sample_shape(*preprocessing.size)):
+            raise ValueError(f"--size is for free axes, and input {info.name!r} has the shape {list(info.shape)}")
+        self._gpu = gpu_of(model)
+        self._buffers = Buffers()
+        if preprocessing.decode == "gpu":
+            if self._gpu is None:
+                raise BackendError(f"--decode gpu needs a model on a CUDA device, and this one is on {model.device}")
+            if layout.channels == 4:
+                raise ValueError(f"--decode gpu gives grey or RGB pictures, and input {info.name!r} takes RGBA")
+            check_decoder(self._gpu)
 
-    def load(self, paths: Sequence[Picture]) -> ImageBatch:
-        """The part of reading that a worker does."""
-        arrays, batch = [], ImageBatch([], {}, {})
-        for position, path in enumerate(paths):
-            try:
-                array, batch.geometries[position] = self.read_with_geometry(path)
-                arrays.append(array)
-            except ValueError as error:
-                batch.failures[position] = str(error)
-        batch.inputs.extend(torch.from_numpy(np.stack(list(run))) for _, run in itertools.groupby(arrays, np.shape))
-        return batch
+    def read(self, picture: Picture) -> np.ndarray:
+        """The picture turned upright, resized, and in the input's axes and dtype."""
+        return self.read_with_geometry(picture)[0]
+
+    def read_with_geometry(self, picture: Picture) -> tuple[np.ndarray, Geometry]:
+        batch = self.finish(self.load([picture]))
+        if batch.failures:
+            raise ValueError(batch.failures[0])
+        return batch.inputs[0][0].cpu().numpy(), batch.geometries[0]
+
+    def load(self, pictures: Sequence[Picture]) -> ImageBatch:
+        waiting = dict(enumerate(pictures))
+        shipments: list[Shipment] = []
+        pixels = None
+        if self._gpu and self._preprocessing.decode == "gpu" and (files := list(self._jpegs(pictures))):
+            shipments.append(JpegShipment(self._buffers, files, self._layout.channels, self._gpu))
+            for file, _ in files:
+                del waiting[file.position]
+        if self._gpu and waiting and self._resizes_batches():
+            pixels = PixelShipment(self._buffers, room_for(len(waiting)), self._gpu)
+            shipments.append(pixels)
+        return _batch(*self._decoded(waiting, pixels))._replace(shipments=shipments)
 
     def finish(self, batch: ImageBatch) -> ImageBatch:
-        """The part of reading that the model's process does."""
-        return batch
+        """A batch can be finished only once."""
+        if not batch.shipments:
+            return batch
+        samples = (sample for run in batch.inputs for sample in run.to(self._gpu, non_blocking=True))
+        ready = dict(zip(batch.geometries, map(_Ready, samples, batch.geometries.values()), strict=True))
+        refused: dict[int, Picture] = {}
+        for shipment in batch.shipments:
+            ready.update(self._unpacked(shipment))
+            self._buffers.keep_mapped(shipment.buffer)
+            if isinstance(shipment, JpegShipment):
+                refused.update((file.position, file.path) for file in shipment.files if file.position not in ready)
+        retried, failures = self._decoded(refused)
+        for position, (values, geometry) in retried.items():
+            ready[position] = _Ready(values.to(self._gpu), geometry)
+        return _batch(ready, batch.failures | failures)
 
-    def read(self, path: Picture) -> np.ndarray:
-        """The picture turned upright, resized, and in the input's axes and dtype."""
-        return self.read_with_geometry(path)[0]
+    def _resizes_batches(self) -> bool:
+        """Pictures that keep their own sizes share no launches. Pillow multiplies RGBA by its alpha first."""
+        return all(self._size) and self._layout.channels != 4 and self._preprocessing.interpolation == "bilinear"
 
-    def read_with_geometry(self, path: Picture) -> tuple[np.ndarray, Geometry]:
-        try:
-            with path.copy() if isinstance(path, Image.Image) else Image.open(path) as image:
-                ImageOps.exif_transpose(image, in_place=True)
-                frame = framing((image.height, image.width), (self._size[0], self._size[1]), self._preprocessing)
-                pixels = self._resized(self._in_mode(image), frame)
-        except Image.UnidentifiedImageError:
-            raise ValueError(f"{path} is not an image, a .npy file or a .npz file") from None
-        except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-            raise ValueError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
-        if pixels.dtype != np.uint8:
-            grey = pixels.clip(0, 255)  # some interpolations overshoot
-            pixels = np.concatenate([grey, grey, grey, np.full_like(grey, 255)][: self._layout.channels], 2)
-        shape = self._sample_shape(*pixels.shape[:2])
-        values = self._normalization(pixels.transpose(2, 0, 1) if self._layout.channels_first else pixels)
-        return values.reshape(shape), frame.geometry
+    def _jpegs(self, pictures: Sequence[Picture]) -> Iterator[tuple[ShippedJpeg, bytes]]:
+        for position, picture in enumerate(pictures):
+            if not isinstance(picture, Image.Image) and (baseline := read_baseline(picture)):
+                jpeg, content = baseline
+                frame = framing(jpeg.upright_size, self._size, self._preprocessing)
+                if max(jpeg.upright_size) <= _LONGEST_SIDE:
+                    yield ShippedJpeg(position, picture, jpeg, frame), content
+
+    def _decoded(
+        self, pictures: Mapping[int, Picture], shipment: PixelShipment | None = None
+    ) -> tuple[dict[int, _Ready], dict[int, str]]:
+        """Decodes with Pillow. Gives the pictures that the shipment has not taken, and the failures."""
+        ready, failures = {}, {}
+        for position, picture in pictures.items():
+            try:
+                with opened(picture, MODES[self._layout.channels], self._preprocessing.background) as image:
+                    frame = framing((image.height, image.width), self._size, self._preprocessing)
+                    is_ordinary = image.mode != "F" and max(image.size) <= _LONGEST_SIDE
+                    if not (shipment and is_ordinary and shipment.add(position, image, frame)):
+                        ready[position] = _Ready(self._as_inputs(self._resized(image, frame))[0], frame.geometry)
+            except ValueError as error:
+                failures[position] = str(error)
+        return ready, failures
+
+    def _unpacked(self, shipment: Shipment) -> Iterator[tuple[int, _Ready]]:
+        for pixels, sources in shipment.parts():
+            for positions, group in resized(pixels, sources, self._layout.channels, self._preprocessing.resize):
+                for position, values in zip(positions, self._as_inputs(group), strict=True):
+                    yield position, _Ready(values, sources[position].frame.geometry)
+
+    def _resized(self, image: Image.Image, frame: Framing) -> torch.Tensor:
+        """[1, y, x, channel], on the CPU."""
+        library = self._preprocessing.resize
+        if library == "pillow":
+            pixels = _resized_by_pillow(image, frame, self._preprocessing.interpolation)
+        else:
+            array = np.atleast_3d(np.array(image))
+            sources = {0: Source(interleaved(array.shape), frame)}
+            library = "tensorflow" if image.mode == "F" else library  # OpenCV's integers are for bytes
+            ((_, pixels),) = resized(torch.from_numpy(array).flatten(), sources, array.shape[2], library)
+        if image.mode != "F":
+            return pixels
+        grey = pixels.clip(0, 255)  # some interpolations overshoot
+        return torch.cat([grey, grey, grey, torch.full_like(grey, 255)][: self._layout.channels], 3)
+
+    def _as_inputs(self, pixels: torch.Tensor) -> torch.Tensor:
+        """From [picture, y, x, channel] to [picture, *the input's shape]."""
+        count, height, width, _ = pixels.shape
+        values = self._normalization(pixels.permute(0, 3, 1, 2) if self._layout.channels_first else pixels)
+        return values.contiguous().view(count, *self._sample_shape(height, width))
 
     def _sample_shape(self, height: int, width: int) -> tuple[int, ...]:
         axis = self._layout.height_axis
         return *self._shape[:axis], height, width, *self._shape[axis + 2 :]
 
-    def _in_mode(self, image: Image.Image) -> Image.Image:
-        if image.mode.startswith(("I", "F")):  # `convert` would clip these to whole numbers up to 255
-            pixels = _deep_pixels(image)
-            if "transparency" in image.info:
-                is_transparent = np.asarray(image) == image.info["transparency"]
-                pixels[is_transparent] = ImageColor.getcolor(self._preprocessing.background, "L")
-            return Image.fromarray(pixels)
-        mode = MODES[self._layout.channels]
-        if image.has_transparency_data and mode != "RGBA":
-            image = self._on_background(image.convert("RGBA"))
-        return image if image.mode == mode else image.convert(mode)
 
-    def _on_background(self, image: Image.Image) -> Image.Image:
-        flat = Image.alpha_composite(Image.new("RGBA", image.size, self._background), image).convert("RGB")
-        if np.ptp(image.getchannel("A").getextrema()) and not np.ptp(flat.getextrema(), axis=1).any():
-            raise ValueError(
-                f"it is drawn in {self._preprocessing.background} on a transparent ground; "
-                "pass another colour as --background"
-            )
-        return flat
-
-    def _resized(self, image: Image.Image, frame: Framing) -> np.ndarray:
-        y, x = frame
-        resampling = Image.Resampling[self._preprocessing.interpolation.upper()]
-        pixels = np.atleast_3d(np.array(image.resize((x.length, y.length), resampling, frame.box)))
-        bars = [(span.padding, span.input - span.length - span.padding) for span in frame]
-        return np.pad(pixels, [*bars, (0, 0)], constant_values=114)
+def read_images(paths: Iterable[Picture] | Picture, model: Model | Path | str, **options: Any) -> torch.Tensor:
+    """The batch that `run` would feed, on the CPU. The options are those of `run`, by their names."""
+    pictures = [paths] if isinstance(paths, Picture) else list(paths)
+    if not isinstance(model, Model):
+        model = Model(model)
+    if len(model.inputs) != 1:
+        raise ValueError(f"read_images needs a model with one input, and this one has {len(model.inputs)}")
+    if not pictures:
+        raise ValueError("read_images needs at least one picture")
+    reader = ImageReader(model, 0, Preprocessing(**options))
+    runs = []
+    for start in range(0, len(pictures), 64):
+        batch = reader.finish(reader.load(pictures[start : start + 64]))
+        if batch.failures:
+            raise ValueError(batch.failures[min(batch.failures)])
+        runs += [run.cpu() for run in batch.inputs]
+    if len({run.shape[1:] for run in runs}) > 1:
+        raise ValueError("the model leaves its size free, and the pictures differ in theirs; pass size=(height, width)")
+    return torch.cat(runs).squeeze(1)
 
 
-def _deep_pixels(image: Image.Image) -> np.ndarray:
-    """Float pixels up to 255, from a grey picture of 16 or 32 bits. Only a 16-bit format states what white is."""
-    pixels = np.asarray(image).astype(np.float32)
-    low, high = pixels.min(), pixels.max()
-    if image.mode.startswith("I;16") or (image.mode == "I" and image.format in ("PNG", "PPM")):
-        if not 0 < high <= 255:
-            return pixels / 257
-    elif image.mode == "F" and low > -0.02 and high < 1.02:  # with room for a filter's overshoot
-        return pixels * 255
-    elif low >= 0 and high <= 255 and (image.mode == "I" or high > 16):
-        return pixels
-    raise ValueError(
-        f"its pixels run from {low:.4g} to {high:.4g}, which does not say what is black and what is white; "
-        "scale them, or pass an array"
-    )
+def gpu_of(model: Model) -> torch.device | None:
+    """Where batches of pictures are resized, if not in the workers."""
+    return model.device if model.device.type == "cuda" else None
+
+
+def _batch(ready: Mapping[int, _Ready], failures: dict[int, str]) -> ImageBatch:
+    order = sorted(ready)
+    runs = itertools.groupby((ready[position].values for position in order), torch.Tensor.size)
+    inputs = [torch.stack(list(run)) for _, run in runs]
+    return ImageBatch(inputs, {position: ready[position].geometry for position in order}, failures)
+
+
+def _resized_by_pillow(image: Image.Image, frame: Framing, interpolation: str) -> torch.Tensor:
+    size = frame.columns.length, frame.rows.length
+    pixels = np.atleast_3d(np.array(image.resize(size, Image.Resampling[interpolation.upper()], frame.box)))
+    bars = [(span.padding, span.input - span.length - span.padding) for span in frame]
+    if any(map(any, bars)):
+        pixels = np.pad(pixels, [*bars, (0, 0)], constant_values=LETTERBOX_GREY)
+    return torch.from_numpy(pixels)[None]

@@ -33,19 +33,23 @@ class Normalization:
         else:
             self._follow_model(*_stated(model, position))
 
-    def __call__(self, pixels: np.ndarray) -> np.ndarray:
-        """The axes are the input's own. Pixels that are not bytes keep their finer steps."""
-        table = self._table
-        if pixels.dtype != np.uint8 and not self._passes_bytes:
-            return self._converted(pixels * along(self._gain, self._axis) + along(self._bias, self._axis))
-        if pixels.dtype != np.uint8:
-            pixels = pixels.round().astype(np.uint8)
+    def __call__(self, pixels: torch.Tensor) -> torch.Tensor:
+        """The last axes are the input's own, on any device. Pixels that are not bytes keep their finer steps."""
+        if pixels.dtype != torch.uint8 and not self._passes_bytes:
+            gain = _on_device(along(self._gain, self._axis), pixels)
+            bias = _on_device(along(self._bias, self._axis), pixels)
+            return self._converted(pixels * gain + bias)
+        if pixels.dtype != torch.uint8:
+            pixels = pixels.round().to(torch.uint8)
         if self._passes_bytes:  # many times as fast as a look-up
-            return pixels.view(table.dtype) + table[0, 0]
-        if self._channels == 1:
-            return table[:, 0].take(pixels)
-        planes = np.moveaxis(pixels, self._axis, 0)
-        return np.stack([table[:, channel].take(plane) for channel, plane in enumerate(planes)], self._axis)
+            return pixels if self._info.dtype == torch.uint8 else (pixels ^ 128).view(torch.int8)
+        index = pixels.int()
+        if self._channels > 1:
+            index += _on_device(along(256 * np.arange(self._channels, dtype=np.int32), self._axis), pixels)
+        # torch does not look up every unsigned type.
+        table = self._table.T.flatten()
+        values = _on_device(table.view(f"i{table.itemsize}") if table.dtype.kind == "u" else table, pixels)
+        return values.index_select(0, index.flatten()).view(self._info.dtype).view(pixels.shape)
 
     def _follow_options(self, preprocessing: Preprocessing) -> None:
         mean, std = preprocessing.mean or [0], preprocessing.std or [1]
@@ -85,7 +89,7 @@ class Normalization:
         self._bias = (black - np.array(mean, np.float64)) / std
         real = (black + _BYTES[:, None] * (white - black) / 255 - np.array(mean)) / std
         self._passes_bytes = False
-        self._table = self._converted(np.broadcast_to(real, (256, self._channels)).copy())
+        self._table = self._converted(torch.tensor(real).expand(256, self._channels).contiguous()).numpy()
 
     def _real(self) -> np.ndarray:
         return _BYTES[:, None] * self._gain + self._bias
@@ -97,11 +101,11 @@ class Normalization:
         keeps_steps = bool(self._info.scale) or np.abs(self._gain).min() > 0.25
         return keeps_steps and clipped_share(self._real(), self._info) < 0.6
 
-    def _converted(self, real: np.ndarray) -> np.ndarray:
+    def _converted(self, real: torch.Tensor) -> torch.Tensor:
         info = self._info
         if not (info.scale or info.dtype.is_floating_point or info.dtype.is_complex):
             real = real.round().clip(*real_range(info))
-        return info.quantize(torch.from_numpy(real)).numpy()
+        return info.quantize(real)
 
 
 def channel_axis(info: TensorInfo) -> int:
@@ -131,6 +135,10 @@ def clipped_share(real: np.ndarray, info: TensorInfo) -> float:
     low, high = real_range(info)
     margin = (high - low) / 64 if info.scale else 1
     return float(((real < low - margin) | (real > high + margin)).mean()) if real.size else 0
+
+
+def _on_device(array: np.ndarray, pixels: torch.Tensor) -> torch.Tensor:
+    return torch.from_numpy(array).to(pixels.device, non_blocking=True)
 
 
 def _stated(model: Model, position: int) -> tuple[list[float] | None, list[float] | None]:

@@ -21,6 +21,14 @@ class Preprocessing:
     std: Sequence[float] | None = None
 
     def __post_init__(self) -> None:
+        if self.resize not in ("pillow", "tensorflow", "opencv"):
+            raise ValueError(f"--resize takes pillow, tensorflow or opencv, not {self.resize!r}")
+        if self.decode not in ("cpu", "gpu"):
+            raise ValueError(f"--decode takes cpu or gpu, not {self.decode!r}")
+        if self.interpolation != "bilinear" and (self.resize != "pillow" or self.decode != "cpu"):
+            raise ValueError(f"--interpolation {self.interpolation} needs --resize pillow and --decode cpu")
+        if self.crop is not None and not 0 < self.crop <= 1:
+            raise ValueError("--crop takes a share above 0 and at most 1")
         if self.crop and self.letterbox:
             raise ValueError("pass --crop or --letterbox, but not both")
         if self.pixel_range and (self.mean or self.std):
@@ -36,7 +44,8 @@ class Preprocessing:
 
     @property
     def resizes(self) -> bool:
-        return bool(self.size or self.crop or self.letterbox or self.interpolation != "bilinear")
+        is_default = self.interpolation == "bilinear" and self.resize == "pillow"
+        return bool(self.size or self.crop or self.letterbox or not is_default)
 
     @property
     def white(self) -> int:
