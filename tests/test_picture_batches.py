@@ -17,6 +17,7 @@ from tflite_gpu_ops.tools.data.preprocessing import Preprocessing
 
 from .test_cli_inputs import echo
 
+DIGITS = Path(__file__).parents[1] / "examples" / "digits" / "model.tflite"
 SHAPE = 1, 20, 24, 3
 NORMALIZED = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
 CASES = [
@@ -182,6 +183,20 @@ def test_the_gpus_decoder_gets_only_plain_jpegs(shape, part_bytes, request, monk
     monkeypatch.setattr(transfer, "_PART_BYTES", part_bytes)
     assert_same(read(model, paths, crop=0.9, decode="gpu"), wanted)
     assert sorted(widths[1:]) == [*range(32, 42), 45]  # the first tries the decoder
+
+
+def test_eval_predicts_the_same_on_every_path(command, request):
+    Path("photos/0").mkdir(parents=True)
+    for path in {*jpegs(), *odd_files()[:-1]}:
+        path.rename("photos/0" / path)
+    arguments = "eval", DIGITS, "photos", "--class-offset", 0, "--batch-size", 5, "--workers", 1, "--device", "cpu"
+    command(*arguments, "--output", "workers.csv")
+    widths = request.getfixturevalue("decoder")
+    command(*arguments, "--output", "resized.csv")
+    assert not widths
+    command(*arguments, "--output", "decoded.csv", "--decode", "gpu")
+    assert len(set(widths)) > 10
+    assert len({Path(f"{name}.csv").read_text() for name in ("workers", "resized", "decoded")}) == 1
 
 
 def test_decoding_on_the_gpu_names_what_it_lacks(command, request, monkeypatch):

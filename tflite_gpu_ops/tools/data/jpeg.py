@@ -53,7 +53,7 @@ def read_baseline(path: Path | str) -> tuple[Jpeg, bytes] | None:
                 return None
             if image.height * image.width > _MOST_PIXELS:
                 return None
-            orientation = image.getexif().get(ExifTags.Base.Orientation)
+            orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
             jpeg = Jpeg(image.height, image.width, int(orientation) if orientation in range(1, 9) else 1)
         content = Path(path).read_bytes()
     except DAMAGE:
