@@ -19,7 +19,7 @@ from .processes import Processes, joined
 from .settings import Settings, check_keywords, opened
 from .sources import Given, Stored
 from .tasks.base import Record, Task
-from .tasks.choice import annotated_task, choose_task, recognized
+from .tasks.choice import annotated_task, choose_task, gives_its_input, recognized
 from .tasks.classification import Classification
 from .tasks.custom import Custom
 
@@ -210,6 +210,9 @@ def _task(model: Model, data: Any, annotations: Path | None, settings: Settings,
     name = settings.task or (annotated_task(annotations) if annotations else None)
     if has_own_metrics and not name and (settings.postprocess or not isinstance(data, Path) or not recognized(model)):
         return Custom(model, settings.task_options)
+    options = settings.task_options
+    if not (name or options.labels or options.scores or isinstance(data, Path)) and gives_its_input(model):
+        raise ValueError("the model's output has its input's shape, so it may be no classifier; pass task, or metrics")
     return choose_task(model, name, settings.task_options)
 
 

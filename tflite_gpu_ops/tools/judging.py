@@ -9,6 +9,7 @@ from torch.utils._pytree import tree_map_only
 from ..runtime.model import Model
 from .data.readers import Batch, Call, Reader
 from .tasks.base import Record, Task
+from .tasks.classification import Classification
 from .tasks.custom import Custom
 
 
@@ -16,7 +17,8 @@ class Labelled(NamedTuple):
     names: Sequence[str]
     batch: Batch
     targets: Sequence[Any]  # for each sample
-    given: Any = None  # the targets as the user gave them, if not in files
+    is_given: bool = False  # by the user, and not read from files
+    given: Any = None  # the targets in that form
 
 
 class Sample(NamedTuple):
@@ -32,7 +34,7 @@ class Outcome(NamedTuple):
 
 
 def postprocessed(outputs: Sequence[torch.Tensor], call: Call, postprocess: Callable[[Any], Any]) -> Any:
-    return _on_cpu(postprocess(_presented(outputs, call)))
+    return on_cpu(postprocess(_presented(outputs, call)))
 
 
 class Judge(NamedTuple):
@@ -49,35 +51,34 @@ class Judge(NamedTuple):
         }
         outcome = Outcome([], [])
         for call in labelled.batch.calls:
-            targets = [labelled.targets[position] for position in call.positions]
-            results = [self._results(model, call, targets, labelled.given, outcome) for model in self.models]
+            results = [self._results(model, call, labelled, outcome) for model in self.models]
             for position, *found in zip(call.positions, *results, strict=True):
                 samples[position] = Sample(labelled.names[position], found)
         outcome.samples.extend(samples[position] for position in sorted(samples))
         return outcome
 
-    def _results(self, model: Model, call: Call, targets: Sequence[Any], given: Any, outcome: Outcome) -> list[Any]:
+    def _results(self, model: Model, call: Call, labelled: Labelled, outcome: Outcome) -> list[Any]:
+        task, postprocess = self.task, self.postprocess
         outputs = self.reader.run(model, call.inputs)
-        postprocess = self.postprocess
-        is_custom = isinstance(self.task, Custom)
-        if is_custom and not postprocess:
-            outputs = tuple(
-                info.dequantize(y) if info.scale else y for info, y in zip(model.outputs, outputs, strict=True)
-            )
+        if isinstance(task, Custom) and not postprocess:
+            outputs = tuple(x.dequantize(y) if x.scale else y for x, y in zip(model.outputs, outputs, strict=True))
             postprocess = _unchanged
-        processed = None
         if postprocess:
             processed = postprocessed(outputs, call, postprocess)
-            predictions = self.task.adopt(processed, call.geometries)
+            predictions = task.adopt(processed, call.geometries)
         else:
-            predictions = self.task.decode_for_scoring(outputs, call.geometries)
+            predictions = task.decode_for_scoring(outputs, call.geometries)
+        targets = [labelled.targets[position] for position in call.positions]
         if len(predictions) != len(targets):
             raise ValueError(f"a batch has {len(predictions)} predictions, but {len(targets)} targets")
-        results = self.task.judge_all(predictions, targets)
-        if self.has_own_metrics:
-            if not (is_custom and given is not None):
-                predictions, given = self.task.collate(predictions, targets)
-            outcome.updates.append((processed if postprocess else predictions, _on_cpu(given)))
+        results = task.judge_all(predictions, targets)
+        if self.has_own_metrics and postprocess and labelled.is_given:
+            outcome.updates.append((processed, labelled.given))
+        elif self.has_own_metrics:
+            # Boxes and masks of files must first be mapped to their pictures.
+            collated, batched_targets = task.collate(predictions, targets)
+            is_usable = postprocess and isinstance(task, Custom | Classification)
+            outcome.updates.append((processed if is_usable else collated, batched_targets))
         return results
 
 
@@ -87,7 +88,7 @@ def _presented(outputs: Sequence[torch.Tensor], call: Call) -> Any:
     return shown[0] if len(shown) == 1 else tuple(shown)
 
 
-def _on_cpu(batch: Any) -> Any:
+def on_cpu(batch: Any) -> Any:
     return tree_map_only(torch.Tensor, lambda x: x.detach().cpu(), batch)
 
 

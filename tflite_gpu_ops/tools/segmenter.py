@@ -16,6 +16,7 @@ from .data.layout import MODES, image_layout
 from .data.normalization import real_range
 
 MOST_CLASSES = 4096
+_MOST_DISTORTION = math.log(1.5)  # of a mask against the input; a list of boxes has far more
 _RESIZES = "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", "TRANSPOSE"
 
 
@@ -104,7 +105,9 @@ def _mask_output(model: Model, position: int) -> MaskOutput | None:
     assert layout is not None
     input_size = picture.shape[layout.height_axis : layout.height_axis + 2]
     class_axis, size = _axes(info.shape, input_size, layout.channels_first)
-    if min(size) < 2 and not (picture.dynamic_axes - {0} and len(info.shape) > 2):
+    has_free_size = bool(picture.dynamic_axes - {0} and info.dynamic_axes - {0})
+    distortion = _distortion(size, input_size)
+    if not has_free_size and (min(size) < 2 or distortion > _MOST_DISTORTION):
         return None
     channels = 1 if class_axis is None else info.shape[class_axis]
     last = last_operator(subgraph, position, _RESIZES)
@@ -118,9 +121,10 @@ def _mask_output(model: Model, position: int) -> MaskOutput | None:
             classes = shape[axis] if axis and shape[axis] > 1 else None
     is_probability = last.name == "LOGISTIC" or bool(info.scale and real_range(info)[0] >= 0)
     is_whole = size == input_size and min(size) > 1
-    is_picture_shaped = min(size) > 1 and _distortion(size, input_size) < 0.05
-    is_certain = (is_picture_shaped and (last.name in ("ARG_MAX", "SOFTMAX"))) or (is_whole and channels not in MODES)
-    is_certain |= is_picture_shaped and bool(_stated_labels(model, position))
+    ranks_classes = last.name == "ARG_MAX" or (last.name == "SOFTMAX" and channels > 1)
+    is_picture_shaped = min(size) > 1 and distortion < 0.05
+    is_certain = is_whole and channels not in MODES
+    is_certain |= is_picture_shaped and (ranks_classes or bool(_stated_labels(model, position)))
     return MaskOutput(position, info, class_axis, holds_classes, classes, 0.5 * is_probability, is_certain)
 
 

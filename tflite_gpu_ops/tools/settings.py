@@ -34,6 +34,8 @@ class Settings:
             if value is not None
         }
         values["is_postprocessed"] = "postprocess" in values
+        if not isinstance(values.get("labels"), Path | None):
+            values["labels"] = _listed(values["labels"])
         for name in "mean", "std":
             if name in values:
                 values[name] = [float(x) for x in values[name]] if hasattr(values[name], "__len__") else [values[name]]
@@ -73,6 +75,15 @@ def opened(model: Model | Source, options: Mapping[str, Any]) -> Model:
             f"{next(iter(load_options))} is chosen when a model is loaded; pass it to load, or pass a path"
         )
     return model
+
+
+def _listed(labels: Any) -> list[str]:
+    """From names in their order, or by their class numbers."""
+    if not isinstance(labels, Mapping):
+        return list(map(str, labels))
+    if not all(isinstance(number, int) and number >= 0 for number in labels):
+        raise ValueError("labels as a dict need class numbers for keys")
+    return [str(labels.get(number, f"class {number}")) for number in range(max(labels, default=-1) + 1)]
 
 
 def _fields_among(record: Any, values: Mapping[str, Any]) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from .data.kinds import reader_for
 from .data.loading import loader
 from .data.own_inputs import OwnReader, Unprocessed
 from .data.readers import Batch, Reader
-from .judging import Labelled
+from .judging import Labelled, on_cpu
 from .processes import Processes
 from .settings import Settings
 from .tasks.base import Task
@@ -127,7 +127,7 @@ class Given(Source):
             if not isinstance(pair, tuple | list) or len(pair) != 2:
                 found = f"{len(pair)} items" if isinstance(pair, tuple | list) else f"a {type(pair).__name__}"
                 raise ValueError(f"each batch must be a pair of inputs and targets, but one is {found}")
-            labelled = self._labelled(start, *pair)
+            labelled = self._labelled(start, pair[0], on_cpu(pair[1]))
             start += len(labelled.names)
             yield labelled
 
@@ -142,4 +142,4 @@ class Given(Source):
         batch = self.reader.feed(Unprocessed(inputs, positions, None, {}), self._model.device)
         count = sum(len(call.positions) for call in batch.calls)
         names = list(map(str, range(start, start + count)))
-        return Labelled(names, batch, split(given, count) if is_custom else targets, given)
+        return Labelled(names, batch, split(given, count) if is_custom else targets, True, given)

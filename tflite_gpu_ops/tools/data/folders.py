@@ -11,15 +11,20 @@ _IMAGES = (
 )
 
 
-def class_folders(root: Path, takes_sounds: bool = False) -> dict[str, list[str]]:
-    """The sorted images, or sounds, of each folder in `root`, by their paths from `root`."""
-    is_wanted, kind = (is_sound, "sound") if takes_sounds else (is_image, "image")
+def class_folders(root: Path) -> dict[str, list[str]]:
+    """The sorted files of each folder in `root`, by their paths from `root`: images, or sounds if those are more."""
     entries = _entries(root)
-    if loose := sum(not entry.is_dir() and is_wanted(entry.name) for entry in entries):
-        warnings.warn(f"{loose} {kind}(s) in {root} itself have no class, and are left out", stacklevel=1)
     real_root = root.resolve()
     above = {real_root, *real_root.parents}
-    return {x.name: sorted(_files(root, x.name, set(above), is_wanted)) for x in entries if x.is_dir()}
+    folders = {x.name: sorted(_files(root, x.name, set(above), _is_sample)) for x in entries if x.is_dir()}
+    sounds = sum(is_sound(name) for names in folders.values() for name in names)
+    images = sum(map(len, folders.values())) - sounds
+    is_wanted, kind = (is_sound, "sound") if sounds > images else (is_image, "image")
+    if loose := sum(not entry.is_dir() and is_wanted(entry.name) for entry in entries):
+        warnings.warn(f"{loose} {kind}(s) in {root} itself have no class, and are left out", stacklevel=1)
+    if sounds and images:
+        warnings.warn(f"{root} has {images:,} image(s) and {sounds:,} sound(s); the {kind}s are taken", stacklevel=1)
+    return {folder: list(filter(is_wanted, names)) for folder, names in folders.items()}
 
 
 def pictures_in(root: Path) -> list[str]:
@@ -51,13 +56,17 @@ def _entries(folder: Path) -> list[os.DirEntry]:
         raise ValueError(f"cannot read the folder {folder}: {error.strerror}") from None
     for entry in entries:
         # A broken link with a sample's name is counted as unreadable. Any other may stand for a whole folder.
-        if entry.is_symlink() and not (is_image(entry.name) or is_sound(entry.name)) and not os.path.exists(entry):
+        if entry.is_symlink() and not _is_sample(entry.name) and not os.path.exists(entry):
             raise ValueError(f"{entry.path} is a link to something that cannot be read; mend it or remove it")
     return entries
 
 
 def _is_hidden(name: str) -> bool:
     return name.startswith((".", "__MACOSX", "@eaDir"))
+
+
+def _is_sample(name: str) -> bool:
+    return is_image(name) or is_sound(name)
 
 
 def is_sound(name: str) -> bool:

@@ -21,7 +21,13 @@ def loader(
     if pins:
         torch.cuda.set_device(model.device)
     return torch.utils.data.DataLoader(
-        data, None, sampler=batches, num_workers=min(workers, len(batches)), collate_fn=_as_it_is, pin_memory=pins
+        data,
+        None,
+        sampler=batches,
+        num_workers=min(workers, len(batches)),
+        collate_fn=_as_it_is,
+        pin_memory=pins,
+        generator=torch.Generator(),  # or it would draw from the user's random numbers
     )
 
 

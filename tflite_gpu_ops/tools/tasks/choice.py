@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ...runtime.model import Model
+from ...runtime.model import Model, runner_of
 from ..classifier import UnknownScoresError
 from .base import Task, TaskOptions
 from .classification import Classification
@@ -14,6 +14,12 @@ TASKS: dict[str, type[Task]] = {task.name: task for task in (Segmentation, Class
 
 def recognized(model: Model) -> type[Task] | None:
     return next((task for task in TASKS.values() if task.recognizes(model)), None)
+
+
+def gives_its_input(model: Model) -> bool:
+    """Whether it looks like an autoencoder: layers that end in the input's shape, and no sign of classes."""
+    has_layers = sum(x.name == "FULLY_CONNECTED" for x in runner_of(model).subgraph.operators) > 1
+    return has_layers and [x.shape for x in model.inputs] == [y.shape for y in model.outputs] and not recognized(model)
 
 
 def annotated_task(annotations: Path) -> str | None:

@@ -23,6 +23,8 @@ from ..drawing import draw_classes
 from .base import Annotated, Record, Task, TaskOptions
 from .class_metrics import NO_CLASS, ClassMetrics, Judged, judged
 
+_TOO_FEW = "eval needs a score for each class, or one sigmoid for two classes"
+
 
 class Classification(Task):
     """A prediction is a row of real scores."""
@@ -52,7 +54,7 @@ class Classification(Task):
         except UnknownScoresError:
             return False
         takes_picture = len(model.inputs) == 1 and image_layout(model.inputs[0]) is not None
-        has_classes = takes_picture and classifier.classes.count > 1
+        has_classes = takes_picture and classifier.classes.count > 1 and not classifier.output.dynamic_axes - {0}
         return bool(classifier.classes.labels) or _gives_probabilities(model, classifier) or has_classes
 
     def decode(self, outputs: Sequence[torch.Tensor], geometries: Sequence[Geometry | None]) -> Any:
@@ -159,14 +161,9 @@ class Classification(Task):
             raise ValueError(_TOO_FEW if self.classifier else "with postprocess, pass labels to name the classes")
 
 
-_TOO_FEW = "eval needs a score for each class, or one sigmoid for two classes"
-
-
 def filled_folders(root: Path) -> tuple[dict[str, list[str]], list[str]]:
-    """The files of each class folder that has any, and the names of the others. Sounds beat their pictures."""
-    folders = class_folders(root, takes_sounds=True)
-    if not any(folders.values()):
-        folders = class_folders(root)
+    """The files of each class folder that has any, and the names of the others."""
+    folders = class_folders(root)
     filled = {folder: names for folder, names in folders.items() if names}
     if not filled:
         raise ValueError(f"{root} needs a folder of images or .wav files for each class, and has none")
