@@ -210,6 +210,17 @@ def test_outputs_of_no_known_task_are_valid_json(command):
     assert "pass one picture" in command("run", "model.tflite", "x.npy", "--output", "y.png", status=2).err
 
 
+def test_the_scores_of_anchors_are_no_classes():
+    g = Generator(0, "float32")
+    x = g.tensor((1, 4, 4, 1), "float32")
+    boxes = g.operator("RESHAPE", [x, g.integers(1, 4, 4)], g.tensor((1, 4, 4), "float32"))
+    scores = g.operator("MEAN", [boxes, g.integers(2)], g.tensor((1, 4, 1), "float32"), keepDims=True)
+    content, inputs = g.done([x], boxes, scores), torch.ones(2, 4, 4, 1)
+    assert [len(record["outputs"]) for record in tgo.predict(content, inputs)] == [2, 2]
+    with pytest.raises(ValueError, match="pass --task"):
+        tgo.evaluate(content, [(inputs, [0, 1])])
+
+
 def test_metadata_gives_the_task_the_labels_and_the_normalization(command, data):
     arguments = data / "tasks" / "classifier_float32.tflite", data / "models" / "inputs" / "cat.png"
     best = tgo.predict(*arguments)[0]["classes"][0]

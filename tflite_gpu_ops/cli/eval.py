@@ -55,8 +55,9 @@ def main(options: argparse.Namespace) -> None:
     if processes.rank > 0:
         return
     if options.plot:
+        has_namesakes = len({path.name for path in paths}) < len(paths)
         panels = {
-            printable(f"{path}, {profile}"): totals
+            printable(f"{path if has_namesakes else Path(path).name}, {profile}"): totals
             for path, evaluation in evaluations.items()
             for profile, totals in evaluation.totals.items()
         }

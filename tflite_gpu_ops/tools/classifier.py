@@ -56,6 +56,8 @@ def find_classifier(
     subgraph = runner_of(model).subgraph
     positions = range(len(model.outputs)) if scores is None else [output_position(model, scores)]
     vectors = [n for n in positions if math.prod(model.outputs[n].shape) == max(model.outputs[n].shape, default=1)]
+    if scores is None:
+        vectors = [n for n in vectors if not _scores_anchors(model.outputs[n], model.outputs)]
     if not vectors:
         info = model.outputs[positions[0]]
         raise UnknownScoresError(f"the model is no classifier: output {info.name!r} has the shape {list(info.shape)}")
@@ -78,6 +80,12 @@ def find_classifier(
     if not candidates:
         raise refusals[0]
     return _likeliest(candidates, subgraph)
+
+
+def _scores_anchors(info: TensorInfo, outputs: Sequence[TensorInfo]) -> bool:
+    """A detector of one class has a column of scores, beside a box for each."""
+    is_column = len(info.shape) == 3 and info.shape[1] > 1 and info.shape[2] == 1
+    return is_column and any(y.shape[:-1] == info.shape[:-1] and y.shape[-1] >= 4 for y in outputs)
 
 
 def output_position(model: Model, name: str) -> int:

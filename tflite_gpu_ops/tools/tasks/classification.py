@@ -10,6 +10,7 @@ import torch
 from PIL import Image
 
 from ...runtime.model import Model, runner_of
+from ...runtime.tensor_info import TensorInfo
 from ..charts import plot_confusion
 from ..classifier import Classifier, UnknownScoresError, find_classifier, last_operator
 from ..data.classes import Classes, Numbering
@@ -53,7 +54,7 @@ class Classification(Task):
             classifier = find_classifier(model)
         except UnknownScoresError:
             return False
-        takes_picture = len(model.inputs) == 1 and image_layout(model.inputs[0]) is not None
+        takes_picture = len(model.inputs) == 1 and _is_picture(model.inputs[0])
         has_classes = takes_picture and classifier.classes.count > 1 and not classifier.output.dynamic_axes - {0}
         return bool(classifier.classes.labels) or _gives_probabilities(model, classifier) or has_classes
 
@@ -173,6 +174,12 @@ def filled_folders(root: Path) -> tuple[dict[str, list[str]], list[str]]:
 def annotated_folders(root: Path, filled: Mapping[str, list[str]], classes: Sequence[int]) -> Annotated:
     targets = np.repeat(classes, list(map(len, filled.values())))
     return Annotated(root, [name for names in filled.values() for name in names], targets.item)
+
+
+def _is_picture(info: TensorInfo) -> bool:
+    """A single row of features is none."""
+    layout = image_layout(info)
+    return layout is not None and (info.shape[layout.height_axis] > 1 or layout.height_axis in info.dynamic_axes)
 
 
 def _gives_probabilities(model: Model, classifier: Classifier) -> bool:
