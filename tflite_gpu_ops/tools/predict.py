@@ -14,7 +14,7 @@ from PIL import Image
 from ..runtime.model import Model, Source
 from ..runtime.tensor_info import TensorInfo
 from .data.arrays import write_arrays
-from .data.folders import is_sound, pictures_in
+from .data.folders import is_sound, pictures_in, sounds_in
 from .data.kinds import reader_for
 from .data.layout import image_layout
 from .data.own_inputs import OwnReader, Unprocessed, tensor_geometry
@@ -102,14 +102,14 @@ def run_inputs(
 
 
 def _listed(item: Any, model: Model, settings: Settings) -> list[Any]:
-    """The pictures of a folder, or the item as a path, a Pillow image or a batch."""
+    """The pictures or sounds of a folder, or the item as a path, a Pillow image or a batch."""
     if isinstance(item, str | os.PathLike):
         path = Path(item)
         if not path.is_dir():
             return [path]
-        if names := pictures_in(path):
+        if names := max(pictures_in(path), sounds_in(path), key=len):
             return [path / name for name in names]
-        raise ValueError(f"{path} has no pictures")
+        raise ValueError(f"{path} has no pictures and no .wav files")
     takes_colours = len(model.inputs) == 1 and len(model.inputs[0].shape) == 4 and image_layout(model.inputs[0])
     has_pixels = isinstance(item, np.ndarray) and item.dtype == np.uint8 and item.shape[2:] in ((3,), (4,))
     return [Image.fromarray(item) if takes_colours and has_pixels and not settings.preprocess else item]

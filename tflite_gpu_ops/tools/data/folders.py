@@ -29,7 +29,15 @@ def class_folders(root: Path) -> dict[str, list[str]]:
 
 def pictures_in(root: Path) -> list[str]:
     """The sorted images in `root` and in the folders below it, by their paths from `root`."""
-    return sorted(name.removeprefix("./") for name in _files(root, ".", set(root.resolve().parents), is_image))
+    return _files_in(root, is_image)
+
+
+def sounds_in(root: Path) -> list[str]:
+    return _files_in(root, is_sound)
+
+
+def _files_in(root: Path, is_wanted: Callable[[str], bool]) -> list[str]:
+    return sorted(name.removeprefix("./") for name in _files(root, ".", set(root.resolve().parents), is_wanted))
 
 
 def _files(root: Path, folder: str, seen: set[Path], is_wanted: Callable[[str], bool]) -> Iterator[str]:

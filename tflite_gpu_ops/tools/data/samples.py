@@ -13,6 +13,7 @@ from ...runtime.model import Model, runner_of
 from ...runtime.tensor_info import TensorInfo
 from .arrays import arrange, read_arrays
 from .conversion import array_converters
+from .folders import is_sound
 from .images import ImageReader
 from .preprocessing import Preprocessing
 
@@ -59,6 +60,8 @@ def _read(
         if path.suffix.lower() in (".npy", ".npz"):
             served = infos if len(files) == 1 else infos[position : position + 1]
             arrays.update(enumerate(arrange(path, read_arrays(path), served), position))
+        elif is_sound(path.name):
+            raise ValueError(f"{path}: only run and eval take sound, and for a model of one input")
         else:
             inputs[position] = torch.from_numpy(reader(position).read(path))[None]
     shapes = [arrays[at].shape if at in arrays else tuple(inputs[at].shape[1:]) for at in range(len(infos))]

@@ -27,7 +27,7 @@ def judged(scores: np.ndarray, targets: np.ndarray, are_probabilities: bool) -> 
     true = np.take_along_axis(scores, columns, 1)
     ranks = ((scores > true) | ((scores == true) & (np.arange(scores.shape[1]) < columns))).sum(1)
     predictions = scores.argmax(1)
-    best = scores.max(1)
+    best = scores[np.arange(len(scores)), predictions]  # argmax takes NaN for the largest
     has_nan = np.isnan(best)
     predictions[has_nan] = NO_CLASS
     ranks[has_nan] = np.iinfo(ranks.dtype).max
