@@ -80,6 +80,7 @@ def test_the_area_under_the_curve_with_ties(width, last):
     [
         ([(X[:1], Y[:1]), (X[1:], Y[1:])], {}),
         ([(X[:, None], Y.tolist())], {}),
+        ([(tuple(X[:3]), Y[:3]), ((X[3],), [0])], {}),
         ([([PIXELS], np.eye(3)[TARGETS])], {}),
         ([({"tensor0": X}, Y[:, None] + 1)], {"class_offset": -1}),
         ([(X / 255, Y)], {"quantize": True}),

@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from ..runtime.model import runner_of
 from ..tools import charts
-from ..tools.evaluate import Evaluation
+from ..tools.evaluation import Evaluation
 from ..tools.files import check_destination
 from ..tools.judging import Outcome
 from ..tools.processes import Processes, joined

@@ -46,7 +46,7 @@ def main(options: argparse.Namespace) -> None:
         results = [x._replace(outputs=[y.cpu() for y in x.outputs], call=x.call._replace(inputs=[])) for x in results]
         if draws:
             (prediction,) = task.decode(results[0].outputs, results[0].call.geometries)
-            save_picture(task.draw(upright_picture(options.inputs[0]), prediction), options.output)
+            save_picture(task.draw(upright_picture(options.inputs[0], options.background), prediction), options.output)
         else:
             save_outputs(options.output, model.outputs, results)
         print(f"saved {printable(options.output)}", file=sys.stderr)

@@ -1,6 +1,5 @@
 """Runs a model on files, pictures or batches."""
 
-import functools
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -57,6 +56,8 @@ def predict(
     loaded = opened(model, options)
     chosen = predicting_task(loaded, settings)
     is_one = isinstance(pictures, str | os.PathLike | Image.Image | torch.Tensor | np.ndarray | Mapping)
+    if isinstance(pictures, tuple) and len(pictures) == len(loaded.inputs) > 1:
+        is_one = all(isinstance(x, torch.Tensor | np.ndarray) for x in pictures)
     results = run_inputs(loaded, [pictures] if is_one else pictures, settings, settings.preprocessing_for(chosen))
     return [record for batch in results for record in records(chosen, batch, postprocess)]
 
@@ -152,19 +153,16 @@ def _run_arrays(
     """Arrays, or a file for each input."""
     if settings.preprocess or not all(isinstance(path, Path) for path in paths):
         raise ValueError("for several inputs, or to preprocess arrays, pass batches of tensors")
-    # The task's letterbox is for pictures, and arrays would refuse it.
-    preprocessing = settings.preprocessing if not paths or _kind(paths[0]) == "arrays" else preprocessing
-    size = (
-        None if not paths or _kind(paths[0]) != "pictures" else functools.cache(lambda: upright_picture(paths[0]).size)
-    )
+    size = None
+    if paths and _kind(paths[0]) == "pictures":
+        width, height = upright_picture(paths[0], preprocessing.background).size
+        size = height, width
+    else:  # the task's letterbox is for pictures, and arrays would refuse it
+        preprocessing = settings.preprocessing
     for names, inputs in batches(model, paths, preprocessing, settings.batch_size):
         outputs = Reader().run(model, inputs)
-        geometry = None
-        if inputs:
-            geometry = tensor_geometry(
-                model.inputs[0], inputs[0].shape[1:], preprocessing, size()[::-1] if size else None
-            )
-        else:
+        geometry = tensor_geometry(model.inputs[0], inputs[0].shape[1:], preprocessing, size) if inputs else None
+        if not inputs:
             outputs = tuple(y[None] for y in outputs)
         yield Results(names, outputs, Call(list(range(len(names))), [], [geometry] * len(names)))
 
@@ -172,9 +170,7 @@ def _run_arrays(
 def _run_batches(
     model: Model, items: Iterable[Any], settings: Settings, preprocessing: Preprocessing
 ) -> Iterator[Results]:
-    if settings.preprocessing.resizes:
-        raise ValueError("batches are not resized; do that in the data set, or in preprocess")
-    reader = OwnReader(model, settings.preprocessing, settings.preprocess)
+    reader = OwnReader.of_batches(model, settings.preprocessing, settings.preprocess)
     for item in items:
         has_targets = isinstance(item, tuple | list) and len(item) == 2
         if has_targets and (len(model.inputs) != 2 or isinstance(item[0], tuple | list | Mapping)):

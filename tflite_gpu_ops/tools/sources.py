@@ -93,7 +93,11 @@ class Stored(Source):
     def _arrays(self, path: Path, annotations: Path | None, names: Sequence[str], settings: Settings) -> LabelledData:
         if annotations:
             raise ValueError(f"--annotations are for a folder of pictures, and {path} is none")
-        own = OwnReader(self._model, settings.preprocessing, settings.preprocess) if settings.preprocess else None
+        own = (
+            OwnReader.of_batches(self._model, settings.preprocessing, settings.preprocess)
+            if settings.preprocess
+            else None
+        )
         data = Arrays(path, self._model, settings.preprocessing, names, own)
         if isinstance(self._task, Classification):
             data.classes = self._task.numbered(data.target_stream)
@@ -113,13 +117,11 @@ class Given(Source):
     """Pairs of inputs and targets, which are read once."""
 
     def __init__(self, batches: Iterable[Any], model: Model, task: Task, settings: Settings) -> None:
-        if settings.preprocessing.resizes:
-            raise ValueError("batches are not resized; do that in the data set, or in preprocess")
         self._batches = batches
         self._model = model
         self._task = task
         self._preprocesses = settings.preprocess is not None
-        self.reader = OwnReader(model, settings.preprocessing, settings.preprocess)
+        self.reader = OwnReader.of_batches(model, settings.preprocessing, settings.preprocess)
 
     def turns(self) -> Iterator[Labelled]:
         start = 0

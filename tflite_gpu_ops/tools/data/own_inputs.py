@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -34,17 +34,25 @@ class OwnReader(Reader):
         self._model = model
         self._preprocessing = preprocessing
         self._preprocess = preprocess
+        self._background = preprocessing.background
+
+    @classmethod
+    def of_batches(cls, model: Model, preprocessing: Preprocessing, preprocess: Callable[[Any], Any] | None) -> Self:
+        if preprocessing.resizes:
+            raise ValueError("batches are not resized; do that in the data set, or in preprocess")
+        return cls(model, preprocessing, preprocess)
 
     def __getstate__(self) -> dict[str, Any]:
         """A spawned worker only decodes, and a lambda could not be sent to it."""
-        return {}
+        return {"_background": self._background}
 
     def decode(self, paths: Sequence[Any]) -> Unprocessed:
         """Pictures are opened. Sounds stay paths."""
         values, failures = {}, {}
         for position, path in enumerate(paths):
             try:
-                values[position] = path if isinstance(path, Path) and is_sound(path.name) else upright_picture(path)
+                stays = isinstance(path, Path) and is_sound(path.name)
+                values[position] = path if stays else upright_picture(path, self._background)
             except ValueError as error:
                 failures[position] = str(error)
         sizes = [(x.height, x.width) for x in values.values() if isinstance(x, Image.Image)]
@@ -70,6 +78,8 @@ class OwnReader(Reader):
             by_keyword = {info.keyword: info for info in infos}
             return [], {name: self._tensor(x, by_keyword.get(name)) for name, x in inputs.items()}
         listed = inputs if isinstance(inputs, list | tuple) else [inputs]
+        if len(infos) == 1 and _are_samples(listed, infos[0]):
+            listed = [torch.stack([torch.as_tensor(x) for x in listed])]
         return [self._tensor(x, infos[n] if n < len(infos) else None) for n, x in enumerate(listed)], {}
 
     def _tensor(self, x: Any, info: TensorInfo | None) -> Any:
@@ -79,6 +89,13 @@ class OwnReader(Reader):
         if not isinstance(x, torch.Tensor):
             return x
         return info.quantize(x.detach()) if info and info.scale and self._preprocessing.quantize else x.detach()
+
+
+def _are_samples(listed: Sequence[Any], info: TensorInfo) -> bool:
+    """A loader for detection leaves its pictures unstacked."""
+    if not listed or not all(isinstance(x, torch.Tensor | np.ndarray) and x.shape == listed[0].shape for x in listed):
+        return False
+    return info.fits((1, *listed[0].shape)) or (len(listed) > 1 and info.fits(listed[0].shape))
 
 
 def tensor_geometry(
