@@ -15,7 +15,11 @@ PACKED_BITS = {"int2": 2, "int4": 4}
 # Packed integers unpack to bytes, and a resource is its number in the file.
 DTYPES = {name: np.dtype(name) for name in (*_PLAIN, "uint8", "uint16", "uint32", "uint64")}
 DTYPES |= dict.fromkeys(PACKED_BITS, np.dtype(np.int8)) | {"resource": np.dtype(np.int32)}
-_STATE_WRITERS = "ASSIGN_VARIABLE", "MULTINOMIAL", "RANDOM_STANDARD_NORMAL", "RANDOM_UNIFORM"  # a generator counts
+_STATE_WRITERS = {"ASSIGN_VARIABLE", "MULTINOMIAL", "RANDOM_STANDARD_NORMAL", "RANDOM_UNIFORM"}  # a generator counts
+_STATE_WRITERS |= {
+    f"custom operator 'Signal{name}'"
+    for name in ("Delay", "FilterBankSpectralSubtraction", "Framer", "OverlapAdd", "Stacker")
+}
 
 
 @dataclass(frozen=True, eq=False)

@@ -155,6 +155,11 @@ _RULES: dict[str, Callable[[_Pair, int, int], bool]] = {
     "TILE": _only(0, lambda p: np.flatnonzero(np.not_equal(p.integers(1), 1)).tolist()),
     "TRANSPOSE_CONV": _only(2, lambda p: (1, 2, 3)),
     "custom operator 'Convolution2DTransposeBias'": _only(0, lambda p: (1, 2, 3)),
+    "custom operator 'AudioSpectrogram'": _only(0, lambda p: (0,)),
+    **{
+        f"custom operator {name!r}": _only(0, lambda p: (-1,))
+        for name in ("Mfcc", "SignalIrfft", "SignalRfft", "SignalWindow")
+    },
 }
 
 

@@ -1,6 +1,17 @@
 """Seeded models for every operator. A case takes a generator and an operator's name, and gives the file's bytes."""
 
-from . import elementwise, movement, older_layers, products, rearranging, scattering, stablehlo, stateful, whole_rows
+from . import (
+    elementwise,
+    movement,
+    older_layers,
+    products,
+    rearranging,
+    scattering,
+    sound,
+    stablehlo,
+    stateful,
+    whole_rows,
+)
 from .registry import CASES
 
 __all__ = [
@@ -11,6 +22,7 @@ __all__ = [
     "products",
     "rearranging",
     "scattering",
+    "sound",
     "stablehlo",
     "stateful",
     "whole_rows",

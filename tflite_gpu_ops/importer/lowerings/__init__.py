@@ -25,6 +25,7 @@ from . import (
     search,
     segments,
     shape,
+    signal,
     slicing,
     stablehlo,
     suppression,

@@ -29,7 +29,9 @@ SEGMENT_SUM SELECT SIGN SPARSE_TO_DENSE TILE TOPK_V2 UNIDIRECTIONAL_SEQUENCE_RNN
 """
 _MISSING = {
     *_MISSING_BUILTINS.split(),
+    "custom operator 'AudioSpectrogram'",
     "custom operator 'Convolution2DTransposeBias'",
+    "custom operator 'Mfcc'",
     "custom operator 'aeq.hadamard_rotation'",
 }
 _MISSING_FAMILIES = "NON_MAX_SUPPRESSION_", "RANDOM_", "STABLEHLO_", "UNSORTED_SEGMENT_"
