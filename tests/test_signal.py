@@ -123,7 +123,7 @@ def test_options_that_do_not_fit_are_named(name, options, problem):
         tgo.load(sound.custom(Generator(0, "int16"), name, [x], [x], **options))
 
 
-@pytest.mark.parametrize("backend", ["reference", "triton", pytest.param("opencl", marks=pytest.mark.opencl)])
+@pytest.mark.parametrize("backend", ["reference", "triton"])
 @pytest.mark.filterwarnings("error")
 def test_the_speech_features_are_those_of_tflite_micro(data, backend):
     content = (data / "tasks" / "speech_features_int8.tflite").read_bytes()

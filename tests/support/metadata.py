@@ -10,9 +10,9 @@ from ai_edge_litert import schema_py_generated as model_schema
 from tflite_gpu_ops.importer.schema import metadata_generated as schema
 
 
-def with_metadata(writer, mean=None, std=None, labels=(None,), stored=None):
+def with_metadata(writer, mean=None, std=None, labels=(None,), stored=None, sample_rate=0):
     """The content of a model of one input. `labels` has a text or None for each output; `stored` replaces it all."""
-    stored = stored or _packed(mean, std, labels)
+    stored = stored or _packed(mean, std, labels, sample_rate)
     writer.model.metadata = [model_schema.MetadataT("TFLITE_METADATA", len(writer.model.buffers))]
     writer.model.buffers.append(model_schema.BufferT(data=np.frombuffer(stored, np.uint8)))
     content = io.BytesIO(writer.content())
@@ -24,7 +24,7 @@ def with_metadata(writer, mean=None, std=None, labels=(None,), stored=None):
     return content.getvalue()
 
 
-def _packed(mean, std, labels):
+def _packed(mean, std, labels, sample_rate):
     builder = flatbuffers.Builder()
 
     def table(kind, **fields):
@@ -48,7 +48,11 @@ def _packed(mean, std, labels):
     for position, text in enumerate(labels):
         files = [table("AssociatedFile", Name=builder.CreateString(f"{position}.txt"), Type=kind)] if text else []
         outputs.append(table("TensorMetadata", AssociatedFiles=vector(*files)))
-    inputs = vector(table("TensorMetadata", ProcessUnits=vector(*units)))
+    content = {}
+    if sample_rate:
+        audio, kind = table("AudioProperties", SampleRate=sample_rate), schema.ContentProperties.AudioProperties
+        content["Content"] = table("Content", ContentPropertiesType=kind, ContentProperties=audio)
+    inputs = vector(table("TensorMetadata", ProcessUnits=vector(*units), **content))
     subgraph = table("SubGraphMetadata", InputTensorMetadata=inputs, OutputTensorMetadata=vector(*outputs))
     builder.Finish(table("ModelMetadata", SubgraphMetadata=vector(subgraph)), b"M001")
     return bytes(builder.Output())

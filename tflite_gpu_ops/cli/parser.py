@@ -167,6 +167,9 @@ def _add_input_options(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument("--mean", type=_finite, nargs="+", help="one, or one for each channel, such as 0.5 or 127.5")
     group.add_argument("--std", type=_finite, nargs="+", help="on the same scale as the mean")
+    group.add_argument("--features", type=Path, metavar="MODEL", help="turns frames of sound into the model's input")
+    group.add_argument("--frame-step", type=_finite, metavar="MS", help="from one of its frames to the next")
+    group.add_argument("--sample-rate", type=_positive, metavar="HZ", help="the model's, which clips are resampled to")
 
 
 def _add_model_options(parser: argparse.ArgumentParser, **changes: dict[str, Any]) -> None:

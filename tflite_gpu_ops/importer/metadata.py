@@ -28,6 +28,8 @@ class TensorMetadata:
     std: list[float] | None
     labels: list[str] | None = field(repr=False)  # the lines of its first file of labels
     holds_classes: bool  # the labels name its values, as a detector's do, and not the places along an axis
+    sample_rate: int = 0  # of sound, in Hz; this and `channels` are 0 where they are not stated
+    channels: int = 0
 
 
 @dataclass(frozen=True)
@@ -130,7 +132,15 @@ def _tensor(table: Any, texts: AppendedTexts) -> TensorMetadata:
     if file and (name := _text(file.Name())) in texts.names:
         labels = [line.strip() for line in texts.read(name).rstrip().splitlines()]
     holds_classes = file is not None and file.Type() == schema.AssociatedFileType.TENSOR_VALUE_LABELS
-    return TensorMetadata(_text(table.Name()), mean, std, labels, holds_classes)
+    return TensorMetadata(_text(table.Name()), mean, std, labels, holds_classes, **_audio(table.Content()))
+
+
+def _audio(content: Any) -> dict[str, Any]:
+    if content is None or content.ContentPropertiesType() != schema.ContentProperties.AudioProperties:
+        return {}
+    audio = schema.AudioProperties()
+    audio.Init(content.ContentProperties().Bytes, content.ContentProperties().Pos)
+    return {"sample_rate": audio.SampleRate(), "channels": audio.Channels()}
 
 
 def _tables(parent: Any, name: str) -> Iterator[Any]:

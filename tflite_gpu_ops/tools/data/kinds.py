@@ -7,13 +7,19 @@ from pathlib import Path
 import torch
 
 from ...runtime.model import Model
+from .folders import is_sound
 from .images import ImageBatch, ImageReader, Picture
 from .preprocessing import Preprocessing
 from .readers import Batch, Call, Reader
+from .sounds import SoundReader
 
 
 def reader_for(model: Model, path: Path | None, preprocessing: Preprocessing) -> Reader:
     """The reader of files like this one. A picture in memory has no path."""
+    if path is not None and is_sound(path.name):
+        return SoundReader(model, preprocessing)
+    if preprocessing.features is not None:
+        raise ValueError("--features is for .wav files")
     return _Pictures(ImageReader(model, 0, preprocessing))
 
 

@@ -1,7 +1,11 @@
 """The user's choices of how files become a model's inputs."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
+
+from ...runtime.model import Model
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,6 +23,9 @@ class Preprocessing:
     pixel_range: Sequence[float] | None = None
     mean: Sequence[float] | None = None
     std: Sequence[float] | None = None
+    features: Path | Model | None = None
+    sample_rate: int | None = None
+    frame_step: float | None = None  # in milliseconds
 
     def __post_init__(self) -> None:
         if self.resize not in ("pillow", "tensorflow", "opencv"):
@@ -37,6 +44,8 @@ class Preprocessing:
             raise ValueError("--pixel-range needs different values for black and white")
         if self.std and min(self.std) <= 0:
             raise ValueError("--std takes only positive values")
+        if any(value is not None and not 0 < value < math.inf for value in (self.sample_rate, self.frame_step)):
+            raise ValueError("--sample-rate and --frame-step take only positive values")
 
     @property
     def normalizes(self) -> bool:
