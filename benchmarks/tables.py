@@ -86,10 +86,12 @@ TABLES = {
         ],
     ),
     "evaluation": Table(
-        [_MODEL, Column("workers", "Workers", "d"), Column("images", "Images", ",d")],
+        [_MODEL, Column("on_gpu", "On the GPU"), Column("workers", "Workers", "d"), Column("images", "Images", ",d")],
         [
             Column("peak_gb", "Peak memory, GB", ".1f"),
             Column("eval_rate", "`eval`", ",.0f"),
+            Column("speedup", "Speed-up", ".2f"),
+            Column("changed", "Results that change", ".0%"),
             Column("decoding_rate", "Decoding alone", ",.0f"),
             Column("model_rate", "The model alone", ",.0f"),
             Column("share", "Share of the slower", ".0%"),

@@ -95,7 +95,7 @@ def test_groups_are_bounded_and_change_nothing(library, monkeypatch):
     monkeypatch.setattr(resizing, "_GROUP_VALUES", 50_000)
     with Calls() as calls:
         np.testing.assert_array_equal(ours(pictures, (24, 24), resize=library), together)
-    assert max(calls.results[1:]) <= 51_000  # the first is all the pixels
+    assert max(calls.results[1:]) <= 2 * 50_000 < calls.results[0]  # the first is all the pixels
 
 
 def test_launches_do_not_grow_with_the_pictures():

@@ -10,6 +10,7 @@ from .bilinear import LIBRARIES, Pass, Taps, starts_vertically, taps_of
 from .geometry import LETTERBOX_GREY, Framing, Span
 
 _GROUP_VALUES = 1 << 26  # in the pictures that are resized at once; each takes about ten bytes
+_ALIGNMENT = 16  # on a GPU, torch copies lines of such lengths as vectors
 
 
 class View(NamedTuple):
@@ -40,15 +41,11 @@ class _Job(NamedTuple):
     first: _Axis  # in the order of the passes
     second: _Axis
     starts_vertically: bool
+    extent: tuple[int, int]  # the most lines that each axis has on the way
 
     @property
     def kind(self) -> tuple[bool, int, int]:
         return self.starts_vertically, self.first.span.input, self.second.span.input
-
-    @property
-    def extent(self) -> tuple[int, int]:
-        first, second = (max(len(axis.taps.used), axis.span.input) for axis in (self.first, self.second))
-        return first, second
 
 
 def resized(
@@ -69,9 +66,11 @@ def _job(number: int, source: Source, library: str) -> _Job:
     view, frame = source
     y = _Axis(frame.rows, view.y_stride, taps_of(frame.rows, library))
     x = _Axis(frame.columns, view.x_stride, taps_of(frame.columns, library))
+    height = max(len(y.taps.used), y.span.input)
+    width = max(len(x.taps.used), x.span.input)
     if starts_vertically(frame, library):
-        return _Job(number, view, y, x, True)
-    return _Job(number, view, x, y, False)
+        return _Job(number, view, y, x, True, (height, width))
+    return _Job(number, view, x, y, False, (width, height))
 
 
 def _groups(jobs: Sequence[_Job], channels: int) -> Iterator[list[_Job]]:
@@ -102,7 +101,8 @@ def _gathered(pixels: torch.Tensor, jobs: Sequence[_Job], channels: int) -> torc
 
 
 def _offsets(axes: Sequence[_Axis]) -> np.ndarray:
-    offsets = np.zeros((len(axes), max(len(axis.taps.used) for axis in axes)), np.int32)
+    longest = max(len(axis.taps.used) for axis in axes)
+    offsets = np.zeros((len(axes), longest + -longest % _ALIGNMENT), np.int32)
     for row, axis in zip(offsets, axes, strict=True):
         row[: len(axis.taps.used)] = axis.taps.used * axis.stride
     return offsets
