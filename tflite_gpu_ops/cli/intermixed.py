@@ -12,6 +12,7 @@ _NUMBER = r"[-+]?[\d.]+(e[-+]?\d+)?"
 _LISTS = {
     "--arithmetic": r"(reference|xnnpack|builtin|micro)(-arm|-a53)?(,.*)?",
     "--arrays": r"(?!-|.*\.(npz|tflite)$).*",
+    "--categories": r"(?!-|.*\.tflite$|.*[/\\]).*",
     "--outputs": r"(?!-|.*\.tflite$).*",
     **dict.fromkeys(("--batch-size", "--mean", "--shape", "--std"), _NUMBER),
 }

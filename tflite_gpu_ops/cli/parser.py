@@ -68,6 +68,7 @@ def _eval(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("others", type=Path, nargs="*", metavar="model", help="more files, for one table")
     parser.add_argument("data", type=Path, help="class folders, a folder of annotated images, or an .npz file")
     parser.add_argument("--annotations", type=Path, metavar="PATH", help="COCO's .json, or a folder of .txt or masks")
+    parser.add_argument("--categories", nargs="+", metavar="NAME", help="the classes of a detector to score")
     parser.add_argument("--plot", type=Path, metavar="FILE.png", help="draw the confusions, or precision and recall")
     _add_label_options(parser)
     parser.add_argument("--arrays", nargs="+", metavar="NAME", help="of an .npz: one for each input, then the classes")
@@ -142,6 +143,10 @@ def _add_label_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--class-offset", type=int, metavar="N", help="the model's number for your class 0: 1 if it adds a background"
     )
+    group = parser.add_argument_group("detection")
+    group.add_argument("--layout", type=str.lower, help="ssd, yolov5, yolov8 or end-to-end (default: by the outputs)")
+    group.add_argument("--min-score", type=float, metavar="S", help="drop fainter boxes (YOLO: 0.25; in eval 0.001)")
+    group.add_argument("--max-overlap", type=float, metavar="IOU", help="for suppressing YOLO's boxes (default: 0.7)")
 
 
 def _add_input_options(parser: argparse.ArgumentParser) -> None:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -73,22 +73,20 @@ def plot_confusion(panels: Mapping[str, Confusion], name: Callable[[int], str], 
     _save(figure, path)
 
 
-def plot_precision_recall(
-    panels: Mapping[str, Mapping[int, np.ndarray]], name: Callable[[int], str], path: Path
-) -> None:
-    """Under each title, each class's precision at evenly spaced recalls. Only the first's worst are named."""
-    first = next(iter(panels.values()))
-    named = sorted(sorted(first, key=lambda number: first[number].mean())[:_MOST_CURVES])
+def plot_precision_recall(panels: Mapping[str, Sequence[tuple[str, np.ndarray]]], path: Path) -> None:
+    """Each class's name, and its precision at evenly spaced recalls. The first panel's worst classes are named."""
+    worst = sorted(next(iter(panels.values())), key=lambda pair: pair[1].mean())[:_MOST_CURVES]
+    named = [name for name, _ in worst]
     figure, all_axes = _panels(len(panels), 7.5, 4.5)
     for axes, (title, curves) in zip(all_axes, panels.items(), strict=True):
-        mean = np.mean(list(curves.values()), 0)
+        mean = np.mean([curve for _, curve in curves], 0)
         recalls = np.linspace(0, 1, len(mean))
         lines = axes.plot(recalls, mean, color="black", linewidth=2.5, zorder=3)
         labels = [f"mean: {mean.mean():.3f}"]
-        for number, curve in curves.items():
-            if number in named:
-                lines += axes.plot(recalls, curve, color=f"C{named.index(number)}", linewidth=1.2)
-                labels.append(f"{shortened(name(number), _LONGEST_NAME)}: {curve.mean():.3f}")
+        for name, curve in curves:
+            if name in named:
+                lines += axes.plot(recalls, curve, color=f"C{named.index(name)}", linewidth=1.2)
+                labels.append(f"{shortened(name, _LONGEST_NAME)}: {curve.mean():.3f}")
             else:
                 axes.plot(recalls, curve, color="lightgrey", linewidth=0.6, zorder=1)
         heading = "AP at IoU 0.5" + (f", {len(named)} of {len(curves)} classes" if len(curves) > len(named) else "")

@@ -16,7 +16,7 @@ Colour = tuple[int, int, int]
 _SMALLEST_SIDE = 224  # a smaller picture is enlarged, so that text fits
 _LONGEST_NAME = 40
 _MOST_NAMES = 12  # in a mask's legend
-_GOLDEN_RATIO = 0.618034  # steps of this size round the hues keep neighbouring classes apart
+_GOLDEN_ANGLE = 0.381966  # in turns; steps of this size round the hues keep neighbouring classes apart
 
 
 class _Canvas:
@@ -107,7 +107,7 @@ def save_picture(picture: Image.Image, path: Path) -> None:
 
 
 def colour_of(number: int) -> Colour:
-    red, green, blue = colorsys.hsv_to_rgb((0.33 + number * _GOLDEN_RATIO) % 1, 0.85, 255)
+    red, green, blue = colorsys.hsv_to_rgb(number * _GOLDEN_ANGLE % 1, 0.85, 255)
     return round(red), round(green), round(blue)
 
 

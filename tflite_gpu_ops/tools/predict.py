@@ -65,7 +65,9 @@ def predict(
 def predicting_task(model: Model, settings: Settings) -> Task:
     """Outputs that we do not know are given as they are."""
     options = settings.task_options
-    if settings.task or (not settings.postprocess and (options.labels or options.scores or recognized(model))):
+    if settings.task or (
+        not settings.postprocess and (options.labels or options.scores or options.layout or recognized(model))
+    ):
         return choose_task(model, settings.task, options)
     return Custom(model, options)
 

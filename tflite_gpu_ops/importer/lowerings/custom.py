@@ -31,8 +31,11 @@ def custom_name(name: str) -> str:
 
 
 def flexible_options(b: Builder) -> dict[str, Any]:
+    return parsed_options(b.operator.custom_options)
+
+
+def parsed_options(raw: bytes) -> dict[str, Any]:
     """The FlexBuffer map that converters write. Other bytes come under the key "raw"."""
-    raw = b.operator.custom_options
     try:
         return flexbuffers.GetRoot(raw).AsMap.Value if raw else {}
     except (AssertionError, LookupError, RecursionError, TypeError, ValueError, struct.error):

@@ -29,14 +29,14 @@ def class_folders(root: Path) -> dict[str, list[str]]:
 
 def pictures_in(root: Path) -> list[str]:
     """The sorted images in `root` and in the folders below it, by their paths from `root`."""
-    return _files_in(root, is_image)
+    return files_in(root, is_image)
 
 
 def sounds_in(root: Path) -> list[str]:
-    return _files_in(root, is_sound)
+    return files_in(root, is_sound)
 
 
-def _files_in(root: Path, is_wanted: Callable[[str], bool]) -> list[str]:
+def files_in(root: Path, is_wanted: Callable[[str], bool]) -> list[str]:
     return sorted(name.removeprefix("./") for name in _files(root, ".", set(root.resolve().parents), is_wanted))
 
 

@@ -26,6 +26,10 @@ class TaskOptions:
     scores: str | None = None
     class_offset: int | None = None
     top: int = 3
+    layout: str | None = None
+    min_score: float | None = None
+    max_overlap: float = 0.7
+    categories: Sequence[str] | None = None
     is_postprocessed: bool = False  # no option: the user decodes the outputs, and the task is not to look at them
 
 

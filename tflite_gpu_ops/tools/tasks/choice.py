@@ -1,15 +1,18 @@
 """Picks a model's task."""
 
+import contextlib
 from pathlib import Path
 
 from ...runtime.model import Model, runner_of
 from ..classifier import UnknownScoresError
+from ..detection.task import Detection
 from .base import Task, TaskOptions
 from .classification import Classification
+from .keypoints import Keypoints
 from .segmentation import Segmentation
 
 # The first that recognizes a model has it.
-TASKS: dict[str, type[Task]] = {task.name: task for task in (Segmentation, Classification)}
+TASKS: dict[str, type[Task]] = {task.name: task for task in (Detection, Keypoints, Segmentation, Classification)}
 
 
 def recognized(model: Model) -> type[Task] | None:
@@ -40,12 +43,17 @@ def choose_task(model: Model, name: str | None, options: TaskOptions) -> Task:
         if name.lower() not in TASKS:
             raise ValueError(f"there is no task {name!r}; there are {', '.join(sorted(TASKS))}")
         return TASKS[name.lower()](model, options)
+    if options.layout:
+        return Detection(model, options)
     if options.is_postprocessed and not recognized(model):
         raise ValueError("what postprocess gives is not known; pass task, or your own metrics")
     candidate = Classification if _names_a_vector(model, options) else recognized(model) or Classification
     try:
         return candidate(model, options)
     except UnknownScoresError as error:
+        if options.labels and not options.scores:  # they may fit a detector that has an unusual number of boxes
+            with contextlib.suppress(ValueError):
+                return Detection(model, options)
         raise UnknownScoresError(f"{error}. For another task, pass --task") from None
 
 
