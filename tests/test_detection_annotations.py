@@ -139,7 +139,7 @@ def test_yolo_files_from_windows_with_polygons_and_without_empty_ones(metrics, w
 def test_yolos_numbers_go_by_the_data_sets_own_names(metrics, want, name, text):
     for path in Path("labels").iterdir():
         path.write_text("".join(f"{2 - int(x[0])}{x[1:]}\n" for x in path.read_text().splitlines()))
-    assert metrics("labels") != want
+    assert metrics("labels", class_offset=0) != want
     Path(name).write_text(text)
     assert metrics("labels") == want
 
@@ -158,6 +158,40 @@ def test_a_fault_in_a_yolo_file_is_named(metrics, line, message):
     Path("labels/p1.txt").write_text(f"0 0.5 0.5 0.1 0.1\n{line}")
     with pytest.raises(ValueError, match=message):
         metrics("labels")
+
+
+def test_numbers_that_are_all_one_off_are_pointed_out(metrics):
+    for path in Path("labels").iterdir():
+        path.write_text("".join(f"{int(x[0]) + 1}{x[1:]}\n" for x in path.read_text().splitlines() if x[0] != "2"))
+    with pytest.warns(UserWarning, match="pass --class-offset -1"):
+        assert metrics("labels")["map"] < 0.1
+    assert metrics("labels", class_offset=-1)["map"] > 0.5
+
+
+def test_a_name_finds_a_picture_in_a_folder_below_unless_there_are_two(metrics, want):
+    Path("images/a").mkdir()
+    Path("images/p0.png").rename("images/a/p0.png")
+    assert metrics() == want
+    shutil.copytree("images/a", "images/b")
+    with pytest.raises(ValueError, match=r"'p0.png' may be 'a/p0.png' or 'b/p0.png'"):
+        metrics()
+
+
+def test_a_users_metric_gets_boxes_as_torchmetrics_takes_them(coco, metrics):
+    class Kept(list):
+        def update(self, predictions, targets):
+            self.extend(zip(predictions, targets, strict=True))
+
+        def compute(self):
+            return len(self)
+
+    kept = Kept()
+    assert metrics("labels", metrics={"pictures": kept})["pictures"] == 5
+    found, known = kept[0]
+    x, y, width, height = coco["annotations"][0]["bbox"]
+    assert known["boxes"][0].tolist() == pytest.approx([x, y, x + width, y + height])
+    assert found["labels"][0] in known["labels"]
+    assert found["boxes"].shape == (len(found["scores"]), 4)
 
 
 def test_yolo_files_without_pictures_are_named(metrics):

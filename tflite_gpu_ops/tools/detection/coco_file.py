@@ -15,6 +15,7 @@ from ..tasks.base import TaskOptions
 from .detector import Detector
 from .truth import Annotations, Id, Truth, class_by_number, classes_by_name
 
+_MOST_FOLDERS = 32  # that tell two paths apart
 _KEYS = {"images", "annotations", "categories", "id", "file_name", "width", "height", "name"}
 _KEYS |= {"image_id", "category_id", "bbox", "iscrowd"}
 
@@ -92,15 +93,21 @@ def _size(image: Mapping[str, Any]) -> tuple[float, float] | None:
 
 
 def _located(file_names: Mapping[Id, str], pictures: Sequence[str]) -> dict[Id, str]:
-    """Each image's picture: the one with its very path, or else the one whose path ends as its own does."""
+    """Each image's picture: the one with its very path, or else one of the two paths is the end of the other."""
     exact = set(pictures)
-    by_file = defaultdict(list)
+    by_path = defaultdict(list)
+    by_ending = defaultdict(list)
     for picture in sorted(exact.difference(file_names.values())):
-        by_file[_parts(picture)[-1:]].append(picture)
+        endings = _endings(picture)
+        by_path[endings[0]].append(picture)
+        for ending in endings:
+            by_ending[ending].append(picture)
     found: dict[str, Id] = {}
     missing = []
     for key, name in file_names.items():
-        matches = [name] if name in exact else _closest(name, by_file[_parts(name)[-1:]])
+        endings = _endings(name)
+        choices = [[name] if name in exact else [], *map(by_path.get, endings), *map(by_ending.get, endings[:1])]
+        matches = next(filter(None, choices), [])
         if len(matches) > 1:
             raise ValueError(f"the image {name!r} may be {matches[0]!r} or {matches[1]!r}")
         if not matches:
@@ -120,13 +127,10 @@ def _located(file_names: Mapping[Id, str], pictures: Sequence[str]) -> dict[Id, 
     return {key: picture for picture, key in found.items()}
 
 
-def _closest(name: str, pictures: Sequence[str]) -> list[str]:
-    """Those of whose path `name` is the end, or the other way round."""
-    return [x for x in pictures if all(a == b for a, b in zip(_parts(name)[::-1], _parts(x)[::-1], strict=False))]
-
-
-def _parts(name: str) -> tuple[str, ...]:
-    return PurePosixPath(unicodedata.normalize("NFC", name).casefold().replace("\\", "/")).parts
+def _endings(name: str) -> list[tuple[str, ...]]:
+    """The path without its letter case, and then with fewer and fewer of its folders."""
+    parts = PurePosixPath(unicodedata.normalize("NFC", name).casefold().replace("\\", "/")).parts[-_MOST_FOLDERS:]
+    return [parts[start:] for start in range(len(parts))]
 
 
 def _classes(

@@ -3,7 +3,7 @@
 import contextlib
 import io
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -65,6 +65,17 @@ class AveragePrecision(Metrics):
         if not self._precisions:
             raise ValueError("the annotations have no object to find, so there is no mAP")
         return self._precisions
+
+    def class_shifts(self) -> Counter[int]:
+        """For the objects that were found in any class, how far the best detection's class is above theirs."""
+        from pycocotools.mask import iou
+
+        shifts: Counter[int] = Counter()
+        for x in self._pictures:
+            if len(x.boxes) and len(x.truth.boxes):
+                hits = iou(x.coco_boxes(), x.truth.boxes, x.truth.is_crowd.tolist()) >= 0.5
+                shifts.update((x.classes[hits.argmax(0)] - x.truth.classes)[hits.any(0)].tolist())
+        return shifts
 
     def save(self, path: Path) -> None:
         with whole_file(path) as file:

@@ -1,5 +1,6 @@
 """The task of detecting objects."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -123,6 +124,19 @@ class Detection(Task):
 
     def metrics(self) -> AveragePrecision:
         return AveragePrecision(self._detector.name, self._category_id)
+
+    def check(self, totals: Sequence[AveragePrecision]) -> None:
+        """Numbers that count from 1, or that skip other classes than the model's, give a low mAP and no error."""
+        if self._category_ids is not None or self.options.class_offset is not None:
+            return
+        shifts = totals[0].class_shifts()
+        for shift, count in shifts.most_common(1):
+            if shift and count > max(shifts.total() / 3, 2 * shifts[0], 2):
+                warnings.warn(
+                    f"{count:,} of the {shifts.total():,} objects found have a class {shift:+} from the data's, "
+                    f"so the two seem to count differently; pass --class-offset {shift}, or 0 if they do not",
+                    stacklevel=1,
+                )
 
     def plot(self, panels: Mapping[str, AveragePrecision], path: Path) -> None:
         plot_precision_recall({title: totals.curves() for title, totals in panels.items()}, path)
