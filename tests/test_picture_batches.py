@@ -219,6 +219,16 @@ def test_read_images_gives_what_run_feeds(library, command):
     assert torch.equal(batch, tgo.read_images(paths, "model.tflite")) == (library == "pillow")
 
 
+def test_read_images_letterboxes_for_yolo():
+    pytest.importorskip("pycocotools")
+    from .support.detectors import yolo
+
+    black = Image.new("RGB", (30, 10))
+    model = tgo.load(yolo("yolov8"), backend="reference")
+    assert tgo.read_images(black, model)[0, 0, 0].tolist() == pytest.approx([114 / 255] * 3)
+    assert not tgo.read_images(black, model, task="detection", letterbox=False).any()
+
+
 def test_read_images_names_a_fault():
     paths = odd_files()
     assert tgo.read_images("0.png", model_of((1, -1, -1, 3))).shape == (1, 50, 70, 3)

@@ -20,8 +20,8 @@ if TYPE_CHECKING:
     from .runtime.model import Model, load
     from .runtime.program import Step
     from .runtime.tensor_info import TensorInfo
-    from .tools.data.images import read_images
     from .tools.evaluate import Report, evaluate
+    from .tools.inputs import read_images
     from .tools.predict import predict
 
 __version__ = "0.2.0"
@@ -72,7 +72,7 @@ _LAZY = {
     "optimize": ".convert.optimize",
     "predict": ".tools.predict",
     "quantize_multiplier": ".ir.rounding",
-    "read_images": ".tools.data.images",
+    "read_images": ".tools.inputs",
     "register_custom_op": ".importer.lowerings.custom",
     "to_torch": ".convert.to_torch",
     "use_backend": ".ops.dispatch",

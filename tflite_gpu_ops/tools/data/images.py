@@ -1,9 +1,8 @@
 """From image files to a model's input."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -70,13 +69,10 @@ class ImageReader:
 
     def read(self, picture: Picture) -> np.ndarray:
         """The picture turned upright, resized, and in the input's axes and dtype."""
-        return self.read_with_geometry(picture)[0]
-
-    def read_with_geometry(self, picture: Picture) -> tuple[np.ndarray, Geometry]:
         batch = self.finish(self.load([picture]))
         if batch.failures:
             raise ValueError(batch.failures[0])
-        return batch.inputs[0][0].cpu().numpy(), batch.geometries[0]
+        return batch.inputs[0][0].cpu().numpy()
 
     def load(self, pictures: Sequence[Picture]) -> ImageBatch:
         waiting = dict(enumerate(pictures))
@@ -166,27 +162,6 @@ class ImageReader:
     def _sample_shape(self, height: int, width: int) -> tuple[int, ...]:
         axis = self._layout.height_axis
         return *self._shape[:axis], height, width, *self._shape[axis + 2 :]
-
-
-def read_images(paths: Iterable[Picture] | Picture, model: Model | Path | str, **options: Any) -> torch.Tensor:
-    """The batch that `run` would feed, on the CPU. The options are those of `run`, by their names."""
-    pictures = [paths] if isinstance(paths, Picture) else list(paths)
-    if not isinstance(model, Model):
-        model = Model(model)
-    if len(model.inputs) != 1:
-        raise ValueError(f"read_images needs a model with one input, and this one has {len(model.inputs)}")
-    if not pictures:
-        raise ValueError("read_images needs at least one picture")
-    reader = ImageReader(model, 0, Preprocessing(**options))
-    runs = []
-    for start in range(0, len(pictures), 64):
-        batch = reader.finish(reader.load(pictures[start : start + 64]))
-        if batch.failures:
-            raise ValueError(batch.failures[min(batch.failures)])
-        runs += [run.cpu() for run in batch.inputs]
-    if len({run.shape[1:] for run in runs}) > 1:
-        raise ValueError("the model leaves its size free, and the pictures differ in theirs; pass size=(height, width)")
-    return torch.cat(runs).squeeze(1)
 
 
 def gpu_of(model: Model) -> torch.device | None:
