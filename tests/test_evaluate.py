@@ -103,6 +103,7 @@ def test_batches_in_every_form(batches, options):
         ([(X, Y / 2)], {}, ValueError, "whole class numbers"),
         ([(X.float(), Y)], {}, TypeError, "uint8"),
         ([(X, Y)], {"mean": 0.5}, ValueError, "do that in preprocess"),
+        ([(X, Y)], {"features": "features.tflite"}, ValueError, "for .wav files"),
         ([(X, Y)], {"crop": 0.5}, ValueError, "not resized"),
         ([(X, Y)], {"batchsize": 2}, TypeError, "no option 'batchsize'"),
         ([(X, Y)], {"arithmetic": "micro"}, ValueError, "when a model is loaded"),
@@ -146,8 +147,8 @@ def test_a_stray_sound_does_not_hide_the_pictures():
 
 def test_own_metrics_get_real_outputs_and_the_targets_as_given():
     seen, model = Seen(), tgo.load(colour_model())
-    for targets in {"points": torch.arange(8).reshape(4, 2)}, None:
-        report = tgo.evaluate(model, [(X, targets)], metrics={"batches": seen})
+    for task, targets in ("keypoints", {"points": torch.arange(8).reshape(4, 2)}), (None, None):
+        report = tgo.evaluate(model, [(X, targets)], task, metrics={"batches": seen})
         assert (report.samples, report.metrics) == (4, {"batches": 1})
         torch.testing.assert_close(seen.batches[0], (X[:, 0, 0] / 255, targets))
         torch.testing.assert_close(report.predictions[1]["target"], targets and {"points": torch.tensor([2, 3])})

@@ -69,7 +69,8 @@ def _may_be_picture(path: Path) -> bool:
 
 def _task(model: Model, settings: Settings) -> Task:
     """A task that the user did not ask for does not keep a model from running."""
-    if settings.task or settings.task_options.labels or settings.task_options.scores:
+    asked = settings.task_options
+    if settings.task or asked.labels or asked.scores or asked.layout:
         return predicting_task(model, settings)
     try:
         return predicting_task(model, settings)

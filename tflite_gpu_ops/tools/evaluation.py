@@ -16,7 +16,7 @@ from .processes import Processes
 from .settings import Settings
 from .sources import Given, Stored
 from .tasks.base import Task
-from .tasks.choice import annotated_task, choose_task, gives_its_input, recognized
+from .tasks.choice import SCORED, annotated_task, choose_task, gives_its_input, recognized
 from .tasks.classification import Classification
 from .tasks.custom import Custom
 
@@ -119,9 +119,12 @@ class Evaluation:
 def _task(model: Model, data: Any, annotations: Path | None, settings: Settings, has_own_metrics: bool) -> Task:
     """The user's metrics stand alone, unless a task is named or is needed to tell the classes of files."""
     name = settings.task or (annotated_task(annotations) if annotations else None)
-    if has_own_metrics and not name and (settings.postprocess or not isinstance(data, Path) or not recognized(model)):
-        return Custom(model, settings.task_options)
     options = settings.task_options
+    if has_own_metrics:
+        if not name and isinstance(data, Path) and not settings.postprocess and (task := recognized(model)):
+            name = task.name
+        if not name or name.lower() not in SCORED:
+            return Custom(model, options)
     if not (name or options.labels or options.scores or isinstance(data, Path)) and gives_its_input(model):
         raise ValueError("the model's output has its input's shape, so it may be no classifier; pass task, or metrics")
     return choose_task(model, name, settings.task_options)

@@ -129,6 +129,8 @@ def array_converters(
     Among several inputs, only those of pixels are normalized.
     """
     infos, has_picture = model.inputs, len(dtypes) < len(model.inputs)
+    if preprocessing.features is not None:
+        raise ValueError(f"{source}: --features is for .wav files")
     if preprocessing.resizes and not has_picture:
         raise ValueError(
             f"{source}: --crop, --letterbox, --size, --resize and --interpolation are for pictures, "

@@ -31,6 +31,8 @@ class OwnReader(Reader):
     def __init__(self, model: Model, preprocessing: Preprocessing, preprocess: Callable[[Any], Any] | None) -> None:
         if preprocessing.normalizes or preprocessing.size:
             raise ValueError("size, pixel_range, mean and std are for files that we read; do that in preprocess")
+        if preprocessing.features is not None:
+            raise ValueError("features is for .wav files that we read")
         self._model = model
         self._preprocessing = preprocessing
         self._preprocess = preprocess

@@ -13,6 +13,7 @@ from .segmentation import Segmentation
 
 # The first that recognizes a model has it.
 TASKS: dict[str, type[Task]] = {task.name: task for task in (Detection, Keypoints, Segmentation, Classification)}
+SCORED = Classification.name, Detection.name, Segmentation.name
 
 
 def recognized(model: Model) -> type[Task] | None:

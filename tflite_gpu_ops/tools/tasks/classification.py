@@ -177,9 +177,13 @@ def annotated_folders(root: Path, filled: Mapping[str, list[str]], classes: Sequ
 
 
 def _is_picture(info: TensorInfo) -> bool:
-    """A single row of features is none."""
+    """A single row or column of features is none."""
     layout = image_layout(info)
-    return layout is not None and (info.shape[layout.height_axis] > 1 or layout.height_axis in info.dynamic_axes)
+    if layout is None:
+        return False
+    return all(
+        info.shape[axis] > 1 or axis in info.dynamic_axes for axis in (layout.height_axis, layout.height_axis + 1)
+    )
 
 
 def _gives_probabilities(model: Model, classifier: Classifier) -> bool:
