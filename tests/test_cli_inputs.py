@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
 import tflite_gpu_ops as tgo
 
@@ -108,7 +108,12 @@ def test_what_is_under_transparent_pixels_is_not_seen(feeds, command):
     feeds(np.where(alpha, PIXELS, 0) / 255, model, name)
     feeds(np.where(alpha, PIXELS, 255) / 255, model, name, "--background", "white")
     feeds(np.where(GREY.max() == GREY, 0, GREY).repeat(3, 2) / 255, model, picture(GREY, transparency=int(GREY.max())))
-    Image.fromarray(GREY[..., 0].astype(np.uint16) * 257).save("deep.png", transparency=int(GREY.max()) * 257)
+    Image.fromarray(GREY[..., 0].astype(np.uint16) * 257).save("deep.png")
+    opaque = Path("deep.png").read_bytes()
+    with open("deep.png", "wb") as file:  # older Pillows cannot write this chunk for 16 bits
+        file.write(opaque[:33])
+        PngImagePlugin.putchunk(file, b"tRNS", bytes([GREY.max()] * 2))
+        file.write(opaque[33:])
     feeds(np.where(GREY.max() == GREY, 0, GREY).repeat(3, 2) / 255, model, "deep.png")
     ink = picture(np.concatenate([0 * PIXELS, alpha], 2))
     assert "pass another colour as --background" in command("run", model, ink, status=2).err

@@ -53,9 +53,9 @@ def test_mobilenet_has_its_published_size(command, data):
 def test_a_file_that_cannot_run_is_still_described(command):
     g = Generator(0, "float32")
     x = g.tensor((1, 4, 4, 2), "float32", name="in\x1b[2Jput")
-    (y,) = g.custom("Mystery", [g.operator("LOCAL_RESPONSE_NORMALIZATION", [x], g.like(x))], [g.like(x)])
+    (y,) = g.custom("Mystery", [g.operator("SKIP_GRAM", [x], g.like(x))], [g.like(x)])
     printed = command("inspect", saved(g.done([x], y)), "--gpu", "Mali-G78").out
-    assert "unsupported: LOCAL_RESPONSE_NORMALIZATION\n  unsupported: custom operator 'Mystery'" in printed
+    assert "unsupported: SKIP_GRAM\n  unsupported: custom operator 'Mystery'" in printed
     assert r"in\x1b[2Jput  float32  [1, 4, 4, 2]" in printed
 
 

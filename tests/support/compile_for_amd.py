@@ -18,7 +18,7 @@ if __name__ == "__main__":
     (problem,) = (node.problem for node in runner_of(model).declared_program.graph.nodes if node.problem)
     weights = problem.operation.weights.copy()
     weights.flat[0] = 255  # 127 + 127 + 1
-    problem, facts = replace(problem, operation=replace(problem.operation, weights=weights)), {}
+    problem, facts = replace(problem, operation=replace(problem.operation, stored=weights)), {}
     for architecture in sys.argv[1:]:
         target = Target("amd", architecture, 100)
         (launch,) = triton_kernels.select(target, problem, 4096).specs

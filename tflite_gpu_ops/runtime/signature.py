@@ -20,13 +20,13 @@ class Outputs(tuple[torch.Tensor, ...]):
 
     def __getitem__(self, index: Any) -> Any:
         if not isinstance(index, str):
-            return tuple.__getitem__(self, index)
+            return super().__getitem__(index)
         if index not in self.positions:
             raise KeyError(f"there is no output {index!r}; the names are {', '.join(map(repr, self.positions))}")
-        return tuple.__getitem__(self, self.positions[index])
+        return super().__getitem__(self.positions[index])
 
     def __contains__(self, item: object) -> bool:
-        return item in self.positions if isinstance(item, str) else tuple.__contains__(self, item)
+        return item in self.positions if isinstance(item, str) else super().__contains__(item)
 
     def keys(self) -> KeysView[str]:
         return self.positions.keys()

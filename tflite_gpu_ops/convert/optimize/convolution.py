@@ -160,7 +160,7 @@ class Conv2d:
         if has_narrow_groups(weight.shape[1], weight.shape[0], self.chain.geometry[3]):
             return costs.depthwise_wins(weight.shape[2] * weight.shape[3])
         depth = weight.shape[1] * weight.shape[2] * weight.shape[3]
-        spared = self.spared - len(self.chain.steps) + (self.chain.bias is None and len(self.chain.steps) > 0)
+        spared = self.spared - len(self.chain.steps) + int(self.chain.bias is None and len(self.chain.steps) > 0)
         return costs.product_wins(outputs, depth, weight.dtype, spared, costs.uses_tf32("conv"))
 
     def _finished(self, y: Tensor, is_turned: bool, residual: Any, residual_is_turned: bool) -> tuple[Tensor, bool]:
