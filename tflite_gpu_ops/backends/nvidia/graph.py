@@ -52,6 +52,8 @@ class KernelGraph:
 
 def _destroy(device: torch.device, destroy: Callable[[Any], object], handle: Any) -> None:
     """The garbage collector may run during the caller's capture, which this would otherwise spoil."""
+    if torch.cuda._is_in_bad_fork():  # the handle is the parent's
+        return
     with driver.setting_up(device):
         destroy(handle)
 
