@@ -132,6 +132,8 @@ class Evaluator:
         if not self.is_recorded and (clamp := _as_clamp(node)):
             x, low, high = clamp
             return lambda _, x, **out: torch.clamp(x, low, high, **out), (x,)
+        if not self.is_recorded and node.op == "select" and node.dtype.kind == "u" and node.dtype.itemsize > 1:
+            return lambda _, *operands: _where_unsigned(*operands), node.args
         function = self.function(node)
         return lambda _, *operands, **out: function(*operands, **out), node.args
 
@@ -209,6 +211,12 @@ class Evaluator:
             return False
         dimensions = [self._dimensions[axis] for axis in axes]
         return dimensions == sorted(dimensions)
+
+
+def _where_unsigned(condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    """torch 2.11 has no `where` for unsigned types wider than a byte."""
+    signed = getattr(torch, f"int{8 * a.itemsize}")
+    return torch.where(condition, a.view(signed), b.view(signed)).view(a.dtype)
 
 
 def _rows_at(x: Tensor, at: Tensor, dtype: np.dtype) -> Tensor:
