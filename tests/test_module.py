@@ -83,6 +83,11 @@ def test_format_1_still_opens():
         assert torch.equal(opened(A, B)[0], A + B)
 
 
+def test_a_signature_of_format_1_still_opens():
+    call = pickle.loads((STORED / "signature_1.pickle").read_bytes())
+    assert torch.equal(call(A, b=B)[0], A + B)
+
+
 def test_a_later_format_is_refused_and_changes_nothing():
     model = tgo.load(networks.float_sum([1, 2], [1, 2]))
     with pytest.raises(tgo.ModelError, match="format 99"):

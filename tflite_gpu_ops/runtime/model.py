@@ -127,6 +127,10 @@ class Model(torch.nn.Module):
         # Importing torch's compiler takes seconds, so it is only kept out once something else has loaded it.
         return (_run_uncompiled if "torch._dynamo" in sys.modules else _run)(runner, name, inputs, named)
 
+    def _call_signature(self, name: str, /, *inputs: torch.Tensor, **named: torch.Tensor) -> Result:
+        """A signature that was pickled in format 1 names this method."""
+        return self.signatures[name](*inputs, **named)
+
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Self:
         """torch moves and casts modules through this. A probe shows whether `fn` moves, and where to."""
         current = self._runner.device
