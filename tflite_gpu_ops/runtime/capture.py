@@ -69,19 +69,14 @@ class Capturer:
 
 
 class _Replay:
-    """The garbage collector may run during the caller's capture, which freeing a graph would otherwise spoil."""
+    """Holds its graph in a list, so that `driver.release` can drop it."""
 
     def __init__(self, graph: torch.cuda.CUDAGraph, device: torch.device) -> None:
         self._graphs = [graph]
-        weakref.finalize(self, _free, self._graphs, device).atexit = False
+        weakref.finalize(self, driver.release, device, self._graphs.clear).atexit = False
 
     def __call__(self) -> None:
         self._graphs[0].replay()
-
-
-def _free(graphs: list[torch.cuda.CUDAGraph], device: torch.device) -> None:
-    with driver.setting_up(device):
-        graphs.clear()
 
 
 def new_stream(device: torch.device) -> torch.cuda.Stream:

@@ -78,3 +78,11 @@ def setting_up(device: torch.device) -> Iterator[None]:
     finally:
         call(cuda.cuThreadExchangeStreamCaptureMode, mode)
         call(cuda.cuCtxPopCurrent)
+
+
+def release(device: torch.device, free: Callable[..., object], *arguments: Any) -> None:
+    """For finalizers. The garbage collector may run during the caller's capture, which freeing a graph would spoil."""
+    if torch.cuda._is_in_bad_fork():  # the graph is the parent's
+        return
+    with setting_up(device):
+        free(*arguments)

@@ -17,13 +17,14 @@ class KernelGraph:
         self._nodes: list[Any] = []
         self._changed: set[int] = set()
         cuda = driver.api()
+        device = launches[0].device
         graph = driver.call(cuda.cuGraphCreate, 0)  # kept, because its nodes name those of the executable
-        weakref.finalize(self, _destroy, launches[0].device, cuda.cuGraphDestroy, graph).atexit = False
+        weakref.finalize(self, driver.release, device, cuda.cuGraphDestroy, graph).atexit = False
         for index, launch in enumerate(launches):
             before = self._nodes[-1:] if prerequisites is None else [self._nodes[n] for n in prerequisites[index]]
             self._nodes.append(_append(graph, before, launch))
         self._executable = driver.call(cuda.cuGraphInstantiate, graph, 0)
-        weakref.finalize(self, _destroy, launches[0].device, cuda.cuGraphExecDestroy, self._executable).atexit = False
+        weakref.finalize(self, driver.release, device, cuda.cuGraphExecDestroy, self._executable).atexit = False
 
     def aim_of(self, tensors: Sequence[torch.Tensor]) -> Callable[[torch.Tensor], None]:
         """A function that puts another tensor wherever these are arguments, for the replays from then on."""
@@ -48,14 +49,6 @@ class KernelGraph:
             driver.call(cuda.cuGraphLaunch, self._executable, driver.stream_handle(driver.current_stream(first.device)))
         finally:
             cuda.cuCtxPopCurrent()
-
-
-def _destroy(device: torch.device, destroy: Callable[[Any], object], handle: Any) -> None:
-    """The garbage collector may run during the caller's capture, which this would otherwise spoil."""
-    if torch.cuda._is_in_bad_fork():  # the handle is the parent's
-        return
-    with driver.setting_up(device):
-        destroy(handle)
 
 
 def _append(graph: Any, before: list[Any], launch: KernelLaunch) -> Any:
