@@ -15,6 +15,7 @@ import tflite_gpu_ops as tgo
 from tflite_gpu_ops.backends import placement, trials, triton_kernels
 from tflite_gpu_ops.backends.nvidia import driver
 from tflite_gpu_ops.runtime import stream_order
+from tflite_gpu_ops.runtime.batching import InputChecker
 from tflite_gpu_ops.runtime.model import runner_of
 
 from .support import networks
@@ -62,6 +63,27 @@ def test_a_repeated_call_is_one_graph_launch():
         model(x)
     assert [name for call in calls.call_args_list if "Launch" in (name := call.args[0].__name__)] == ["cuGraphLaunch"]
     copy.assert_not_called()
+
+
+def test_a_call_like_an_earlier_one_skips_the_checks_and_others_do_not():
+    model = tgo.load(networks.float_sum((1, 8), (1, 8)))
+    a, b, c = torch.randn(3, 4, 8, device="cuda")
+    for _ in range(2):
+        model(a, b), model(b=b, a=a)
+    with mock.patch.object(InputChecker, "__call__", side_effect=AssertionError):
+        results = [model(c, b), model(c, c), model(b=a, a=c)]
+    results += [model(a, b[:1]), model(a, torch._neg_view(b))]
+    for (total, double), (x, y) in zip(results, [(c, b), (c, c), (c, a), (a, b[:1]), (a, -b)], strict=True):
+        assert torch.equal(total, x + y)
+        assert torch.equal(double, (y + y).expand(4, 8))
+    for wrong in b.half(), 1:
+        with pytest.raises(TypeError, match="float32 tensor"):
+            model(a, wrong)
+    leaf = b.clone().requires_grad_()
+    with torch.no_grad():
+        model(a, leaf), model(a, leaf)
+    with pytest.raises(RuntimeError, match="no gradient"):
+        model(a, leaf)
 
 
 def test_inputs_that_kernels_cannot_read_in_place_are_copied(network):

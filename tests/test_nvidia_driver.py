@@ -67,7 +67,7 @@ def test_a_graph_starts_kernels_early_and_follows_its_tensors(calls):
     ]
     rebind, replay = graph.aim_of([own]), "replay on 33 with 1 contexts"
     for x in other, own:
-        rebind(x)
+        rebind(x.data_ptr())
         graph()
         graph()
         assert calls() == [f"set node {first + 1} {KERNEL} arguments {x.data_ptr()} 1", replay, replay]

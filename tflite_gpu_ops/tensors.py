@@ -4,7 +4,8 @@ import contextlib
 import functools
 import hashlib
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 import torch
@@ -49,6 +50,16 @@ def untraced() -> Iterator[None]:
     """Inside, torch computes real values, also while a compiler traces the caller with fake tensors."""
     with _disable_current_modes(), torch._C.DisableTorchFunction():
         yield
+
+
+def guard_of(x: torch.Tensor) -> Callable[[Any], bool]:
+    """The check in C++ that torch's compiler makes: of the type, dtype, device, sizes, strides and `requires_grad`.
+
+    It also compares the dispatch keys, with those that the thread adds or takes away, as autocast and functorch do.
+    Each tensor has its own, since one check of several fails where a tensor is passed twice.
+    """
+    guards: Any = torch._C._dynamo.guards  # its stub has the wrong signature
+    return guards.TensorGuards(x, dynamic_dims_sizes=[list(x.shape)], dynamic_dims_strides=[list(x.stride())]).check
 
 
 def needs_gradient(x: torch.Tensor) -> bool:

@@ -11,6 +11,7 @@ import torch
 
 from ..backends.nvidia.kernel import KernelLaunch
 from ..backends.nvidia.relaunch import Relaunch
+from ..tensors import guard_of
 from . import dispatch
 
 Tensor = torch.Tensor
@@ -118,20 +119,8 @@ def remember(context: Hashable, tensors: Sequence[Any], options: tuple, replay: 
     if len(_replays) >= dispatch.CACHED_CALLS:
         _replays.clear()
     key = context, options, len(tensors), tensors[0].shape, dispatch.choice.get()
-    entry = [_guard(x) for x in tensors], replay
+    entry = [_is_none if x is None else guard_of(x) for x in tensors], replay
     _replays[key] = [entry, *_replays.get(key, ())][:_MOST_UNDER_A_KEY]  # a new list, since others may be reading
-
-
-def _guard(x: Tensor | None) -> Callable[[Any], bool]:
-    """The check in C++ that torch's compiler makes: of the type, dtype, device, sizes, strides and `requires_grad`.
-
-    It also compares the dispatch keys, with those that the thread adds or takes away, as autocast and functorch do.
-    Each tensor has its own, since one check of several fails where a tensor is passed twice.
-    """
-    if x is None:
-        return _is_none
-    guards: Any = torch._C._dynamo.guards  # its stub has the wrong signature
-    return guards.TensorGuards(x, dynamic_dims_sizes=[list(x.shape)], dynamic_dims_strides=[list(x.stride())]).check
 
 
 def _is_constant(option: Any) -> bool:

@@ -5,7 +5,7 @@ import functools
 import os
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Sequence, Sized
+from collections.abc import Callable, Hashable, Iterator, Sequence, Sized
 
 import torch
 
@@ -17,6 +17,7 @@ from ..tensors import torch_dtype
 from .entry import Entry
 from .plan import Plan
 from .program import Program, Step
+from .repeat import Repeat
 from .stream_order import GpuStreamOrder, StreamOrder
 
 _MAX_PROGRAMS = 8
@@ -35,6 +36,7 @@ class Engine:
         self._lock = threading.RLock()
         self._programs: dict[Entry, Program] = {}
         self._plans: dict[tuple[Program, int], Plan] = {}
+        self._repeats: dict[Hashable, Repeat] = {}
         # Nothing tells when a graph that the caller captured dies, so its weights live as long as the engine.
         self._captured: set[Program] = set()
         self._arena: Sized | None = None
@@ -63,6 +65,28 @@ class Engine:
                     self._order.end_turn()
             return results
 
+    def repeat(self, key: Hashable, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor] | None:
+        """The results of a call like the one that was remembered under this key, or else None."""
+        with self._lock:
+            repeat, order = self._repeats.get(key), self._order
+            if repeat is None or not order.is_current() or order.is_captured():
+                return None
+            return repeat.run(inputs, order)
+
+    def plan_in_place(self, entry: Entry, batch: int, tensors: Sequence[torch.Tensor]) -> Plan | None:
+        """The plan that runs such inputs and results in one launch, with no copy."""
+        with self._lock:
+            program = self._programs.get(entry)
+            plan = self._plans.get((program, batch)) if program else None
+            return plan if plan and plan.runs_in_place(tensors) else None
+
+    def remember(self, key: Hashable, repeat: Repeat) -> None:
+        with self._lock:
+            if len(self._repeats) >= _MAX_PLANS:
+                self._repeats.clear()
+            if repeat.plan in self._plans.values():  # another thread may have dropped it
+                self._repeats[key] = repeat
+
     @contextlib.contextmanager
     def turn(self) -> Iterator[StreamOrder]:
         """Around a call that does more than `run`, so that all of it comes after the last one."""
@@ -86,7 +110,7 @@ class Engine:
             if len(self._programs) >= _MAX_PROGRAMS:
                 with self._order.setting_up():
                     oldest = self._programs.pop(next(iter(self._programs)))
-                    self._plans = {at: plan for at, plan in self._plans.items() if at[0] is not oldest}
+                    self._drop_plans([at for at in self._plans if at[0] is oldest])
         self._programs[entry] = program
         return program
 
@@ -98,7 +122,7 @@ class Engine:
                 program.load(samples)
                 plan = program.bind(self._arena_for(program, samples), samples)
                 if len(self._plans) >= _MAX_PLANS:
-                    del self._plans[next(iter(self._plans))]
+                    self._drop_plans([next(iter(self._plans))])
         elif program.is_recordable and plan.wants_recording(self._order):
             with self._order.setting_up():
                 plan.record(self._order, functools.partial(program.prerequisites, samples))
@@ -117,10 +141,15 @@ class Engine:
         if self._arena is None or len(self._arena) < size:
             # Growing by a margin keeps slowly rising batch sizes from dropping every plan each time.
             size = max(size, 0 if self._arena is None else len(self._arena) // 4 * 5)
-            self._plans.clear()
+            self._drop_plans(list(self._plans))
             self._arena = None
             self._arena = program.new_arena(size)
         return self._arena
+
+    def _drop_plans(self, keys: Sequence[tuple[Program, int]]) -> None:
+        self._repeats.clear()  # they would keep plans and their arena alive
+        for key in keys:
+            del self._plans[key]
 
     def _enter_child(self) -> None:
         """A fork leaves behind any thread that held the lock, and OpenCL's driver."""

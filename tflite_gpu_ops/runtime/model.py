@@ -125,7 +125,7 @@ class Model(torch.nn.Module):
         if torch.jit.is_tracing():
             raise RuntimeError("torch.jit cannot trace a Model; use torch.export, or to_torch for plain operators")
         # Importing torch's compiler takes seconds, so it is only kept out once something else has loaded it.
-        return (_run_uncompiled if "torch._dynamo" in sys.modules else _run)(runner, name, inputs, named)
+        return (_call_uncompiled if "torch._dynamo" in sys.modules else Runner.call)(runner, name, inputs, named)
 
     def _call_signature(self, name: str, /, *inputs: torch.Tensor, **named: torch.Tensor) -> Result:
         """A signature that was pickled in format 1 names this method."""
@@ -192,12 +192,7 @@ class Model(torch.nn.Module):
             self._runner.state.move(torch.clone)
 
 
-def _run(runner: Runner, name: str | None, inputs: Sequence[Any], named: Mapping[str, Any]) -> list[torch.Tensor]:
-    batch = runner.checkers[name](inputs, named)
-    return batch.present_all(runner.run(runner.subgraph_index(name), batch))
-
-
-_run_uncompiled = torch._disable_dynamo(_run)
+_call_uncompiled = torch._disable_dynamo(Runner.call)
 
 
 def load(

@@ -26,7 +26,7 @@ class Plan:
         self._is_recorded = False
         self._replay: Launch | None = None
         self._to_run: Sequence[Launch] = self.launches
-        self._rebinders: dict[int, Callable[[torch.Tensor], None]] = {}  # by the position among inputs and outputs
+        self.rebinders: dict[int, Callable[[int], None]] = {}  # by the position among inputs and outputs
 
     def wants_recording(self, order: StreamOrder) -> bool:
         return not self._is_recorded or order.can_improve(self._replay)
@@ -37,7 +37,7 @@ class Plan:
         self._replay, self._is_recorded = replay, True
         self._to_run = [replay] if replay else self._to_run
         if isinstance(replay, KernelGraph):
-            self._rebinders = {end: replay.aim_of(each) for end, each in enumerate(self.aliases) if each}
+            self.rebinders = {end: replay.aim_of(each) for end, each in enumerate(self.aliases) if each}
 
     def run(self, inputs: Sequence[torch.Tensor], results: Sequence[torch.Tensor]) -> None:
         batch, size = results[0].shape[0], self.outputs[0].shape[0]
@@ -49,19 +49,31 @@ class Plan:
                     _part(own, 0, count).copy_(x)
             parts = zip((_part(y, start, count) for y in results), self.outputs, strict=True)
             copies = [pair for end, pair in enumerate(parts, len(inputs)) if not self._aim(end, *pair)]
-            for launch in self._to_run:
-                launch()
+            self.launch()
             for y, own in copies:
                 y.copy_(_part(own, 0, count))
 
+    def launch(self) -> None:
+        for launch in self._to_run:
+            launch()
+
+    def runs_in_place(self, tensors: Sequence[torch.Tensor]) -> bool:
+        """Whether the kernels reach all of these inputs and results where they lie."""
+        ends = list(zip(tensors, (*self.inputs, *self.outputs), strict=True))
+        return len(self.rebinders) == len(ends) and all(_can_replace(x, own) for x, own in ends)
+
     def _aim(self, end: int, x: torch.Tensor, own: torch.Tensor) -> bool:
         """Whether the kernels now use `x` in place of the arena's `own` tensor."""
-        if end not in self._rebinders:
+        if end not in self.rebinders:
             return False
-        is_alike = type(x) is torch.Tensor and x.device == own.device and x.shape[0] == own.shape[0]
-        serves = is_alike and x.is_contiguous() and not x.is_neg() and x.data_ptr() % 16 == 0
-        self._rebinders[end](x if serves else own)
+        serves = _can_replace(x, own)
+        self.rebinders[end]((x if serves else own).data_ptr())
         return serves
+
+
+def _can_replace(x: torch.Tensor, own: torch.Tensor) -> bool:
+    is_alike = type(x) is torch.Tensor and x.device == own.device and x.shape[0] == own.shape[0]
+    return is_alike and x.is_contiguous() and not x.is_neg() and x.data_ptr() % 16 == 0
 
 
 def _of_launches(steps: Sequence[Sequence[Launch]], prerequisites: Sequence[Sequence[int]]) -> list[list[int]]:

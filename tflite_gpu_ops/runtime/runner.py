@@ -6,6 +6,7 @@ import itertools
 import threading
 import warnings
 import weakref
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -28,6 +29,7 @@ from .entry import Entry
 from .free_axis import FreeAxis
 from .options import Options
 from .program import Program
+from .repeat import Repeat
 from .state import State
 from .tensor_info import TensorInfo, keywords
 
@@ -140,6 +142,24 @@ class Runner:
 
     def entry(self, subgraph: int, shapes: tuple[Shape, ...], traces: bool = False) -> Entry:
         return self._entry(subgraph, shapes, self.state.shapes(self._initial_state), traces)
+
+    def call(self, name: str | None, inputs: Sequence[Any], named: Mapping[str, Any]) -> list[torch.Tensor]:
+        """The model's own call or a signature's, with inputs and results in the caller's form."""
+        given, engine = (*inputs, *named.values()), self._engine
+        key = (name, len(inputs), *named, given[0].shape) if given and type(given[0]) is torch.Tensor else None
+        if engine and (repeated := engine.repeat(key, given)):
+            return repeated
+        subgraph, checker = self.subgraph_index(name), self.checkers[name]
+        batch = checker(inputs, named)
+        results = self.run(subgraph, batch)
+        presented = batch.present_all(results)
+        if engine and key and given[0].is_cuda and (entry := self.entry(subgraph, batch.shapes)).is_plain:
+            plan = engine.plan_in_place(entry, batch.size, [*batch.inputs, *results])
+            ends = [*range(len(inputs)), *(checker.keywords[keyword] for keyword in named)]
+            is_cast = any(x.dtype != batch.inputs[end].dtype for x, end in zip(given, ends, strict=True))
+            if plan and not is_cast:
+                engine.remember(key, Repeat(plan, given, ends, presented))
+        return presented
 
     def run(self, subgraph: int, batch: Batch, traces: bool = False) -> list[torch.Tensor]:
         entry = self.entry(subgraph, batch.shapes, traces)

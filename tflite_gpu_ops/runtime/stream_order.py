@@ -26,6 +26,10 @@ class StreamOrder:
         """Whether the caller is capturing a graph."""
         return False
 
+    def is_current(self) -> bool:
+        """Whether `on_device` would change nothing."""
+        return True
+
     def on_device(self) -> contextlib.AbstractContextManager:
         return contextlib.nullcontext()
 
@@ -74,6 +78,9 @@ class GpuStreamOrder(StreamOrder):
 
     def is_captured(self) -> bool:
         return torch.cuda.is_current_stream_capturing()
+
+    def is_current(self) -> bool:
+        return torch.cuda.current_device() == self.device.index
 
     def on_device(self) -> contextlib.AbstractContextManager:
         return torch.cuda.device(self.device.index)

@@ -26,14 +26,14 @@ class KernelGraph:
         self._executable = driver.call(cuda.cuGraphInstantiate, graph, 0)
         weakref.finalize(self, driver.release, device, cuda.cuGraphExecDestroy, self._executable).atexit = False
 
-    def aim_of(self, tensors: Sequence[torch.Tensor]) -> Callable[[torch.Tensor], None]:
-        """A function that puts another tensor wherever these are arguments, for the replays from then on."""
+    def aim_of(self, tensors: Sequence[torch.Tensor]) -> Callable[[int], None]:
+        """A function that puts another address wherever these are arguments, for the replays from then on."""
         uses = [(n, at) for n, launch in enumerate(self._launches) for at in launch.positions_of(tensors)]
 
-        def rebind(x: torch.Tensor) -> None:
+        def rebind(address: int) -> None:
             for index, position in uses:
-                if self._launches[index].values[position] != x.data_ptr():
-                    self._launches[index].values[position] = x.data_ptr()
+                if self._launches[index].values[position] != address:
+                    self._launches[index].values[position] = address
                     self._changed.add(index)
 
         return rebind
