@@ -15,9 +15,8 @@ from ..backends.placement import Placement, default_device, place, warn_once
 from ..backends.reference import evaluate
 from ..backends.trials import gpu_obstacle
 from ..errors import ModelError
-from ..importer import Importer, ModelFile, Subgraph, check_supported, read_model
+from ..importer import Importer, Subgraph, check_supported, read_model
 from ..importer.cutting import cut
-from ..importer.file import Signature
 from ..importer.metadata import Metadata, read_metadata
 from ..ir.indexing import Shape
 from ..passes import Capabilities
@@ -27,11 +26,12 @@ from .call import run
 from .engine import Engine
 from .entry import Entry
 from .free_axis import FreeAxis
+from .interface import output_positions, subgraph_of, tensor_infos
 from .options import Options
 from .program import Program
 from .repeat import Repeat
 from .state import State
-from .tensor_info import TensorInfo, keywords
+from .tensor_info import TensorInfo
 
 _MAX_ENTRIES = 8
 _engine_lock = threading.Lock()
@@ -65,10 +65,11 @@ class Runner:
         self.results: dict[str | None, tuple[TensorInfo, ...]] = {}
         for name in None, *self.file.signatures:
             index = self.subgraph_index(name)
-            inputs, self.results[name] = self._infos(name, output_shapes[index])
+            signature = options.signature if name is None else name
+            inputs, self.results[name] = tensor_infos(self.file, signature, output_shapes[index])
             is_batch = functools.partial(self.free_axis.is_batch, index)
             self.checkers[name] = InputChecker(inputs, output_shapes[index], is_batch)
-        self.positions = {name: self._positions(name) for name in self.file.signatures}
+        self.positions = {name: output_positions(self.file, name, self.results[name]) for name in self.file.signatures}
         self.key = str(next(_keys))
         runners[self.key] = self
         with torch.inference_mode(False):
@@ -216,36 +217,3 @@ class Runner:
             values = entry.lowered.tensors
             self._warn_of_approximations(entry)
         return [values.get(tensor, subgraph.tensors[tensor]).shape for tensor in subgraph.outputs]
-
-    def _positions(self, name: str) -> dict[str, int]:
-        """Where each name of a signature's outputs is among its results."""
-        signature = self.file.signatures[name]
-        places = {index: position for position, index in enumerate(self.file.subgraphs[signature.subgraph].outputs)}
-        positions = {info.keyword: position for position, info in enumerate(self.results[name])}
-        second_names = (key for key, index in signature.outputs.items() if key not in positions and index in places)
-        return positions | {key: places[signature.outputs[key]] for key in second_names}
-
-    def _infos(self, name: str | None, output_shapes: list[Shape]) -> list[tuple[TensorInfo, ...]]:
-        """Of the inputs, and of the outputs."""
-        index, signatures = self.subgraph_index(name), self.file.signatures
-        subgraph = self.file.subgraphs[index]
-        name = self.options.signature if name is None else name
-        fitting = [signatures[name]] if name is not None else [s for s in signatures.values() if s.subgraph == index]
-        signature = fitting[0] if fitting else Signature(index, {}, {})
-        input_shapes = [subgraph.tensors[tensor].shape for tensor in subgraph.inputs]
-        sides = (signature.inputs, subgraph.inputs, input_shapes), (signature.outputs, subgraph.outputs, output_shapes)
-        return [
-            tuple(
-                map(TensorInfo.of, (subgraph.tensors[i] for i in indices), shapes, keywords(names, indices, subgraph))
-            )
-            for names, indices, shapes in sides
-        ]
-
-
-def subgraph_of(file: ModelFile, signature: str | None) -> int:
-    if signature is None:
-        return 0
-    if signature not in file.signatures:
-        known = ", ".join(map(repr, file.signatures)) or "none"
-        raise ValueError(f"the model has no signature {signature!r}; it has {known}")
-    return file.signatures[signature].subgraph

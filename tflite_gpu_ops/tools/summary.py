@@ -18,8 +18,8 @@ from ..ir.indexing import Shape
 from ..ir.operations import Convolution, DynamicConvolution, FcFcAdd, Softmax
 from ..limits import Limits
 from ..passes import Capabilities
+from ..runtime.interface import subgraph_of
 from ..runtime.model import Model, runner_of
-from ..runtime.runner import subgraph_of
 from ..runtime.tensor_info import keywords
 
 
