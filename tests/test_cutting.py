@@ -9,6 +9,7 @@ from tflite_gpu_ops.importer.cutting import cut
 
 from .support import networks
 from .support.generators import Generator
+from .support.metadata import with_metadata
 
 
 def read(content):
@@ -115,3 +116,15 @@ def test_state_stays_only_while_it_is_read():
 def test_a_variable_goes_with_its_layer(data):
     whole = read((data / "models" / "lstm_mnist_float32.tflite").read_bytes())
     assert (cut(whole, "logits").changes_state, cut(whole, whole.subgraphs[0].inputs).changes_state) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("outputs", "labels"), [([3, 2], [["b"], ["a"]]), ([1, 3], [None, ["b"]]), ("logits", [["a"], ["b"]]), (1, [None])]
+)
+def test_labels_follow_their_outputs(outputs, labels):
+    g = Generator(0, "float32")
+    x = g.tensor([1, 1], "float32")
+    inner = g.operator("ABS", [x], g.like(x))
+    g.done([x], g.operator("LOGISTIC", [inner], g.like(x)), g.operator("NEG", [inner], g.like(x)))
+    model = tgo.load(with_metadata(g, labels=("a", "b")), backend="reference", outputs=outputs)
+    assert [output.labels for output in model.metadata.outputs] == labels

@@ -48,6 +48,13 @@ def cut(file: ModelFile, outputs: Outputs | None, subgraph: int = 0) -> ModelFil
     return replace(file, subgraphs=tuple(subgraphs), signatures=signatures)
 
 
+def origins(file: ModelFile, outputs: Outputs) -> list[int | None]:
+    """For each result of the first subgraph once cut, the position of the output that it is, or has the logits of."""
+    own = file.subgraphs[0].outputs
+    heirs = (heir for output in listed(outputs) for _, heir in _resolved(file, 0, output))
+    return [own.index(heir) if heir in own else None for heir in heirs]
+
+
 def listed(outputs: Outputs) -> tuple[str | int, ...]:
     """`outputs` as a tuple of plain names and indices, which can be stored and compared."""
     is_many = isinstance(outputs, Iterable) and not isinstance(outputs, str | bytes)

@@ -5,8 +5,8 @@ import lzma
 import struct
 import zipfile
 import zlib
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..errors import ModelError
@@ -52,6 +52,11 @@ class Metadata:
     @property
     def std(self) -> list[float] | None:
         return next((tensor.std for tensor in self.inputs if tensor.std), None)
+
+    def of_outputs(self, positions: Sequence[int | None]) -> "Metadata":
+        """For a model whose outputs are these of the file's. None stands for a tensor that is not described."""
+        described, blank = dict(enumerate(self.outputs)), TensorMetadata("", None, None, None, False)
+        return replace(self, outputs=tuple(blank if n is None else described.get(n, blank) for n in positions))
 
 
 class AppendedTexts:

@@ -16,7 +16,7 @@ from ..backends.reference import evaluate
 from ..backends.trials import gpu_obstacle
 from ..errors import ModelError
 from ..importer import Importer, Subgraph, check_supported, read_model
-from ..importer.cutting import cut
+from ..importer.cutting import cut, origins
 from ..importer.metadata import Metadata, read_metadata
 from ..ir.indexing import Shape
 from ..passes import Capabilities
@@ -83,7 +83,10 @@ class Runner:
     @functools.cached_property
     def metadata(self) -> Metadata | None:
         """It describes the first subgraph alone."""
-        return read_metadata(self.content) if self.main == 0 else None
+        metadata = read_metadata(self.content) if self.main == 0 else None
+        if metadata and metadata.outputs and self.options.outputs is not None:
+            return metadata.of_outputs(origins(read_model(self.content, self.options.limits), self.options.outputs))
+        return metadata
 
     @property
     def engine(self) -> Engine:
