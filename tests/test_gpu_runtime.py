@@ -86,6 +86,17 @@ def test_a_call_like_an_earlier_one_skips_the_checks_and_others_do_not():
         model(a, leaf)
 
 
+def test_repeated_calls_carry_the_state_on_until_it_is_reset():
+    model, x = tgo.load(networks.accumulator((1, 2))), torch.arange(6.0, device="cuda").view(3, 2)
+    reference = tgo.load(networks.accumulator((1, 2)), backend="reference")
+    for samples in None, [1], None:
+        results = [model(x) for _ in range(3)]
+        with mock.patch.object(InputChecker, "__call__", side_effect=AssertionError):
+            results += [model(x) for _ in range(3)]
+        assert_same(torch.stack(results), torch.stack([reference(x.cpu()) for _ in results]).numpy())
+        model.reset_state(samples), reference.reset_state(samples)
+
+
 def test_inputs_that_kernels_cannot_read_in_place_are_copied(network):
     content, (x, *others), expected = network
     model = tgo.load(content)

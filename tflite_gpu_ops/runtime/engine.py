@@ -18,6 +18,7 @@ from .entry import Entry
 from .plan import Plan
 from .program import Program, Step
 from .repeat import Repeat
+from .state import State
 from .stream_order import GpuStreamOrder, StreamOrder
 
 _MAX_PROGRAMS = 8
@@ -65,27 +66,25 @@ class Engine:
                     self._order.end_turn()
             return results
 
-    def repeat(self, key: Hashable, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor] | None:
+    def repeat(self, key: Hashable, inputs: Sequence[torch.Tensor], state: State) -> list[torch.Tensor] | None:
         """The results of a call like the one that was remembered under this key, or else None."""
         with self._lock:
             repeat, order = self._repeats.get(key), self._order
             if repeat is None or not order.is_current() or order.is_captured():
                 return None
-            return repeat.run(inputs, order)
+            return repeat.run(inputs, state, order)
 
-    def plan_in_place(self, entry: Entry, batch: int, tensors: Sequence[torch.Tensor]) -> Plan | None:
-        """The plan that runs such inputs and results in one launch, with no copy."""
+    def remember(
+        self, key: Hashable, entry: Entry, size: int, inputs: Sequence[torch.Tensor], repeat: Callable[[Plan], Repeat]
+    ) -> None:
+        """After a call, if one launch serves its batch of inputs and state."""
         with self._lock:
             program = self._programs.get(entry)
-            plan = self._plans.get((program, batch)) if program else None
-            return plan if plan and plan.runs_in_place(tensors) else None
-
-    def remember(self, key: Hashable, repeat: Repeat) -> None:
-        with self._lock:
-            if len(self._repeats) >= _MAX_PLANS:
-                self._repeats.clear()
-            if repeat.plan in self._plans.values():  # another thread may have dropped it
-                self._repeats[key] = repeat
+            plan = self._plans.get((program, size)) if program else None
+            if plan and plan.takes_whole(inputs):
+                if len(self._repeats) >= _MAX_PLANS:
+                    self._repeats.clear()
+                self._repeats[key] = repeat(plan)
 
     @contextlib.contextmanager
     def turn(self) -> Iterator[StreamOrder]:

@@ -41,6 +41,11 @@ class Entry:
         self.writes *= context.file.changes_state
         self.faults = [message for _, message in context.faults]
         self.is_plain = not (self.reads or self.writes or self.faults or lowered.remaining)
+        # A call of a steady entry is one launch, and leaves its state in the shapes that it had.
+        self.is_steady = not (self.faults or lowered.remaining) and all(
+            name in self.reads and context.state[name].shape == context.state_inputs[name][0].shape
+            for name in self.writes
+        )
 
     def graph(self, capabilities: Capabilities, stores_halves: bool = False) -> Graph:
         lowered, context = self.lowered, self.lowered.context

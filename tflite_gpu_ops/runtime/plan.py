@@ -57,23 +57,23 @@ class Plan:
         for launch in self._to_run:
             launch()
 
-    def runs_in_place(self, tensors: Sequence[torch.Tensor]) -> bool:
-        """Whether the kernels reach all of these inputs and results where they lie."""
-        ends = list(zip(tensors, (*self.inputs, *self.outputs), strict=True))
-        return len(self.rebinders) == len(ends) and all(_can_replace(x, own) for x, own in ends)
+    def takes_whole(self, inputs: Sequence[torch.Tensor]) -> bool:
+        """Whether this is a graph of our own kernels, and these first inputs are laid out as the arena's."""
+        pairs = zip(inputs, self.inputs, strict=False)
+        return isinstance(self._replay, KernelGraph) and all(_is_laid_out_as(x, own) for x, own in pairs)
 
     def _aim(self, end: int, x: torch.Tensor, own: torch.Tensor) -> bool:
         """Whether the kernels now use `x` in place of the arena's `own` tensor."""
         if end not in self.rebinders:
             return False
-        serves = _can_replace(x, own)
+        serves = _is_laid_out_as(x, own) and x.data_ptr() % 16 == 0
         self.rebinders[end]((x if serves else own).data_ptr())
         return serves
 
 
-def _can_replace(x: torch.Tensor, own: torch.Tensor) -> bool:
+def _is_laid_out_as(x: torch.Tensor, own: torch.Tensor) -> bool:
     is_alike = type(x) is torch.Tensor and x.device == own.device and x.shape[0] == own.shape[0]
-    return is_alike and x.is_contiguous() and not x.is_neg() and x.data_ptr() % 16 == 0
+    return is_alike and x.is_contiguous() and not x.is_neg()
 
 
 def _of_launches(steps: Sequence[Sequence[Launch]], prerequisites: Sequence[Sequence[int]]) -> list[list[int]]:

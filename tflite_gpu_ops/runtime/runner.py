@@ -6,7 +6,7 @@ import itertools
 import threading
 import warnings
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -29,7 +29,7 @@ from .free_axis import FreeAxis
 from .interface import output_positions, subgraph_of, tensor_infos
 from .options import Options
 from .program import Program
-from .repeat import Repeat
+from .repeat import Repeat, Tensors
 from .state import State
 from .tensor_info import TensorInfo
 
@@ -151,22 +151,34 @@ class Runner:
         """The model's own call or a signature's, with inputs and results in the caller's form."""
         given, engine = (*inputs, *named.values()), self._engine
         key = (name, len(inputs), *named, given[0].shape) if given and type(given[0]) is torch.Tensor else None
-        if engine and (repeated := engine.repeat(key, given)):
+        if engine and (repeated := engine.repeat(key, given, self.state)):
             return repeated
         subgraph, checker = self.subgraph_index(name), self.checkers[name]
         batch = checker(inputs, named)
-        results = self.run(subgraph, batch)
-        presented = batch.present_all(results)
-        if engine and key and given[0].is_cuda and (entry := self.entry(subgraph, batch.shapes)).is_plain:
-            plan = engine.plan_in_place(entry, batch.size, [*batch.inputs, *results])
+        entry = self.entry(subgraph, batch.shapes)
+        results = batch.present_all(self._run(entry, batch))
+        if key and given[0].is_cuda:
             ends = [*range(len(inputs)), *(checker.keywords[keyword] for keyword in named)]
-            is_cast = any(x.dtype != batch.inputs[end].dtype for x, end in zip(given, ends, strict=True))
-            if plan and not is_cast:
-                engine.remember(key, Repeat(plan, given, ends, presented))
-        return presented
+            self._remember(key, entry, batch, given, ends, results)
+        return results
+
+    def _remember(
+        self, key: Hashable, entry: Entry, batch: Batch, given: Tensors, ends: Sequence[int], results: Tensors
+    ) -> None:
+        """Not a call whose inputs were cast, whose flags must be read, or whose state changes its shape."""
+        state = State(self.state.tensors)
+        is_cast = any(x.dtype != batch.inputs[end].dtype for x, end in zip(given, ends, strict=True))
+        if is_cast or not entry.is_steady or not entry.reads.keys() <= state.tensors.keys():
+            return
+        inputs = [*batch.inputs, *(state.tensors[name] for name in entry.reads)]
+        self.engine.remember(
+            key, entry, batch.size, inputs, lambda plan: Repeat(plan, entry, state, given, ends, results)
+        )
 
     def run(self, subgraph: int, batch: Batch, traces: bool = False) -> list[torch.Tensor]:
-        entry = self.entry(subgraph, batch.shapes, traces)
+        return self._run(self.entry(subgraph, batch.shapes, traces), batch)
+
+    def _run(self, entry: Entry, batch: Batch) -> list[torch.Tensor]:
         try:
             results = run(entry, self.engine, self.state, batch)
         except Exception:  # compilers and drivers raise errors of any class
