@@ -10,10 +10,10 @@ from typing import Any
 
 from tqdm import tqdm
 
+from ..files import check_destination
 from ..runtime.model import runner_of
 from ..tools import charts
 from ..tools.evaluation import Evaluation
-from ..tools.files import check_destination
 from ..tools.judging import Outcome
 from ..tools.processes import Processes, joined
 from ..tools.settings import Settings

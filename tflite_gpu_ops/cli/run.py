@@ -13,12 +13,12 @@ import numpy as np
 import torch
 
 from ..errors import ModelError
+from ..files import check_destination
 from ..runtime.model import Model
 from ..runtime.tensor_info import TensorInfo
 from ..tools.data.folders import is_sound
 from ..tools.data.pictures import upright_picture
 from ..tools.drawing import save_picture
-from ..tools.files import check_destination
 from ..tools.predict import Results, predicting_task, records, run_files, save_outputs
 from ..tools.settings import Settings
 from ..tools.tasks.base import Task

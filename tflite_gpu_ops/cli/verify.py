@@ -5,12 +5,12 @@ import contextlib
 import math
 from pathlib import Path
 
+from ..files import check_destination
 from ..quantization.profiles import PROFILES
 from ..runtime.model import Model
 from ..tools import charts, compare
 from ..tools.data.samples import batches
 from ..tools.differences import Differences
-from ..tools.files import check_destination
 from .options import open_model, preprocessing_of
 from .printing import print_table, printable
 

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ..files import whole_file
 from .differences import Differences
 from .drawing import shortened
-from .files import whole_file
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from ..files import whole_file
 from .data.labels import is_background
-from .files import whole_file
 
 Colour = tuple[int, int, int]
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ..files import check_destination
 from ..runtime.model import Model, Source, runner_of
 from . import charts
 from .evaluation import Evaluation
-from .files import check_destination
 from .judging import Outcome
 from .processes import Processes, joined
 from .settings import Settings, check_keywords, opened

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from ..files import check_destination, check_not_read
 from ..runtime.model import Model
 from . import predictions
 from .data.loading import cores_for_workers
-from .files import check_destination, check_not_read
 from .judging import Judge, Outcome
 from .processes import Processes
 from .settings import Settings

@@ -14,8 +14,8 @@ from ..convert.to_torch.network import Network
 from ..convert.to_torch.readable import readable_module
 from ..convert.to_torch.readable.source import source_of
 from ..errors import BackendError
+from ..files import check_destination, whole_file
 from ..tensors import torch_dtype
-from .files import check_destination, whole_file
 
 
 def check_export(path: Path, source: Path) -> list[Path]:

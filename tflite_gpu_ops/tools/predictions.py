@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from .files import whole_file
+from ..files import whole_file
 from .judging import Outcome
 from .tasks.base import Task
 

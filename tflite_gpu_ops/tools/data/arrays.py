@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
+from ...files import whole_file
 from ...runtime.tensor_info import TensorInfo
-from ..files import whole_file
 
 _LONGEST_NAME = 8192  # a zip allows 65,535 bytes
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..files import whole_file
+from ...files import whole_file
 from ..tasks.base import Metrics, Record
 from .truth import Id, Truth
 

@@ -1,4 +1,4 @@
-"""Writes a file whole or not at all, and never over what a command reads."""
+"""Writes a file whole or not at all, and never over what its writer reads."""
 
 import contextlib
 import errno
