@@ -9,11 +9,10 @@ import numpy as np
 
 from tflite_gpu_ops.backends.primitives import primitive_of
 from tflite_gpu_ops.backends.printer import Generated, Grid, Memory, Printer, identity_of
-from tflite_gpu_ops.ir.dtypes import BFLOAT16
 from tflite_gpu_ops.ir.expr import FLOAT32, FLOAT64, INT32, Expr, walk
 
 _INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long"}
-_HALVES = {np.dtype(np.float16): "f16", BFLOAT16: "bf16"}
+_HALVES = {"float16": "f16", "bfloat16": "bf16"}
 _FLOAT64 = """#pragma OPENCL EXTENSION cl_khr_fp64 : enable
 static inline double multiply_double(double a, double b) { return a * b; }
 static inline double divide_double(double a, double b) { return a / b; }
@@ -84,8 +83,8 @@ class CPrinter(Printer):
                 return "accumulator"
             case "load":
                 memory = node.value[0]
-                if memory.dtype in _HALVES:
-                    loaded = f"load_{_HALVES[memory.dtype]}({self._pointer(memory)}, {x})"
+                if memory.dtype.name in _HALVES:
+                    loaded = f"load_{_HALVES[memory.dtype.name]}({self._pointer(memory)}, {x})"
                 else:
                     loaded = f"((global const {_stored(memory)}*){self._pointer(memory)})[{x}]"
                 return f"{operands[1]} ? {loaded} : 0" if operands[1:] else loaded
@@ -113,8 +112,8 @@ class CPrinter(Printer):
     def store(self, node: Expr, place: str, value: str) -> None:
         memory = node.value
         self._written.add(memory)
-        if memory.dtype in _HALVES:
-            statement = f"store_{_HALVES[memory.dtype]}({self._pointer(memory)}, {place}, {value})"
+        if memory.dtype.name in _HALVES:
+            statement = f"store_{_HALVES[memory.dtype.name]}({self._pointer(memory)}, {place}, {value})"
         else:
             statement = f"((global {_stored(memory)}*){self._pointer(memory)})[{place}] = {value}"
         self.lines.append(

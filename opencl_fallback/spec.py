@@ -10,7 +10,7 @@ from tflite_gpu_ops.backends.packing import PackedEpilogue, pack_epilogue
 from tflite_gpu_ops.backends.printer import grid_of
 from tflite_gpu_ops.backends.spec import Call, Input, Output, ceil_div, round_up
 from tflite_gpu_ops.backends.vendor_rules import VendorRules
-from tflite_gpu_ops.ir.dtypes import BFLOAT16, is_floating
+from tflite_gpu_ops.ir.dtypes import is_bfloat16, is_floating
 from tflite_gpu_ops.ir.epilogue import Epilogue
 from tflite_gpu_ops.ir.operations import Problem
 
@@ -146,7 +146,7 @@ def reading(dtype: np.dtype) -> dict[str, Any]:
 
 
 def type_name(dtype: np.dtype) -> str:
-    return "bf16" if dtype == BFLOAT16 else f"{dtype.kind}{8 * dtype.itemsize}"
+    return "bf16" if is_bfloat16(dtype) else f"{dtype.kind}{8 * dtype.itemsize}"
 
 
 def threads(per_sample: int) -> Groups:

@@ -32,6 +32,14 @@ def test_importing_the_package_loads_nothing_heavy():
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 
+def test_an_8_bit_model_runs_without_the_slow_import_of_bfloat16(tmp_path):
+    (path := tmp_path / "model.tflite").write_bytes(networks.classifier())
+    code = f"""import sys, torch, tflite_gpu_ops as tgo
+tgo.load({str(path)!r})(torch.zeros(1, 6, 6, 3, dtype=torch.int8))
+print("ml_dtypes" in sys.modules)"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+
+
 def test_every_form_of_batch(classified, backend):
     content, x, want = classified
     model = load(content, backend)

@@ -12,7 +12,7 @@ import torch
 from torch.autograd import forward_ad
 from torch.utils._python_dispatch import _disable_current_modes
 
-from .ir.dtypes import BFLOAT16
+from .ir.dtypes import bfloat16
 
 _LEAST_SHARED_BYTES = 2**12
 _constants: weakref.WeakValueDictionary[tuple, torch.Tensor] = weakref.WeakValueDictionary()
@@ -25,7 +25,7 @@ def torch_dtype(dtype: np.dtype) -> torch.dtype:
 
 @functools.cache
 def numpy_dtype(dtype: torch.dtype) -> np.dtype:
-    return BFLOAT16 if dtype == torch.bfloat16 else np.dtype(str(dtype).removeprefix("torch."))
+    return bfloat16() if dtype == torch.bfloat16 else np.dtype(str(dtype).removeprefix("torch."))
 
 
 def upload(array: np.ndarray, device: torch.device) -> torch.Tensor:

@@ -25,7 +25,7 @@ from tflite_gpu_ops.backends.spec import (
     mapped,
     slot_constants,
 )
-from tflite_gpu_ops.ir.dtypes import BFLOAT16
+from tflite_gpu_ops.ir.dtypes import is_bfloat16
 from tflite_gpu_ops.ir.operations import Problem
 from tflite_gpu_ops.quantization import softmax
 
@@ -108,7 +108,7 @@ def _type(problem: Problem, target: Target, argument: Argument) -> str:
             dtype = problem.output.dtype
         case _:
             return "i64" if target.has_wide_indices else "i32"
-    return "*bf16" if dtype == BFLOAT16 else f"*{_KINDS[dtype.kind]}{8 * dtype.itemsize}"
+    return "*bf16" if is_bfloat16(dtype) else f"*{_KINDS[dtype.kind]}{8 * dtype.itemsize}"
 
 
 class CubinFunction(NvidiaFunction):

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ...ir.dtypes import BFLOAT16
+from ...ir.dtypes import bfloat16
 from ...ir.epilogue import Epilogue
 from ...ir.expr import FLOAT32, INT32, Expr
 from ...ir.graph import Value
@@ -205,7 +205,7 @@ def _fits_float16(weights: PackedArray) -> bool:
     if scales is None or scales.dtype != np.float16 or weights.bits > 4 or weights.zero_points is not None:
         return False
     wide = scales.astype(FLOAT32)
-    return bool(np.abs(wide).max() < 2**12 and (wide.astype(BFLOAT16) == wide).all())
+    return bool(np.abs(wide).max() < 2**12 and (wide.astype(bfloat16()) == wide).all())
 
 
 def _activated(b: Builder, y: Expr) -> Expr:

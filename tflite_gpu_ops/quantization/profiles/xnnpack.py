@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...ir.dtypes import BFLOAT16
+from ...ir.dtypes import bfloat16
 from ...ir.epilogue import Epilogue
 from ...ir.expr import dtype_range
 from ...ir.rounding import FixedPoint, Float32Product, Rounding, Unrounded, double_rounding, scaling, split
@@ -162,7 +162,7 @@ class Xnnpack(Profile):
         decline_unless(layer.weight_type == "int4" and layer.block_size % 32 == 0 and not layer.has_block_shape)
         wide = scales.astype(_single)
         decline_unless(scales.dtype == np.float16 and wide.min() > 0)
-        rounded = wide.astype(BFLOAT16).astype(_single)
+        rounded = wide.astype(bfloat16()).astype(_single)
         return DynamicQuantMode.XNNPACK, scales if np.array_equal(rounded, wide) else rounded
 
     def quantize(self, scales: np.ndarray) -> Rounding:
