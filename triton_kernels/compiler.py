@@ -29,6 +29,8 @@ from tflite_gpu_ops.ir.dtypes import is_bfloat16
 from tflite_gpu_ops.ir.operations import Problem
 from tflite_gpu_ops.quantization import softmax
 
+from . import workers
+
 _SOURCES = (
     *sorted(Path(__file__).with_name("kernels").glob("*.py")),
     *map(Path, (__file__, softmax.__file__)),
@@ -60,36 +62,18 @@ class Specialization:
     def __repr__(self) -> str:
         return repr((self.source, self.target.architecture, self.types, self.constants, self.options))
 
-    def function(self) -> tuple[Any, Any]:
-        """The kernel and its last argument. This imports Triton."""
-        from .kernels.common import Constants
-        from .kernels.generated import function_of
-
-        constants = Constants(self.constants)
-        if self.constants.get("tail"):
-            constants.replace("tail", function_of(self.constants["tail"]))
-        if isinstance(self.source, Generated):
-            return function_of(self.source), constants
-        module, _, name = self.source.partition(".")
-        return getattr(import_module(f"{__package__}.kernels.{module}"), name or "kernel"), constants
-
-    def compile(self) -> Any:
-        """Needs no GPU."""
-        import triton
-        from triton.backends.compiler import GPUTarget
-
-        kernel, constants = self.function()
-        signature = dict(zip(kernel.arg_names, (*self.types, "constexpr"), strict=True))
-        fixed = {name: None for name, kind in signature.items() if kind == "constexpr"} | {"C": constants}
-        leaves: dict[tuple, str] = {(index,): kind for index, kind in enumerate(self.types) if isinstance(kind, str)}
-        for index, kinds in enumerate(self.types):
-            leaves |= {(index, inner): kind for inner, kind in enumerate(kinds) if isinstance(kinds, tuple)}
-        aligned = {path: [["tt.divisibility", 16]] for path, kind in leaves.items() if kind.startswith("*")}
+    def job(self) -> tuple:
+        """The arguments of `building.compiled`."""
         architecture = self.target.architecture
         lanes = 64 if architecture.startswith("gfx9") else 32
         gpu = ("cuda", int(architecture), 32) if self.target.vendor == "nvidia" else ("hip", architecture, lanes)
-        source = triton.compiler.ASTSource(kernel, signature, fixed, aligned)
-        return triton.compile(source, GPUTarget(*gpu), self.options)
+        return self.source, self.constants, self.types, gpu, self.options
+
+    def compile(self) -> Any:
+        """In this process, which then imports Triton."""
+        from .kernels import building
+
+        return building.compiled(*self.job())
 
 
 def _type(problem: Problem, target: Target, argument: Argument) -> str:
@@ -116,9 +100,8 @@ class CubinFunction(NvidiaFunction):
         specialization = Specialization(self.problem, self.description, self.target)
 
         def serialized() -> bytes:
-            kernel = specialization.compile()
-            header = kernel.metadata.name, 32 * kernel.metadata.num_warps, kernel.metadata.shared
-            return json.dumps(header).encode() + b"\n" + kernel.asm["cubin"]
+            code, *header = workers.cubin(*specialization.job())
+            return json.dumps(header).encode() + b"\n" + code
 
         stored = cached(f"{_triton_version()} {fingerprint(*_SOURCES)} {specialization}", serialized)
         header, _, cubin = stored.partition(b"\n")
@@ -132,7 +115,9 @@ class JitFunction:
         self.specialization = Specialization(problem, description, target)
 
     def compile(self) -> None:
-        self._kernel, self._constants = self.specialization.function()
+        from .kernels import building
+
+        self._kernel, self._constants = building.function(self.specialization.source, self.specialization.constants)
 
     def load(self, device: torch.device) -> None:
         self._device = device

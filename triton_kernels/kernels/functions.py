@@ -5,12 +5,9 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import torch
 import triton
 import triton.language as tl
 from triton.language.extra import libdevice
-
-from tflite_gpu_ops.backends import primitives
 
 from .common import as_index, program, wait_for_input  # noqa: F401
 
@@ -29,10 +26,19 @@ def _from_libdevice(name: str, in_numpy: Callable[..., np.ndarray]) -> Any:
     return interpreted
 
 
+def _in_torch(name: str, *operands: np.ndarray) -> np.ndarray:
+    """The compiler's process does not import torch."""
+    import torch
+
+    from tflite_gpu_ops.backends import primitives
+
+    return (primitives.fma if name == "fma" else getattr(torch, name))(*map(torch.tensor, operands)).numpy()
+
+
 atan2 = _from_libdevice("atan2", np.arctan2)
-erfc = _from_libdevice("erfc", lambda x: torch.erfc(torch.tensor(x)).numpy())
+erfc = _from_libdevice("erfc", functools.partial(_in_torch, "erfc"))
 expm1 = _from_libdevice("expm1", np.expm1)
-fma = _from_libdevice("fma", lambda *operands: primitives.fma(*map(torch.tensor, operands)).numpy())
+fma = _from_libdevice("fma", functools.partial(_in_torch, "fma"))
 fmod = _from_libdevice("fmod", np.fmod)
 power = _from_libdevice("pow", np.power)
 rint = _from_libdevice("rint", np.rint)
