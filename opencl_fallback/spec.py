@@ -23,6 +23,7 @@ _FORM_MACROS = (
     "scaling",
     "addition",
     "adds_bias",
+    "masks",
     "rounds_negatives",
     "looks_up",
     "looks_up_floats",

@@ -72,6 +72,9 @@ static inline float4 finished(const Epilogue* e, Value4 sum, int channel, float4
 }
 #else
 static inline int4 scaled(const Epilogue* e, Value4 a, int channel) {
+#if MASKS
+  a &= word(e, WORD_MASK);
+#endif
 #if SCALING == SCALING_HIGH_WORD
   const long4 product = wide_product(e, a, channel) + convert_long4(a & (ROUNDS_NEGATIVES ? INT_MIN : 0));
   return convert_int4(product >> 32) >> row(e, ROW_SHIFT, channel);

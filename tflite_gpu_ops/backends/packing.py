@@ -1,6 +1,6 @@
 """An epilogue as GPU kernels read it: a form, which is fixed at compile time, and one buffer of int32 words."""
 
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from enum import IntEnum
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from ..ir.dtypes import is_floating
 from ..ir.epilogue import Epilogue
 from ..ir.expr import Expr, dtype_range
-from ..ir.rounding import FixedPoint, Float32Product, Float64Product, Quotient, Unrounded
+from ..ir.rounding import FixedPoint, Float32Product, Float64Product, Quotient, ShiftedProduct, Unrounded
 from ..ir.sums import FloatSum, LinearSum, StagedSum, Sum
 
 
@@ -27,6 +27,7 @@ class ParamOffset(IntEnum):
     SUM_SHIFT = 9
     SUM_ZERO_POINT = 10
     ZERO = 11
+    MASK = 12  # of the bits of a sum that a ShiftedProduct keeps
     SUM_ROWS = 16  # the rounding of a staged sum: rows of one channel
     TABLE = 32
     FIRST_TABLE = 288
@@ -79,6 +80,7 @@ class EpilogueConfig:
     addition: int
     row_length: int
     adds_bias: bool
+    masks: bool  # the sum, after the bias
     rounds_negatives: bool  # HIGH_WORD takes 2**31 off negative products, whose ties go the other way
     clamps: bool  # more narrowly than the dtype does
     moves_sum: bool  # a linear sum has a zero point of its own
@@ -103,6 +105,9 @@ def pack_epilogue(
 
     Rows repeat to `row_length`.
     """
+    shifted = epilogue.rounding if isinstance(epilogue.rounding, ShiftedProduct) else None
+    if shifted:
+        epilogue, accumulator_bound = _after_mask(epilogue, shifted), 2**31  # so the bias stays in front of the mask
     rounding, bias = epilogue.rounding, epilogue.bias
     rows: dict[ChannelParam, np.ndarray] = {ChannelParam.ZERO_POINT: np.asarray(epilogue.zero_point)}
     if bias is not None and bias.any():
@@ -128,6 +133,7 @@ def pack_epilogue(
     else:
         _put(words, ParamOffset.LOW, np.array(epilogue.bounds, np.int32))
     _put_rows(words, ParamOffset.ROWS, rows, row_length)
+    words[ParamOffset.MASK] = shifted.mask if shifted else 0
     if epilogue.residual and not is_float:
         _put_sum(words, epilogue.residual)
     if epilogue.table is not None:
@@ -137,6 +143,7 @@ def pack_epilogue(
         addition=int(_ADDITIONS[type(epilogue.residual)] if epilogue.residual else Addition.NONE),
         row_length=row_length,
         adds_bias=ChannelParam.BIAS in rows,
+        masks=shifted is not None,
         rounds_negatives=rounds_negatives,
         clamps=epilogue.bounds != dtype_range(epilogue.dtype),
         moves_sum=isinstance(epilogue.residual, LinearSum) and epilogue.residual.zero_point != 0,
@@ -146,6 +153,11 @@ def pack_epilogue(
     )
     saturates = not is_float and (epilogue.dtype != np.int32 or form.clamps or np.any(epilogue.zero_point))
     return PackedEpilogue(form, words, bool(form.adds_bias or rounding or saturates), float_bounds, epilogue.tail)
+
+
+def _after_mask(epilogue: Epilogue, rounding: ShiftedProduct) -> Epilogue:
+    bias = np.zeros(1, np.int64) if epilogue.bias is None else epilogue.bias.astype(np.int64)
+    return replace(epilogue, bias=(bias + rounding.half).astype(np.int32), rounding=rounding.product)
 
 
 def _high_word(

@@ -25,6 +25,30 @@ class FixedPoint:
         return (a * self.multiplier + self.addend - ((a < 0) * self.away << 31)) >> self.shift
 
 
+@dataclass(frozen=True)
+class ShiftedProduct:
+    """Two roundings, with ties up: a loses its low `bits`, and is then multiplied by `multiplier` / 2**15.
+
+    All channels share it. The half that rounds the first step is added in 32 bits.
+    """
+
+    bits: int
+    multiplier: int
+
+    @property
+    def half(self) -> int:
+        return 1 << (self.bits - 1)
+
+    @property
+    def mask(self) -> int:
+        return -(1 << self.bits)
+
+    @property
+    def product(self) -> FixedPoint:
+        """The second step, for (a + half) & mask. Its shift is long enough for a product's high word."""
+        return fixed_product(self.multiplier << 16, 31 + self.bits)
+
+
 @dataclass(frozen=True, eq=False)
 class Float32Product:
     """float32(a) * scale in float32, ties to even, saturating: XNNPACK's rounding. NaN goes to the top."""
@@ -53,7 +77,7 @@ class Unrounded:
     scale: np.ndarray
 
 
-Rounding = FixedPoint | Float32Product | Float64Product | Quotient | Unrounded
+Rounding = FixedPoint | ShiftedProduct | Float32Product | Float64Product | Quotient | Unrounded
 
 
 def quantize_multiplier(real: float) -> tuple[int, int]:
@@ -81,19 +105,25 @@ def double_rounding(multiplier: np.ndarray, exponent: np.ndarray) -> FixedPoint:
     """gemmlowp's pipeline: a high multiply with ties up, then a right shift with ties away from zero."""
     right = np.maximum(-exponent, 0)
     away = (right > 0).astype(np.int64)
-    left = np.maximum(exponent, 0) % 32  # x86 takes the count of a shift modulo 32
+    left = np.maximum(exponent, 0) % 32  # processors take the count of a shift modulo 32
     return FixedPoint(left, multiplier, 2**30 + (away << 30 + right), away, 31 + right)
 
 
 def upward_rounding(multiplier: np.ndarray, exponent: np.ndarray) -> FixedPoint:
-    """ruy's pipeline with AVX2 or AVX-512: the same two steps, and ties go up in both."""
+    """The same two steps as vector code has them: ties go up in both."""
     return replace(double_rounding(multiplier, exponent), away=np.zeros_like(multiplier))
+
+
+def fixed_product(multiplier: ArrayLike, shift: ArrayLike) -> FixedPoint:
+    """a * multiplier / 2**shift, exactly, and then rounded with ties up."""
+    multiplier, shift = (np.array(x, np.int64, ndmin=1) for x in np.broadcast_arrays(multiplier, shift))
+    zeros = np.zeros_like(multiplier)
+    return FixedPoint(zeros, multiplier, 1 << (shift - 1), zeros, shift)
 
 
 def short_rounding(multiplier: np.ndarray, exponent: np.ndarray) -> FixedPoint:
     """For 64-bit accumulators: the multiplier is cut to 16 bits, and ties go up."""
-    zeros, shift = np.zeros_like(multiplier), np.maximum(15 - exponent, 1)
-    return FixedPoint(zeros, np.minimum(multiplier + 2**15 >> 16, 32767), 1 << shift - 1, zeros, shift)
+    return fixed_product(np.minimum((multiplier + 2**15) >> 16, 32767), np.maximum(15 - exponent, 1))
 
 
 def rounded_division(divisor: int) -> FixedPoint:

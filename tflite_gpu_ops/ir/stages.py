@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 from .epilogue import Epilogue
 from .expr import FLOAT32, FLOAT64, INT32, INT64, Expr, call, param, round_away, select
 from .indexing import ZERO, look_up, pick
-from .rounding import FixedPoint, Float32Product, Float64Product, Quotient, Rounding, Unrounded
+from .rounding import FixedPoint, Float32Product, Float64Product, Quotient, Rounding, ShiftedProduct, Unrounded
 from .sums import FloatSum, LinearSum, StagedSum, Sum
 
 _ByChannel = Callable[[np.ndarray, DTypeLike], Expr]
@@ -44,6 +44,9 @@ def rounded(a: Expr, rounding: Rounding, channel: Expr = ZERO, keeps_negatives: 
     match rounding:
         case FixedPoint():
             return _fixed_point(a if a.dtype == INT64 else a.cast(INT32), rounding, by_channel, keeps_negatives)
+        case ShiftedProduct():
+            kept = (a.cast(INT32) + param(rounding.half, INT32)) & param(rounding.mask, INT32)
+            return _fixed_point(kept, rounding.product, by_channel, keeps_negatives)
         case Float32Product(scale):
             product = a.cast(FLOAT32) * by_channel(scale, FLOAT32)
             product = select(product < 2.0**30, select(product > -(2.0**30), product, -(2.0**30)), 2.0**30)

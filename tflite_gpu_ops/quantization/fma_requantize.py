@@ -5,11 +5,11 @@ down maps integers to integers, with no conversion. Larger results stay larger, 
 """
 
 import functools
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 
 import numpy as np
 
-from ..ir.rounding import FixedPoint
+from ..ir.rounding import FixedPoint, ShiftedProduct, fixed_product
 
 _SPAN = 2**24
 _MOST_TRIES = 2**15
@@ -17,11 +17,12 @@ _MOST_TRIES = 2**15
 
 @dataclass(frozen=True)
 class FmaRequantize:
-    """floor((a + start) * scale) - offset."""
+    """floor(((a + start) >> shift) * scale) - offset."""
 
     start: int
     scale: np.float32
     offset: int
+    shift: int = 0
 
     @property
     def addend(self) -> np.float32:
@@ -29,13 +30,15 @@ class FmaRequantize:
 
 
 def as_fma(
-    rounding: FixedPoint,
+    rounding: FixedPoint | ShiftedProduct,
     zero_point: int,
     bounds: tuple[int, int],
     bias: np.ndarray,
     sums: tuple[np.ndarray, np.ndarray],
 ) -> tuple[FmaRequantize, np.ndarray] | None:
     """With the biases that include its start. `sums` are each channel's least and largest, before the bias."""
+    if isinstance(rounding, ShiftedProduct):
+        return _after_shift(rounding, zero_point, bounds, bias, sums)
     fields, (least, most) = astuple(rounding), sums
     if any(np.ptp(field) for field in fields) or rounding.left.any() or not 0 <= bounds[0] < bounds[1] <= 255:
         return None
@@ -45,6 +48,23 @@ def as_fma(
     bias = bias.clip(steps[0] - 1 - most, steps[-1] - least)  # beyond these a channel only ever gives one value
     line = _line_through(steps, bounds[0] + 1, -int((bias + least).min()))
     return (line, bias + line.start) if line else None
+
+
+def _after_shift(
+    rounding: ShiftedProduct,
+    zero_point: int,
+    bounds: tuple[int, int],
+    bias: np.ndarray,
+    sums: tuple[np.ndarray, np.ndarray],
+) -> tuple[FmaRequantize, np.ndarray] | None:
+    """The line is that of the second rounding. Its start moves in front of the shift."""
+    bits, bias = rounding.bits, bias + rounding.half
+    least, most = ((bias + extreme) >> bits for extreme in sums)
+    found = as_fma(fixed_product(rounding.multiplier, 15), zero_point, bounds, np.zeros_like(bias), (least, most))
+    if not found or max(-least.min(), most.max(), (most + found[1]).max()) + 1 >= (2**31 - _SPAN) >> bits:
+        return None
+    line, starts = found
+    return replace(line, start=(line.start << bits) + rounding.half, shift=bits), bias + (starts << bits)
 
 
 @functools.lru_cache(1024)
@@ -61,7 +81,7 @@ def _steps(fields: tuple[int, ...], zero_point: int, bounds: tuple[int, int]) ->
 def _line_through(steps: tuple[int, ...], first_value: int, least_start: int) -> FmaRequantize | None:
     """It must reach each value at its step, and not one before. That is checked in integers."""
     places, values = np.array(steps), first_value + np.arange(len(steps))
-    if not 2 * len(steps) <= np.ptp(places) < _SPAN or np.abs(places).max() >= _SPAN:
+    if not 0 < len(steps) - 1 <= np.ptp(places) < _SPAN or np.abs(places).max() >= _SPAN:
         return None
     fraction, exponent = np.frexp(np.polyfit(places, values, 1)[0])
     shift, numerators = 24 - int(exponent), round(fraction * 2**24) + np.arange(-16, 17)

@@ -49,6 +49,8 @@ def finish(
     if words is not None:
         if C.adds_bias:
             value = with_bias(value, constants[0][C.ROW_BIAS].to(value.dtype, bitcast=True))
+        if C.masks:
+            value &= tl.load(words + C.WORD_MASK)
         value = _scale(value, constants[0], C)
     if C.is_float:
         value = clamp_float(value, C.bounds)

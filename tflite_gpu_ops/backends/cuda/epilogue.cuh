@@ -15,8 +15,9 @@ DEVICE int fixed_point(int a, const Channel& c) {
 }
 
 template <class Form>
-DEVICE int scale(int a, const Channel& c) {
-  if (Form::scaling == SCALING_LINE) return multiply_add_down(a, c.multiplier, c.zero_point);
+DEVICE int scale(int a, const Channel& c, int mask) {
+  if (Form::scaling == SCALING_LINE) return multiply_add_down(Form::masks ? a >> c.shift : a, c.multiplier, c.zero_point);
+  if (Form::masks) a &= mask;
   if (Form::scaling == SCALING_HIGH_WORD)
     return high_word(a, c.multiplier, c.wide - (Form::rounds_negatives ? a & 0x80000000u : 0)) >> c.shift;
   if (Form::scaling == SCALING_FLOAT32) {
@@ -37,7 +38,7 @@ template <class Form, int COUNT>
 struct Epilogue {
   const int* words;
   Channel channels[COUNT], sum;
-  int low, high, sum_low, sum_high, first, second, offset, shift, zero_point;
+  int low, high, sum_low, sum_high, first, second, offset, shift, zero_point, mask;
   int zero;  // which the compiler cannot know, so that it keeps copies in registers instead of making them at each use
 
   DEVICE Epilogue(const int* words, int first_channel) : words(words), zero(words[WORD_ZERO]) {
@@ -58,6 +59,7 @@ struct Epilogue {
     sum = channel(words + WORD_SUM_ROWS, 1);
     constexpr int least = Form::value_signed ? -128 : 0;
     low = Form::clamps ? words[WORD_LOW] : least, high = Form::clamps ? words[WORD_HIGH] : least + 255;
+    mask = words[WORD_MASK];
     sum_low = words[WORD_SUM_LOW], sum_high = words[WORD_SUM_HIGH];
     first = words[WORD_SUM_FIRST], second = words[WORD_SUM_SECOND];
     offset = words[WORD_SUM_OFFSET], shift = words[WORD_SUM_SHIFT], zero_point = Form::moves_sum ? words[WORD_SUM_ZERO_POINT] : 0;
@@ -82,7 +84,7 @@ struct Epilogue {
     int v[4];
 #pragma unroll
     for (int i = 0; i < 4; i++) {
-      v[i] = scale<Form>(sums[i], channels[start + i * step]);
+      v[i] = scale<Form>(sums[i], channels[start + i * step], mask);
       if (Form::clamps || Form::addition || Form::looks_up) v[i] = min(max(v[i], low), high);  // otherwise packing saturates
       if (Form::addition) v[i] = add(v[i], byte_of<Form::value_signed>(residual, i));
       if (Form::addition && (Form::clamps_sum || Form::looks_up)) v[i] = min(max(v[i], sum_low), sum_high);

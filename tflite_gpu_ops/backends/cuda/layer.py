@@ -9,7 +9,7 @@ import numpy as np
 
 from ...ir.expr import dtype_range
 from ...ir.operations import ConcatSlice, Convolution
-from ...ir.rounding import FixedPoint, Float32Product
+from ...ir.rounding import FixedPoint, Float32Product, ShiftedProduct
 from ...quantization.fma_requantize import FmaRequantize, as_fma
 from ..packing import ChannelParam, ParamOffset, Scaling
 from ..spec import Argument, Call, Input, pack_convolution_epilogue
@@ -57,6 +57,7 @@ class Layer:
             form |= {"scaling": Scaling.LINE, "adds_bias": True}
             rows[:] = 0
             rows[ChannelParam.BIAS] = np.resize(bias, length)
+            rows[ChannelParam.SHIFT] = line.shift
             rows[[ChannelParam.MULTIPLIER, ChannelParam.ZERO_POINT]] = np.array([[line.scale], [line.addend]]).view(
                 np.int32
             )
@@ -80,7 +81,8 @@ class Layer:
     @functools.cached_property
     def _line(self) -> tuple[FmaRequantize, np.ndarray] | None:
         epilogue = self.op.epilogue
-        if not isinstance(epilogue.rounding, FixedPoint) or epilogue.dtype != np.uint8 or self.x_dtype != np.uint8:
+        are_unsigned = epilogue.dtype == self.x_dtype == np.uint8
+        if not (are_unsigned and isinstance(epilogue.rounding, FixedPoint | ShiftedProduct)):
             return None
         filters = self.op.weights.reshape(len(self.op.weights), -1)
         least, most = (extreme(filters, 0).sum(1, dtype=np.int64) for extreme in (np.minimum, np.maximum))
