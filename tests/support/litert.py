@@ -7,6 +7,7 @@ from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from tflite_writer import ModelWriter
 
+from .arm import RUNTIMES, ArmLiteRT
 from .backends import launched_kernels, load
 
 
@@ -55,6 +56,8 @@ def runtime_for(arithmetic, content):
     """A fresh one, with its state reset."""
     if arithmetic == "micro":
         return Micro(content)
+    if arithmetic in RUNTIMES:
+        return ArmLiteRT(content, arithmetic)
     return LiteRT(content, OpResolverType.AUTO if arithmetic == "xnnpack" else OpResolverType.BUILTIN_REF)
 
 

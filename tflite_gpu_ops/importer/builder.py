@@ -30,7 +30,7 @@ from ..ir.indexing import (
 from ..ir.operations import Copy, Extern, Fused, Operation, View
 from ..ir.packed import PackedArray
 from ..ir.regions import renamed, sources_of
-from ..quantization.profiles import Feature, Profile
+from ..quantization.profiles import Caveat, Feature, Profile
 from .checks import BadValueError, affine, broadcast_shape, known, require
 from .context import Context, stored_value
 from .file import Operator, Subgraph, Tensor
@@ -134,6 +134,10 @@ class Builder:
             return int(max(low, least)), int(min(high, most))
         result = affine(self.result)
         return self.profile.activation_bound(low, result), self.profile.activation_bound(high, result)
+
+    def note(self, caveat: Caveat | None) -> None:
+        if caveat:
+            self.context.caveats[self.operator.name] = caveat
 
     def add(
         self, operation: Operation, inputs: Sequence[Value], shape: Sequence[int], dtype: DTypeLike | None = None

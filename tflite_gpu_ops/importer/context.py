@@ -12,7 +12,7 @@ from ..ir.indexing import Shape
 from ..ir.packed import PackedArray
 from ..limits import Limits
 from ..passes.rewriting import Evaluate
-from ..quantization.profiles import Profile
+from ..quantization.profiles import Caveat, Profile
 from .file import ModelFile, Operator, Subgraph, Tensor
 from .packed_values import PackedValue, Unpacker
 
@@ -54,6 +54,7 @@ class Context:
     state_inputs: dict[str, tuple[Value, np.ndarray]] = field(default_factory=dict)  # with their values before any call
     faults: list[tuple[Value, str]] = field(default_factory=list)  # flags, and what it means if one is set
     approximated: set[str] = field(default_factory=set)  # operators that the profile has no promise for
+    caveats: dict[str, Caveat] = field(default_factory=dict)  # and those that have its arithmetic, but no promise
     remembered: dict[Hashable, Any] = field(default_factory=dict)  # so that the turns of a loop share their constants
     depth: int = 0
     turns: int = 0

@@ -52,6 +52,7 @@ class Lowered:
         for position, operator in enumerate(self.remaining, self.stop):
             _lower_operator(builder, position, operator)
         old.approximated |= context.approximated
+        old.caveats |= context.caveats
         return [known(builder.value(index)) for index in wanted], {name: known(x) for name, x in context.state.items()}
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from .dtypes import is_floating
 from .epilogue import ACCUMULATOR, Epilogue
-from .expr import FLOAT32, INT32, INT64, TRUE, Expr, is_computable, param, select
+from .expr import FLOAT32, INT32, INT64, TRUE, Expr, call, is_computable, param, select
 from .indexing import (
     ZERO,
     affine,
@@ -157,9 +157,13 @@ def _resized(op: Resize, problem: Problem) -> Expr:
         upper = top_left + (top_right - top_left) * right
         return upper + (bottom_left + (bottom_right - bottom_left) * right - upper) * bottom
     # Floats are multiplied and added in LiteRT's order.
-    total = (
-        top_left * top * left + bottom_left * bottom * left + top_right * top * right + bottom_right * bottom * right
-    )
+    if op.contracts:
+        total = top_right * (top * right)
+        for value, weight in (top_left, top * left), (bottom_left, bottom * left), (bottom_right, bottom * right):
+            total = call("fma", value, weight, total)
+    else:
+        total = top_left * top * left + bottom_left * bottom * left
+        total = total + top_right * top * right + bottom_right * bottom * right
     return total if is_floating(x.dtype) else ((total + 0.5).cast(INT32, fits=True) & 255).cast(x.dtype)
 
 

@@ -256,6 +256,7 @@ class Resize:
     fraction_bits: int
     ties_away: bool
     lerps: bool  # floats go from one neighbour towards the other, first across and then down
+    contracts: bool = False  # floats are summed by fused multiply-adds, each with the product of its two weights
 
 
 @dataclass(frozen=True)

@@ -47,6 +47,10 @@ class StagedSum:
     def swapped(self) -> Self:
         return replace(self, first=self.second, second=self.first)
 
+    def for_all_pairs(self) -> np.ndarray:
+        """Of bytes."""
+        return np.clip(self.rounding(self.first[:, None] + self.second) + self.zero_point, *self.clamp)
+
 
 Sum = FloatSum | LinearSum | StagedSum
 
@@ -57,7 +61,7 @@ def simplify(staged: StagedSum, values: np.ndarray, slopes: tuple[float, float])
     It costs three instructions where the staged form costs two table reads and a 64-bit product.
     """
     low, high = staged.clamp
-    want = np.clip(staged.rounding(staged.first[:, None] + staged.second) + staged.zero_point, low, high)
+    want = staged.for_all_pairs()
     above_low, below_high = want > low, want < high
     shift = int(np.log2(2**31 / (256 * max(sum(map(abs, slopes)), 1) + 256)))
     if shift < 8 or not (above_low.any() and below_high.any()):

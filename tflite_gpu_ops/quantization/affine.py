@@ -34,9 +34,7 @@ class Affine:
         return q - param(self.zero_point, self.dtype)
 
     def stored(self, steps: np.ndarray, clamp: tuple[float, float] | None = None) -> np.ndarray:
-        """From whole steps to q. Floats that do not fit int32 go to its minimum, as on x86."""
-        if steps.dtype.kind == "f":
-            steps = np.where(abs(steps) < 2**31, steps, -(2**31)).astype(np.int64)
+        """From whole steps, as integers, to q."""
         return np.clip(steps + self.zero_point, *(clamp or dtype_range(self.dtype))).astype(self.dtype)
 
 

@@ -28,6 +28,11 @@ def rounding_shift_right(a: Integers, bits: Integers) -> Integers:
     return (a + half - ((a < 0) & (bits > 0)) * 1) >> bits
 
 
+def upward_shift_right(a: Integers, bits: Integers) -> Integers:
+    """NEON's rounding shift: a / 2**bits, with ties up."""
+    return (a + ((1 << bits) >> 1)) >> bits
+
+
 def rescaled(a: Integers, multiplier: Integers, exponent: Integers) -> Integers:
     """TFLite's MultiplyByQuantizedMultiplier, with two roundings. The left shift wraps."""
     product = doubling_high_mul(wrapped(a << (exponent * (exponent > 0))), multiplier)

@@ -7,6 +7,7 @@ import numpy as np
 from ..ir.rounding import scaling
 from . import fixed_point as fixed
 from .affine import Affine, away
+from .processors import X86_64, Processor
 
 RealFunction = Callable[[np.ndarray], np.ndarray]
 
@@ -17,15 +18,21 @@ _RAISED_SAMPLES = (
 )
 
 
-def sampled(function: RealFunction, x: Affine, y: Affine) -> np.ndarray:
+def sampled(function: RealFunction, x: Affine, y: Affine, processor: Processor) -> np.ndarray:
     """Through float32. int16 interpolates between 513 samples."""
     if x.dtype.itemsize == 2:
-        return interpolated_table(function, x.scale, x.zero_point, y.scale, y.zero_point, np.float32)
-    return y.stored(away(function(x.real_values) * y.inverse_scale))
+        return interpolated_table(function, x.scale, x.zero_point, y.scale, y.zero_point, np.float32, processor)
+    return y.stored(processor.to_int32(away(function(x.real_values) * y.inverse_scale)))
 
 
 def interpolated_table(
-    function: RealFunction, scale: float, zero_point: int, out_scale: float, out_zero_point: int, real: type
+    function: RealFunction,
+    scale: float,
+    zero_point: int,
+    out_scale: float,
+    out_zero_point: int,
+    real: type,
+    processor: Processor = X86_64,
 ) -> np.ndarray:
     """Each sample is moved by half the error at the middle of its segment."""
     ends = np.array([-(2**15), 2**15 - 1])
@@ -33,10 +40,11 @@ def interpolated_table(
         real(np.float32(s)) * (ends - z).astype(real) for s, z in ((scale, zero_point), (out_scale, out_zero_point))
     )
     step, factor = (high - low) / real(512), real(2**16) / (out_high - out_low)
-    knots = low + np.arange(513, dtype=real) * step
-    values, middles = function(knots) * factor, away(function(knots[:-1] + step / real(2)) * factor)
-    errors = away((values[1:] + away(values[:-1])) / real(2)) - middles
-    samples = np.append(away(values[:-1]) - away(errors / real(2)), away(function(np.array([high])) * factor))
+    knots = processor.multiply_add(np.arange(513, dtype=real), step, low)
+    values, middles = function(knots), away(function(knots[:-1] + step / real(2)) * factor)
+    starts = away(values[:-1] * factor)
+    errors = away(processor.multiply_add(values[1:], factor, starts) / real(2)) - middles
+    samples = np.append(starts - away(errors / real(2)), away(function(np.array([high])) * factor))
     samples = fixed.saturated(np.nan_to_num(samples), 16).astype(np.int64)
     x = fixed.wrapped(np.arange(2**16), 16)
     base, slope = samples[256 + (x >> 7)], fixed.wrapped(np.diff(samples), 16)[256 + (x >> 7)]
@@ -84,15 +92,20 @@ def fixed_point_curve(is_tanh: bool, x: Affine) -> np.ndarray:
     return np.where(inside, y, np.where(x.centered_values > 0, 127, -128)).clip(-128, 127).astype(np.int8)
 
 
-def hard_swish(x: Affine, y: Affine) -> np.ndarray:
-    """In 16-bit fixed point, with the input at 128 times its resolution."""
+def hard_swish(x: Affine, y: Affine, as_neon: bool = False) -> np.ndarray:
+    """In 16-bit fixed point, with the input at 128 times its resolution.
+
+    NEON's shifts round ties up, and its last product is floored where scalar code truncates.
+    """
+    shift_right = fixed.upward_shift_right if as_neon else fixed.rounding_shift_right
     fine, value = np.float32(x.scale) / np.float32(128), x.centered_values * 128
     scalings = scaling(fine / np.float32(y.scale)), scaling(fine / np.float32(3 / 32768))
     (factor, exponent), (gate_factor, gate_exponent) = ((min(m + 2**15 >> 16, 32767), e) for m, e in scalings)
     gate = fixed.doubling_high_mul(fixed.saturated(value << min(max(gate_exponent - 1, 0), 16), 16), gate_factor, 16)
-    gate = fixed.saturated(2 * gate, 16) if gate_exponent > 0 else fixed.rounding_shift_right(gate, -gate_exponent)
-    product = np.trunc((gate + 32768 >> 1) * fixed.doubling_high_mul(value, factor, 16) / 2**15).astype(np.int64)
-    return y.stored(fixed.rounding_shift_right(product, max(-exponent, 0)))
+    gate = fixed.saturated(2 * gate, 16) if gate_exponent > 0 else shift_right(gate, -gate_exponent)
+    product = ((gate + 32768) >> 1) * fixed.doubling_high_mul(value, factor, 16) / 2**15
+    whole = np.floor(product) if as_neon else np.trunc(product)
+    return y.stored(shift_right(whole.astype(np.int64), max(-exponent, 0)))
 
 
 def inverse_square_root(x: Affine, y: Affine) -> np.ndarray:

@@ -185,7 +185,7 @@ class Runner:
             if not self.drop_failing_triton():
                 raise
             results = run(entry, self.engine, self.state, batch)
-        if entry.lowered.context.approximated:
+        if entry.lowered.context.approximated or entry.lowered.context.caveats:
             self._warn_of_approximations(entry)
         return results
 
@@ -207,14 +207,20 @@ class Runner:
         return self._entry(index, tuple(subgraph.tensors[tensor].shape for tensor in subgraph.inputs), (), False)
 
     def _warn_of_approximations(self, entry: Entry) -> None:
-        for name in sorted(entry.lowered.context.approximated - self._warned):
-            self._warned.add(name)
-            arithmetic = self.options.arithmetic
-            warnings.warn(
-                f"{name}: the {arithmetic!r} runtime refuses it as this file has it, or its bits cannot be promised, "
-                "so it runs with the reference arithmetic",
-                stacklevel=2,
-            )
+        context, arithmetic = entry.lowered.context, self.options.arithmetic
+        messages = [
+            f"{name}: the {arithmetic!r} runtime refuses it as this file has it, or its bits cannot be promised, "
+            "so it runs with the reference arithmetic"
+            for name in sorted(context.approximated)
+        ]
+        messages += [
+            f"{name}: in the {arithmetic!r} runtime its result depends on {caveat.value}, so its bits are not promised"
+            for name, caveat in sorted(context.caveats.items())
+        ]
+        for message in messages:
+            if message not in self._warned:
+                self._warned.add(message)
+                warnings.warn(message, stacklevel=2)
 
     def _output_shapes(self, index: int) -> list[Shape]:
         """Lowering now finds a file's faults at load. But the sizes that stand in for dynamic axes need not fit."""

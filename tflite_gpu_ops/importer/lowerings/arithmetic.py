@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import math
 import operator
 from collections.abc import Callable
 
@@ -11,20 +10,19 @@ import numpy as np
 from ...ir.epilogue import Epilogue
 from ...ir.expr import FLOAT64, INT64, Expr, call, maximum, minimum, param, quotient, select
 from ...ir.graph import Value
-from ...ir.indexing import indices, within
 from ...ir.rounding import double_rounding, scaling, split
 from ...ir.stages import clamped, rounded
 from ...ir.sums import FloatSum, StagedSum, Sum
 from ...quantization import fixed_point as fixed
 from ...quantization.affine import Affine
-from ...quantization.profiles import Feature
+from ...quantization.profiles import Feature, Loops
 from ..builder import Builder, loaded
 from ..checks import affine, broadcast_shape, require
 from ..table import FLOAT, INDICES, QUANTIZED, Types, lowers, same
+from .vector_loops import by_loop
 
 _NUMBERS = *FLOAT, *QUANTIZED, *INDICES
 _TERMS_A_STEP = 8  # a kernel's arguments have an end
-_SUMS_A_VECTOR = 16  # in LiteRT's int16 ADD
 
 
 def _shape(b: Builder) -> tuple[int, ...]:
@@ -73,7 +71,7 @@ def _refuse_zero_divisors(b: Builder, zero_point: int = 0) -> None:
 @lowers("SUB", "SubOptions", same(_NUMBERS, 2))
 def add_or_subtract(b: Builder) -> None:
     sign = 1 if b.operator.name == "ADD" else -1
-    total: Sum = FloatSum(b.clamp())
+    total: Sum | Loops[Sum] = FloatSum(b.clamp())
     if b.result.is_quantized and (shifts := _power_of_two_shifts(b)):
         b.profile.needs(Feature.SUM_BY_SHIFTS)
         first, second = (
@@ -81,29 +79,12 @@ def add_or_subtract(b: Builder) -> None:
         )
         total = StagedSum(first, sign * second, double_rounding(*split(1.0)), 0, b.clamp())
     elif b.result.is_quantized or b.result.dtype.itemsize == 1:
-        total = b.profile.add(*_affines(b), b.clamp(), sign)
-        if sign > 0 and (vector_total := b.profile.add_vectors(*_affines(b), b.clamp())):
-            return _add_by_place(b, vector_total, total)
+        _shape(b)
+        total = b.profile.add(*_affines(b), b.clamp(), sign, (b.input(0).shape, b.input(1).shape))
     elif sign < 0 or b.result.type != "float32":
         return _clamped(b, operator.add if sign > 0 else operator.sub)
     _shape(b)
-    b.define(_summed(b, total))
-
-
-def _summed(b: Builder, total: Sum) -> Value:
-    return b.elementwise(Epilogue(b.result.dtype, residual=total), b.inputs[:2])
-
-
-def _add_by_place(b: Builder, vector_total: Sum, scalar_total: Sum) -> None:
-    """A loop over whole vectors leaves the last places to scalar code, which also does all broadcasting."""
-    shape = _shape(b)
-    size = math.prod(shape)
-    broadcasts = any(x.operand.size != size for x in b.inputs[:2])
-    in_vectors = 0 if broadcasts else size - size % _SUMS_A_VECTOR
-    if in_vectors in (0, size):
-        return b.define(_summed(b, vector_total if in_vectors else scalar_total))
-    vectors, scalars = (loaded(_summed(b, total), [size]) for total in (vector_total, scalar_total))
-    b.compute(select(within(indices([size])[0], in_vectors), vectors, scalars), shape)
+    b.define(by_loop(b, total, lambda each: b.elementwise(Epilogue(b.result.dtype, residual=each), b.inputs[:2])))
 
 
 def _power_of_two_shifts(b: Builder) -> list[int] | None:
@@ -150,7 +131,7 @@ def divide(b: Builder) -> None:
         headroom = 31 - fixed.bit_length(select(x < 0, ~x, x))
         right = (length - 1 + headroom - exponent).clip(0, 62)
         scaled = fixed.doubling_high_mul(fixed.doubling_high_mul(x << headroom, inverse), multiplier)
-        # LiteRT shifts small quotients by 32 bits or more, and gets what x86 makes of that.
+        # LiteRT shifts small quotients by 32 bits or more, and the processor takes that count modulo 32.
         return select(right < 32, fixed.rounding_shift_right(scaled, right), (scaled >> (right & 31)) + (scaled >= 0))
 
     _on_centered(b, divided)

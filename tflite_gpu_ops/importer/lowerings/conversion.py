@@ -6,21 +6,18 @@ import numpy as np
 import torch
 
 from ...ir.epilogue import Epilogue
-from ...ir.expr import FLOAT64, INT32, INT64, Expr, call, dtype_range, is_computable, param, round_away, select
+from ...ir.expr import INT64, Expr, is_computable, select
 from ...ir.graph import Value
-from ...ir.indexing import indices, within
-from ...ir.rounding import Unrounded
-from ...ir.stages import clamped
-from ...quantization.affine import Affine
+from ...ir.rounding import FixedPoint, Unrounded
 from ...quantization.profiles import Feature
 from ..builder import Builder, loaded
 from ..checks import affine, quantization, require
 from ..file import PACKED_BITS, Quantization
 from ..packed_values import packed_form
 from ..table import ANY, lowers
+from .vector_loops import by_loop, mapped
 
 _INTEGERS = "int8", "uint8", "int16"
-_VALUES_A_VECTOR = 8
 
 
 @lowers(
@@ -32,26 +29,19 @@ def quantize(b: Builder) -> None:
     x, dtype = b.input(0), b.result.dtype
     if x.dtype.kind == "f":
         result = quantization(b.result)
-        if b.profile.quantizes_in_vectors and result.scales.size == 1:
-            return b.compute(_quantized_in_vectors(x, affine(b.result)), x.shape)
-        epilogue = Epilogue(dtype, rounding=b.profile.quantize(result.scales), zero_point=result.zero_points)
+        if result.scales.size == 1:
+            return b.define(mapped(b, x, b.profile.quantize(affine(b.result), x.operand.size)))
+        epilogue = Epilogue(dtype, rounding=b.profile.quantize_by_channel(result.scales), zero_point=result.zero_points)
         return b.define(b.elementwise(epilogue, [x], _channel_axis(b, result)))
     source, target = affine(b.tensor(0)), affine(b.result)
-    rounding = b.profile.requantize(source, target)
-    if x.dtype.itemsize == dtype.itemsize == 1:
-        return b.define(b.looked_up(x, target.stored(rounding(source.centered_values))))
-    b.define(b.elementwise(Epilogue(dtype, np.array([-source.zero_point], np.int32), rounding, target.zero_point), [x]))
 
+    def requantized(rounding: FixedPoint) -> Value:
+        if x.dtype.itemsize == dtype.itemsize == 1:
+            return b.looked_up(x, target.stored(rounding(source.centered_values)))
+        bias = np.array([-source.zero_point], np.int32)
+        return b.elementwise(Epilogue(dtype, bias, rounding, target.zero_point), [x])
 
-def _quantized_in_vectors(x: Value, y: Affine) -> Expr:
-    """LiteRT's optimized AffineQuantize. Ties go to even in its vectors, and away from zero after them."""
-    size = x.operand.size
-    real = loaded(x, [size])
-    whole = call("rint", real * np.float32(y.inverse_scale)).cast(INT32)
-    if size % _VALUES_A_VECTOR:
-        last = round_away(real.cast(FLOAT64) / param(y.scale, FLOAT64)).cast(INT32)
-        whole = select(within(indices([size])[0], size - size % _VALUES_A_VECTOR), whole, last)
-    return clamped(whole + param(y.zero_point, INT32), dtype_range(y.dtype), y.dtype)
+    b.define(by_loop(b, b.profile.requantize(source, target, x.operand.size), requantized))
 
 
 @lowers("DEQUANTIZE", "DequantizeOptions", [(x, "float32") for x in ("float16", *PACKED_BITS, *_INTEGERS)])
@@ -63,6 +53,8 @@ def dequantize(b: Builder) -> None:
     epilogue, axis, zero_points, scales = Epilogue(dtype), None, None, None
     if x.dtype.kind != "f":
         source = quantization(tensor, allow_zero_scale=True)
+        if source.scales.size == 1 and not x.operand.shared:
+            return b.define(mapped(b, x, b.profile.dequantize(affine(tensor, allow_zero_scale=True), x.operand.size)))
         epilogue = Epilogue(dtype, -source.zero_points.astype(np.int32), Unrounded(source.scales))
         axis, scales = _channel_axis(b, source), source.scales
         zero_points = source.zero_points.astype(np.int32) if source.zero_points.any() else None

@@ -75,8 +75,7 @@ def fully_connected(b: Builder) -> None:
     is_shuffled = b.options["WeightsFormat"] != FullyConnectedOptionsWeightsFormat.DEFAULT
     weights = b.reshaped(_unshuffled(b) if is_shuffled else weights, (units, 1, 1, depth))
     window = Window(rows, 1, 1, depth, 1, 1, units)
-    has_own_kernel = is_shuffled or b.tensor(1).sparsity  # which rounds twice
-    y = _filtered(b, window, weights, 0, shape, "CONV_2D" if has_own_kernel else None)
+    y = _filtered(b, window, weights, 0, shape)
     if b.options["FusedActivationFunction"] in CURVED_ACTIVATIONS:
         is_dynamic_range = x.dtype.kind == "f" and weights.dtype.kind != "f"
         require(is_dynamic_range, "only a dynamic-range layer can have TANH or SIGN_BIT as its fused activation")
@@ -130,7 +129,7 @@ def transposed_convolution(
     places = [-(-(crop + n) // s) for crop, n, s in zip(crops, size, stride, strict=True)]
     sizes = *x.shape, *places, phases.shape[0], *taps
     window = replace(Window(*sizes), pad_top=taps[0] - 1, pad_left=taps[1] - 1)
-    filters = replace(filters, weights=phases)
+    filters = replace(filters, weights=phases, result_shape=(window.images, *size, out_channels))
     if phases.dtype.kind == "f" and any(after for _, after in pads):
         y = _phase_by_phase(b, position, filters, window, kernel, stride)
     else:
@@ -178,10 +177,8 @@ def _unshuffled(b: Builder) -> Value:
     return literal(stored.reshape(-1, depth // 16, 4, 16).transpose(0, 2, 1, 3).reshape(units, depth) ^ 0x80)
 
 
-def _filtered(
-    b: Builder, window: Window, weights: Value, scale_axis: int, shape: Shape, rounds_as: str | None = None
-) -> Value:
+def _filtered(b: Builder, window: Window, weights: Value, scale_axis: int, shape: Shape) -> Value:
     bias = b.input(2) if b.has(2) else None
     require(bias is None or bias.operand.size == window.out_channels, f"the bias must be {window.out_channels} values")
-    filters = Filters(weights, b.tensor(1), scale_axis, bias, rounds_as)
+    filters = Filters(weights, b.tensor(1), scale_axis, bias)
     return convolved(b, b.input(0), b.tensor(0), filters, window, shape, window.images)

@@ -29,7 +29,10 @@ def softmax(b: Builder) -> None:
     if x.dtype == np.int16:
         both = tables.int16_tables(float(np.float32(affine(b.tensor(0)).scale) * np.float32(beta)))
         return b.compute(_int16_softmax(b.load(0), *both), x.shape)
-    table, zero_point, scale = b.profile.softmax_table(affine(b.tensor(0)), beta), int(dtype_range(dtype)[0]), 1.0
+    table = b.profile.softmax(affine(b.tensor(0)), affine(b.result), beta)
+    if not isinstance(table, np.ndarray):
+        return b.compute(table(b.load(0)), x.shape)
+    zero_point, scale = int(dtype_range(dtype)[0]), 1.0
     if table.dtype.kind == "f":
         zero_point, scale = affine(b.result).zero_point, affine(b.result).scale
     b.emit(Softmax(x.shape[-1], beta, table, Epilogue(dtype, zero_point=zero_point), out_scale=scale), [x], x.shape)

@@ -11,9 +11,8 @@ from ...ir.graph import Value
 from ...ir.indexing import Shape, divided, indices, offset_in, strides_of
 from ...ir.operations import Convolution, DynamicConvolution, View, Window
 from ...ir.packed import PackedArray
-from ...ir.rounding import split, upward_rounding
 from ...ir.stages import clamped
-from ...quantization.profiles import BlockwiseLayer, DynamicLayer, DynamicQuantMode, Feature
+from ...quantization.profiles import BlockwiseLayer, DynamicLayer, DynamicQuantMode, Feature, ProductLayer
 from ..builder import ACTIVATIONS, Builder, Result, literal, loaded, loaded_at
 from ..checks import affine, quantization, require
 from ..file import Tensor
@@ -30,7 +29,7 @@ class Filters:
     stored: Tensor
     scale_axis: int  # of `stored`
     bias: Value | None = None
-    rounds_as: str | None = None  # another operator
+    result_shape: Shape | None = None  # of the operator, where it is not the window's
 
 
 def convolved(b: Builder, x: Value, source: Tensor, filters: Filters, window: Window, shape: Shape, runs: int) -> Value:
@@ -44,12 +43,12 @@ def convolved(b: Builder, x: Value, source: Tensor, filters: Filters, window: Wi
         return _blockwise(b, x, filters, window, shape)
     if x.dtype.kind == "f" and filters.weights.dtype.kind != "f":
         return _dynamic_range(b, x, filters, window, shape, runs)
-    bias, zero_points, epilogue = arithmetic_of(b, x, source, filters, window.out_channels)
+    bias, zero_points, epilogue = arithmetic_of(b, x, source, filters, window.out_channels, window)
     return _product(b, x, filters.weights, bias, zero_points, window, epilogue, shape)
 
 
 def arithmetic_of(
-    b: Builder, x: Value, source: Tensor, filters: Filters, channels: int
+    b: Builder, x: Value, source: Tensor, filters: Filters, channels: int, window: Window | None = None
 ) -> tuple[Value, tuple[int, int], Epilogue]:
     """The bias, the zero points of both factors, and what happens to the sums."""
     bias, zero_points = _bias(b, filters, x, channels), (0, 0)
@@ -60,33 +59,37 @@ def arithmetic_of(
         b.profile.needs(Feature.WEIGHTS_AT_RUN_TIME, bias.constant is None)
     elif b.result.type == "int32":  # the bare sums
         zero_points = affine(source).zero_point, weight_quantization(b, filters)[1]
-    elif _runs_on_ruy(b, source, filters):
-        bias = literal(np.zeros(channels, INT32)) if filters.bias is None else bias
-        scales, scale = weight_quantization(b, filters)[0], np.float32(affine(source, allow_zero_scale=True).scale)
-        products = scale * (scales.astype(np.float64) if scales.size > 1 else scales)  # a lone one is float32
-        real = products.astype(np.float64) / affine(b.result).scale
-        epilogue = replace(epilogue, rounding=upward_rounding(*split(real)))
     else:
         _check_integer_bias(b, filters)
-        inner, result = affine(source, allow_zero_scale=True), affine(b.result)
-        scales, weight_zero_point = weight_quantization(b, filters)
-        scales = np.resize(scales, channels) if scales.size > 1 else scales
-        rounding = b.profile.convolution(
-            filters.rounds_as or b.operator.name, inner, scales, result, bias.dtype == np.int64
-        )
-        epilogue, zero_points = (
-            Epilogue(result.dtype, None, rounding, result.zero_point, b.clamp()),
-            (inner.zero_point, weight_zero_point),
-        )
+        layer = _product_layer(b, source, filters, window, bias)
+        if filters.bias is None and not b.profile.sums_wide(layer):
+            bias = literal(np.zeros(channels, INT32))
+        epilogue = Epilogue(layer.y.dtype, None, b.profile.convolution(layer), layer.y.zero_point, b.clamp())
+        zero_points = layer.x.zero_point, layer.weight_zero_point
+        b.note(b.profile.convolution_caveat(layer))
     return bias, zero_points, epilogue
 
 
-def _runs_on_ruy(b: Builder, source: Tensor, filters: Filters) -> bool:
-    is_16x8 = source.type == "int16" and filters.weights.dtype == np.int8 and not filters.stored.sparsity
-    if not (b.profile.multiplies_int16_with_ruy and b.operator.name == "FULLY_CONNECTED" and is_16x8):
-        return False
-    is_wide = b.options["QuantizedBiasType"] == TensorType.INT64 or (filters.bias and filters.bias.dtype == np.int64)
-    return not (is_wide or any(quantization(x, True).zero_points.any() for x in (source, filters.stored, b.result)))
+def _product_layer(b: Builder, source: Tensor, filters: Filters, window: Window | None, bias: Value) -> ProductLayer:
+    x, y = affine(source, allow_zero_scale=True), affine(b.result)
+    scales, zero_point = weight_quantization(b, filters)
+    is_wide = bias.dtype == np.int64
+    return ProductLayer(
+        b.operator.name,
+        x,
+        y,
+        result_shape=filters.result_shape or (window.output_shape if window else ()),
+        window=window,
+        weight_scales=np.resize(scales, bias.operand.size) if scales.size > 1 else scales,
+        weight_zero_point=zero_point,
+        weight_type=filters.stored.type,
+        weight_shape=filters.weights.shape,
+        read_weights=lambda: filters.weights.constant,
+        is_wide=is_wide,
+        states_wide=b.options["QuantizedBiasType"] == TensorType.INT64 or (is_wide and filters.bias is not None),
+        is_sparse=bool(filters.stored.sparsity),
+        is_shuffled=bool(b.options["WeightsFormat"]),
+    )
 
 
 def _product(

@@ -16,10 +16,11 @@ from ...ir.operations import Pool, Window
 from ...ir.rounding import Unrounded, rounded_division, scaling
 from ...ir.stages import apply_epilogue, clamped
 from ...quantization import fixed_point as fixed
-from ...quantization.profiles import Feature, Scan
+from ...quantization.profiles import Feature, Reduction, Scan
 from ..builder import Builder, literal, loaded
 from ..checks import affine, checked_axis
 from ..table import FLOAT, INDICES, QUANTIZED, Types, lowers, same
+from .vector_loops import by_loop
 from .window import image_channels, sliding_window
 
 _POOLED = same((*FLOAT, *QUANTIZED))
@@ -67,8 +68,9 @@ def mean_or_sum(b: Builder) -> None:
     total = b.load(0).sum(*axes)
     if total.is_float:
         return b.compute(total * param(1 / divisor, FLOAT32) if divisor > 1 else total, shape)
-    epilogues = b.profile.total(b.operator.name, affine(b.tensor(0)), affine(b.result), count)
-    b.compute(functools.reduce(apply_epilogue, epilogues, total), shape)
+    listed, keeps = tuple(b.integers(1)), bool(b.options["KeepDims"])
+    layer = Reduction(b.operator.name, affine(b.tensor(0)), affine(b.result), x.shape, listed, keeps, count)
+    b.define(by_loop(b, b.profile.total(layer), lambda function: b.fused(function(total), shape)))
 
 
 @lowers("REDUCE_PROD", "ReducerOptions", same((*FLOAT, "int8", "int16", *INDICES, "bool")))

@@ -35,12 +35,14 @@ def resize_bilinear(b: Builder) -> None:
     sizes = zip(x.shape[1:3], shape[1:3], strict=True)
     tables = tuple(part for size, out in sizes for part in _axis(b, blend, size, out))
     ties_away, lerps = blend == BilinearRounding.BITS_10, blend == BilinearRounding.LERP
-    b.emit(Resize(tables, _FRACTION_BITS.get(blend, 0), ties_away, lerps), [x], shape)
+    contracts = blend == BilinearRounding.CONTRACTED
+    b.emit(Resize(tables, _FRACTION_BITS.get(blend, 0), ties_away, lerps, contracts), [x], shape)
 
 
 def _axis(b: Builder, blend: BilinearRounding, size: int, out: int) -> tuple[np.ndarray, np.ndarray]:
     """The two neighbours of each output, and their weights."""
     is_centred, index, step = b.options["HalfPixelCenters"], np.arange(out, dtype=np.float32), _step(b, size, out)
+    multiply_add = b.profile.processor.multiply_add
     if blend == BilinearRounding.BITS_10:
         span, count = (size - 1, out - 1) if b.options["AlignCorners"] and out > 1 else (size, out)
         whole_step = (1024 * span + count // 2) // count
@@ -48,11 +50,12 @@ def _axis(b: Builder, blend: BilinearRounding, size: int, out: int) -> tuple[np.
         lower, upper, one = at.clip(0) >> 10, at + 1023 >> 10, 1024
         weights = (at - 1024 * lower).astype(np.int32 if b.result.dtype.itemsize == 1 else np.int64)
     elif blend in (BilinearRounding.BITS_11, BilinearRounding.LERP):
-        at = (index * step + (step / np.float32(2) - np.float32(0.5))).clip(0, size - 1) if is_centred else index * step
+        offset = step / np.float32(2) - np.float32(0.5)
+        at = multiply_add(index, step, offset).clip(0, size - 1) if is_centred else index * step
         lower, upper, one = np.floor(at), np.floor(at) + 1, 1 if blend == BilinearRounding.LERP else 2048
         weights = at - lower if blend == BilinearRounding.LERP else np.rint(one * (at - lower)).astype(np.int32)
     else:
-        at = (index + 0.5) * step - 0.5 if is_centred else index * step
+        at = multiply_add(index + 0.5, step, np.float32(-0.5)) if is_centred else index * step
         lower, upper, one = np.floor(at).clip(0), np.ceil(at), 1
         weights = at - lower
     return np.stack([lower, upper]).clip(0, size - 1).astype(np.int64), np.stack([one - weights, weights])

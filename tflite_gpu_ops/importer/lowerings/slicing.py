@@ -5,12 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...ir.epilogue import values_by_byte
-from ...ir.expr import INT32, dtype_range, param, select
+from ...ir.expr import INT32, param, select
 from ...ir.graph import Value
 from ...ir.indexing import clipped, indices, offset_in, strides_of
 from ...ir.operations import Concat
-from ...quantization.affine import away
 from ...quantization.profiles import Feature
 from ..builder import Builder, loaded_at
 from ..checks import affine, checked_axis, require
@@ -154,8 +152,5 @@ def _in_result_scale(b: Builder) -> list[Value]:
     inputs = b.inputs
     for position, x in enumerate(inputs):
         if b.result.type == "uint8" and b.result.is_quantized and affine(b.tensor(position)) != affine(b.result):
-            source, result = affine(b.tensor(position)), affine(b.result)
-            ratio = np.float32(source.scale) * result.inverse_scale
-            steps = away(values_by_byte(x.dtype).astype(np.float32) * ratio - np.float32(source.zero_point) * ratio)
-            inputs[position] = b.looked_up(x, result.stored(steps, dtype_range(result.dtype)))
+            inputs[position] = b.looked_up(x, b.profile.concatenated(affine(b.tensor(position)), affine(b.result)))
     return inputs

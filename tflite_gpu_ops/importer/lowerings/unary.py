@@ -13,22 +13,15 @@ from ...ir.rounding import scaling
 from ...quantization import fixed_point as fixed
 from ...quantization import libm, tables
 from ...quantization.affine import Affine, away
+from ...quantization.profiles import Loops
 from ..builder import Builder
 from ..checks import affine, require
 from ..table import BYTES, FLOAT, INDICES, QUANTIZED, Types, lowers, same
+from .vector_loops import by_loop
 
-Table = Callable[[Builder, Affine, Affine], np.ndarray]
+Table = Callable[[Builder, Affine, Affine], np.ndarray | Loops[np.ndarray]]
 Function = Callable[[Expr], Expr]
 _SIGNED = "int8", "int16"
-# XNNPACK's functions, where their edges are not libm's. Adding zero turns -0 into +0.
-_APPROXIMATIONS: dict[str, Function] = {
-    "ELU": lambda x: call("elu", x) + 0.0,
-    "EXP": lambda x: select(x < 88.376266, call("exp", x), select(x != x, 0.0, math.inf)),
-    "NEG": lambda x: 0.0 - x,
-    "ROUND": lambda x: call("rint", x),
-    "RSQRT": lambda x: select(x == 0, math.nan, call("rsqrt", x)),
-    "SIN": lambda x: call("sin", x) + 0.0,
-}
 
 
 def _unary(name: str, plain: Function | Epilogue, types: Types = FLOAT, table: Table | None = None) -> None:
@@ -39,12 +32,12 @@ def _unary(name: str, plain: Function | Epilogue, types: Types = FLOAT, table: T
 def _lower(b: Builder, plain: Function | Epilogue, table: Table | None) -> None:
     name, x = b.operator.name, b.input(0)
     if table and x.dtype.name in QUANTIZED and (name != "ABS" or b.tensor(0).is_quantized):
-        b.define(b.looked_up(x, table(b, affine(b.tensor(0)), affine(b.result))))
+        b.define(by_loop(b, table(b, affine(b.tensor(0)), affine(b.result)), functools.partial(b.looked_up, x)))
     elif isinstance(plain, Epilogue):
         b.define(b.elementwise(plain, [x]))
     else:
-        approximates = b.profile.floats.approximates and x.dtype.kind == "f"
-        b.compute((_APPROXIMATIONS.get(name, plain) if approximates else plain)(b.load(0)), x.shape)
+        function = b.profile.floats.functions.get(name, plain) if x.dtype.kind == "f" else plain
+        b.compute(function(b.load(0)), x.shape)
 
 
 def _primitive(name: str) -> Function:
@@ -95,15 +88,21 @@ def _curve(b: Builder, x: Affine, y: Affine) -> np.ndarray:
 
 
 def _gelu(b: Builder, x: Affine, y: Affine) -> np.ndarray:
+    def approximate(v: np.ndarray) -> np.ndarray:
+        cubic = b.profile.processor.multiply_add(0.044715 * v * v, v, v)
+        return 0.5 * v * (1 + libm.tanhf(math.sqrt(2 / math.pi) * cubic))
+
     if b.options["Approximate"]:
-        return tables.sampled(
-            lambda v: 0.5 * v * (1 + libm.tanhf(math.sqrt(2 / math.pi) * (v + 0.044715 * v * v * v))), x, y
-        )
-    return tables.sampled(lambda v: 0.5 * v * libm.erfcf(v * -math.sqrt(0.5)), x, y)
+        return b.profile.sampled(approximate, x, y)
+    return b.profile.sampled(lambda v: 0.5 * v * libm.erfcf(v * -math.sqrt(0.5)), x, y)
+
+
+def _hard_swish(b: Builder, x: Affine, y: Affine) -> np.ndarray | Loops[np.ndarray]:
+    return b.profile.hard_swish(x, y, b.input(0).operand.size)
 
 
 def _log(b: Builder, x: Affine, y: Affine) -> np.ndarray:
-    return tables.sampled(lambda v: np.where(v > 0, libm.logf(v), y.real_values.min()), x, y)
+    return b.profile.sampled(lambda v: np.where(v > 0, libm.logf(v), y.real_values.min()), x, y)
 
 
 def _refuse_negatives(b: Builder, x: Affine) -> None:
@@ -112,14 +111,14 @@ def _refuse_negatives(b: Builder, x: Affine) -> None:
 
 def _square_root(b: Builder, x: Affine, y: Affine) -> np.ndarray:
     _refuse_negatives(b, x)
-    return y.stored(np.trunc(np.sqrt(x.real_values) / np.float32(y.scale)))
+    return y.stored(b.profile.processor.to_int32(np.trunc(np.sqrt(x.real_values) / np.float32(y.scale))))
 
 
 def _inverse_square_root(b: Builder, x: Affine, y: Affine) -> np.ndarray:
     _refuse_negatives(b, x)
     if x.dtype == np.int8:
         return tables.inverse_square_root(x, y)
-    return tables.sampled(lambda v: np.where(v > 0, 1 / np.sqrt(v), y.real_values.max()), x, y)
+    return b.profile.sampled(lambda v: np.where(v > 0, 1 / np.sqrt(v), y.real_values.max()), x, y)
 
 
 def _magnitude(b: Builder, x: Affine, y: Affine) -> np.ndarray:
@@ -133,9 +132,9 @@ _relu("RELU_0_TO_1", 0.0, 1.0, BYTES)
 _unary("LOGISTIC", _primitive("sigmoid"), (*FLOAT, *QUANTIZED), _curve)
 _unary("TANH", _primitive("tanh"), (*FLOAT, *QUANTIZED), _curve)
 _unary("ELU", _primitive("elu"), (*FLOAT, "int8"), _curve)
-_unary("HARD_SWISH", _primitive("hard_swish"), (*FLOAT, *BYTES), lambda b, x, y: tables.hard_swish(x, y))
+_unary("HARD_SWISH", _primitive("hard_swish"), (*FLOAT, *BYTES), _hard_swish)
 _unary("ABS", abs, (*FLOAT, *_SIGNED, "int32"), _magnitude)
-_unary("EXP", _primitive("exp"), (*FLOAT, *_SIGNED), lambda b, x, y: tables.sampled(libm.expf, x, y))
+_unary("EXP", _primitive("exp"), (*FLOAT, *_SIGNED), lambda b, x, y: b.profile.sampled(libm.expf, x, y))
 _unary("LOG", _primitive("log"), (*FLOAT, *_SIGNED), _log)
 _unary("SQRT", _primitive("sqrt"), (*FLOAT, *_SIGNED), _square_root)
 _unary("RSQRT", _primitive("rsqrt"), (*FLOAT, *_SIGNED), _inverse_square_root)

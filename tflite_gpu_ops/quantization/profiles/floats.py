@@ -1,7 +1,10 @@
 """What a runtime's float operators make of NaN, infinities and signed zeros, where runtimes differ."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from enum import Enum, auto
+
+from .layers import Function
 
 
 class Scan(Enum):
@@ -20,7 +23,7 @@ class FloatRules:
     keeps_finite: bool = True  # a fused activation, even NONE, clamps to the finite floats
     sums_finite: bool = True  # ADD_N does so after each term, and an LSTM after each matrix product
     swaps_broadcast: bool = False  # MAXIMUM and MINIMUM put a repeated operand second, and a lone constant first
-    approximates: bool = False  # functions of one value are XNNPACK's, which leave libm's at the edges
+    functions: Mapping[str, Function] = field(default_factory=dict)  # by operator, where they leave libm's at the edges
     casts_nan_to_zero: bool = False  # and otherwise to the integer's largest value
     activates_nan_to_high: bool = False  # a recurrent layer's bounded activation does so, and otherwise to low
     averages_nan_to_low: bool = False  # AVERAGE_POOL_2D's clamp turns NaN into its lower bound

@@ -6,8 +6,9 @@ import numpy as np
 
 from ...ir.rounding import Rounding
 from .. import libm, tables
-from ..affine import Affine, away
+from ..affine import Affine
 from .floats import FloatRules, Scan
+from .layers import ProductLayer
 from .reference import (
     UNDELEGATED,
     BlockwiseLayer,
@@ -18,6 +19,7 @@ from .reference import (
     Feature,
     Profile,
     decline_unless,
+    integer_rounding,
 )
 
 _MISSING_BUILTINS = """
@@ -76,10 +78,14 @@ class Micro(Profile):
     def check_weights(self, operator: str, dtype: str, zero_point: int, axis: int, scales: int) -> None:
         decline_unless((operator, dtype) != ("FULLY_CONNECTED", "int4") or scales == 1)
 
-    def convolution(self, operator: str, x: Affine, weight_scales: np.ndarray, y: Affine, is_wide: bool) -> Rounding:
-        if x.dtype == np.int16 and not is_wide and operator in ("DEPTHWISE_CONV_2D", "TRANSPOSE_CONV"):
+    def convolution(self, layer: ProductLayer) -> Rounding:
+        if (
+            layer.x.dtype == np.int16
+            and not layer.is_wide
+            and layer.operator in ("DEPTHWISE_CONV_2D", "TRANSPOSE_CONV")
+        ):
             raise DeclinedError  # it reads an int32 bias as int64
-        return super().convolution("CONV_2D", x, weight_scales, y, is_wide)
+        return integer_rounding(layer)
 
     def dynamic_range(self, layer: DynamicLayer) -> tuple[DynamicQuantMode, DynamicScaling]:
         raise DeclinedError
@@ -89,8 +95,7 @@ class Micro(Profile):
 
     def curve(self, operator: str, x: Affine, y: Affine) -> np.ndarray:
         if operator == "ELU":
-            real = x.real_values
-            return y.stored(away(np.where(real < 0, libm.expf(real) - 1, real) * y.inverse_scale))
+            return self.sampled(lambda real: np.where(real < 0, libm.expf(real) - 1, real), x, y)
         return tables.fixed_point_curve(operator == "TANH", x) if x.dtype == np.int8 else super().curve(operator, x, y)
 
     def relu(self, operator: str, x: Affine, y: Affine, low: float, high: float) -> np.ndarray:

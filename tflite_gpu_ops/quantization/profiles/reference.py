@@ -6,23 +6,28 @@ from enum import Enum, auto
 
 import numpy as np
 
-from ...ir.epilogue import Epilogue
-from ...ir.expr import dtype_range
+from ...ir.epilogue import Epilogue, values_by_byte
+from ...ir.expr import FLOAT32, dtype_range
+from ...ir.indexing import Shape
 from ...ir.rounding import (
     FixedPoint,
     Float64Product,
     Quotient,
     Rounding,
+    Unrounded,
     double_rounding,
     scaling,
     short_rounding,
     split,
 )
+from ...ir.stages import apply_epilogue
 from ...ir.sums import StagedSum, Sum, simplify
 from .. import fixed_point as fixed
 from .. import libm, softmax, tables
 from ..affine import Affine, away
+from ..processors import X86_64, Processor
 from .floats import FloatRules
+from .layers import Caveat, Function, Loops, Pointwise, ProductLayer, Reduction
 
 
 class DeclinedError(Exception):
@@ -81,6 +86,7 @@ class BilinearRounding(Enum):
     """How RESIZE_BILINEAR weighs its four neighbours."""
 
     FLOAT = auto()
+    CONTRACTED = auto()  # four products of weights first, then a chain of fused multiply-adds
     LERP = auto()  # a + (b - a) * weight, across and then down
     BITS_10 = auto()
     BITS_11 = auto()
@@ -122,8 +128,7 @@ UNDELEGATED = frozenset(
 class Profile:
     lacks: frozenset[Feature] = frozenset()
     floats = FloatRules()
-    quantizes_in_vectors = False  # QUANTIZE multiplies eight floats at a time, and divides the rest in float64
-    multiplies_int16_with_ruy = False  # FULLY_CONNECTED does so in 32 bits, unless its bias or its options ask for 64
+    processor: Processor = X86_64
     has_table_lstm = False  # its integer LSTM takes the curves of the int16 LOGISTIC and TANH operators
 
     @property
@@ -140,12 +145,17 @@ class Profile:
     def check_weights(self, operator: str, dtype: str, zero_point: int, axis: int, scales: int) -> None:
         """Declines quantized weights that the runtime does not take."""
 
-    def convolution(self, operator: str, x: Affine, weight_scales: np.ndarray, y: Affine, is_wide: bool) -> Rounding:
-        """Also for FULLY_CONNECTED and BATCH_MATMUL. A wide accumulator has 64 bits."""
-        real = x.scale * weight_scales.astype(np.float64) / y.scale
-        if operator == "FULLY_CONNECTED":
-            return Float64Product(real)
-        return (short_rounding if is_wide else double_rounding)(*split(real))
+    def sums_wide(self, layer: ProductLayer) -> bool:
+        """Whether its accumulator has 64 bits."""
+        return layer.is_wide
+
+    def convolution(self, layer: ProductLayer) -> Rounding:
+        if layer.operator == "FULLY_CONNECTED" and not (layer.is_sparse or layer.is_shuffled):
+            return Float64Product(layer.multipliers)
+        return integer_rounding(layer)
+
+    def convolution_caveat(self, layer: ProductLayer) -> Caveat | None:
+        return None
 
     def dynamic_range(self, layer: DynamicLayer) -> tuple[DynamicQuantMode, DynamicScaling]:
         if not layer.is_asymmetric:
@@ -161,47 +171,59 @@ class Profile:
             return DynamicQuantMode.PORTABLE_ASYMMETRIC, scales
         return DynamicQuantMode.PORTABLE_SYMMETRIC, scales
 
-    def quantize(self, scales: np.ndarray) -> Rounding:
+    def quantize(self, y: Affine, size: int) -> Pointwise | Loops[Pointwise]:
+        """Of `size` floats."""
+        return Epilogue(y.dtype, rounding=Quotient(np.array([y.scale], np.float32)), zero_point=y.zero_point)
+
+    def quantize_by_channel(self, scales: np.ndarray) -> Rounding:
         return Quotient(scales)
 
-    def requantize(self, x: Affine, y: Affine) -> FixedPoint:
+    def requantize(self, x: Affine, y: Affine, size: int) -> FixedPoint | Loops[FixedPoint]:
         return double_rounding(*split(x.scale / y.scale))
 
-    def total(self, operator: str, x: Affine, y: Affine, count: int) -> list[Epilogue]:
-        """From the sum of `count` stored values to MEAN's or SUM's result, in one step or several."""
-        divisor, (multiplier, exponent) = count if operator == "MEAN" else 1, split(x.scale / y.scale)
-        bits = min(divisor.bit_length() - 1, 32, 31 + int(exponent[0]))
-        bias = np.array([-x.zero_point * count], np.int64).astype(np.int32)
-        return [
-            Epilogue(y.dtype, bias, double_rounding((multiplier << bits) // divisor, exponent - bits), y.zero_point)
-        ]
+    def dequantize(self, x: Affine, size: int) -> Pointwise | Loops[Pointwise]:
+        return Epilogue(FLOAT32, np.array([-x.zero_point], np.int32), Unrounded(np.array([x.scale], np.float32)))
 
-    def add(self, a: Affine, b: Affine, y: Affine, clamp: tuple[float, float], sign: int) -> Sum:
-        common, bits = 2 * max(a.scale, b.scale), 20 if y.dtype.itemsize == 1 else 15
-        first, second = (fixed.rescaled(x.centered_values << bits, *scaling(x.scale / common)) for x in (a, b))
-        rounding = double_rounding(*split(common / (2**bits * y.scale)))
-        staged = StagedSum(first, sign * second, rounding, y.zero_point, clamp)
-        if y.dtype.itemsize > 1:
-            return staged
-        return simplify(staged, a.centered_values + a.zero_point, (a.scale / y.scale, sign * b.scale / y.scale))
+    def concatenated(self, x: Affine, y: Affine) -> np.ndarray:
+        """The table that takes a part of a uint8 CONCATENATION to the result's scale."""
+        ratio, stored = np.float32(x.scale) * y.inverse_scale, values_by_byte(x.dtype).astype(np.float32)
+        real = self.processor.multiply_add(stored, ratio, np.float32(-x.zero_point) * ratio)
+        return y.stored(self.processor.to_int32(away(real)))
 
-    def add_vectors(self, a: Affine, b: Affine, y: Affine, clamp: tuple[float, float]) -> Sum | None:
-        """The sum in the vector loop of an ADD that does not broadcast, if that differs from `add`."""
-        return None
+    def total(self, layer: Reduction) -> Function | Loops[Function]:
+        """From the sum of the stored values to the result."""
+        x, y = layer.x, layer.y
+        multiplier, exponent = split(x.scale / y.scale)
+        bits = min(layer.divisor.bit_length() - 1, 32, 31 + int(exponent[0]))
+        bias = np.array([-x.zero_point * layer.count], np.int64).astype(np.int32)
+        rounding = double_rounding((multiplier << bits) // layer.divisor, exponent - bits)
+        return lambda total: apply_epilogue(total, Epilogue(y.dtype, bias, rounding, y.zero_point))
+
+    def add(
+        self, a: Affine, b: Affine, y: Affine, clamp: tuple[float, float], sign: int, shapes: tuple[Shape, Shape]
+    ) -> Sum | Loops[Sum]:
+        """`sign` is -1 for SUB."""
+        return simplified_sum(staged_sum(a, b, y, clamp, sign), a, b, y, sign)
 
     def multiply(self, a: Affine, b: Affine, y: Affine) -> Rounding:
         """For products of steps."""
         return double_rounding(*split(a.scale * b.scale / y.scale))
 
-    def softmax_table(self, x: Affine, beta: float) -> np.ndarray:
-        """Integers ask for the fixed-point softmax, and floats for the one in float32."""
+    def softmax(self, x: Affine, y: Affine, beta: float) -> np.ndarray | Function:
+        """Of bytes: the exponentials of a `Softmax` operation, or else the function of a row."""
         return softmax.exponentials(beta * x.scale)
+
+    def sampled(self, function: tables.RealFunction, x: Affine, y: Affine) -> np.ndarray:
+        return tables.sampled(function, x, y, self.processor)
+
+    def hard_swish(self, x: Affine, y: Affine, size: int) -> np.ndarray | Loops[np.ndarray]:
+        return tables.hard_swish(x, y)
 
     def curve(self, operator: str, x: Affine, y: Affine) -> np.ndarray:
         """The table of LOGISTIC, TANH or ELU."""
         if x.dtype.itemsize == 2:
             return tables.int16_curve(operator == "TANH", *tables.int16_curve_scaling(operator == "TANH", x.scale))
-        return tables.sampled(CURVES[operator], x, y)
+        return self.sampled(CURVES[operator], x, y)
 
     def relu(self, operator: str, x: Affine, y: Affine, low: float, high: float) -> np.ndarray:
         bounds = self.activation_bound(low, y), self.activation_bound(high, y)
@@ -222,6 +244,27 @@ class Profile:
         return int(
             np.clip(y.zero_point + away(np.array([real], np.float32) / np.float32(y.scale)), *dtype_range(y.dtype))[0]
         )
+
+
+def integer_rounding(layer: ProductLayer) -> FixedPoint:
+    return (short_rounding if layer.is_wide else double_rounding)(*split(layer.multipliers))
+
+
+def sum_shift(y: Affine) -> int:
+    """The fraction bits with which ADD and SUB work."""
+    return 20 if y.dtype.itemsize == 1 else 15
+
+
+def staged_sum(a: Affine, b: Affine, y: Affine, clamp: tuple[float, float], sign: int) -> StagedSum:
+    common, bits = 2 * max(a.scale, b.scale), sum_shift(y)
+    first, second = (fixed.rescaled(x.centered_values << bits, *scaling(x.scale / common)) for x in (a, b))
+    return StagedSum(first, sign * second, double_rounding(*split(common / (2**bits * y.scale))), y.zero_point, clamp)
+
+
+def simplified_sum(staged: StagedSum, a: Affine, b: Affine, y: Affine, sign: int) -> Sum:
+    if y.dtype.itemsize > 1:
+        return staged
+    return simplify(staged, values_by_byte(a.dtype), (a.scale / y.scale, sign * b.scale / y.scale))
 
 
 CURVES: dict[str, tables.RealFunction] = {
