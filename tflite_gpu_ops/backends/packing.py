@@ -120,7 +120,7 @@ def pack_epilogue(
             scaling, rows = Scaling.FIXED_POINT, rows | _fixed_point_rows(rounding)
     elif isinstance(rounding, Float64Product):
         scaling, rows = Scaling.FLOAT64, rows | _wide_rows(rounding.scale.astype(np.float64).view(np.int64))
-    elif rounding:
+    elif isinstance(rounding, Float32Product | Quotient | Unrounded):
         scaling, rows[ChannelParam.MULTIPLIER] = _FLOAT_SCALINGS[type(rounding)], rounding.scale.astype(np.float32)
 
     is_float = is_floating(epilogue.dtype)

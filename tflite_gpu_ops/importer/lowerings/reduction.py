@@ -68,8 +68,8 @@ def mean_or_sum(b: Builder) -> None:
     total = b.load(0).sum(*axes)
     if total.is_float:
         return b.compute(total * param(1 / divisor, FLOAT32) if divisor > 1 else total, shape)
-    listed, keeps = tuple(b.integers(1)), bool(b.options["KeepDims"])
-    layer = Reduction(b.operator.name, affine(b.tensor(0)), affine(b.result), x.shape, listed, keeps, count)
+    keeps = bool(b.options["KeepDims"])
+    layer = Reduction(b.operator.name, affine(b.tensor(0)), affine(b.result), x.shape, axes, keeps, count)
     b.define(by_loop(b, b.profile.total(layer), lambda function: b.fused(function(total), shape)))
 
 

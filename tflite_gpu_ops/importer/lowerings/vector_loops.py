@@ -9,10 +9,12 @@ from ...ir.epilogue import Epilogue
 from ...ir.expr import select
 from ...ir.graph import Value
 from ...ir.indexing import indices, within
-from ...quantization.profiles import Caveat, Loops, Pointwise
+from ...ir.rounding import FixedPoint
+from ...ir.sums import Sum
+from ...quantization.profiles import Caveat, Function, Loops, Pointwise
 from ..builder import Builder, loaded
 
-T = TypeVar("T")
+T = TypeVar("T", Sum, FixedPoint, np.ndarray, Function, Pointwise)
 
 
 def by_loop(b: Builder, answer: T | Loops[T], lower: Callable[[T], Value]) -> Value:

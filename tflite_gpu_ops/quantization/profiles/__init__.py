@@ -2,7 +2,7 @@
 
 from .builtin_arm import BuiltinArm
 from .floats import Scan
-from .layers import Caveat, Loops, Pointwise, ProductLayer, Reduction
+from .layers import Caveat, Function, Loops, Pointwise, ProductLayer, Reduction
 from .micro import Micro
 from .reference import (
     REFERENCE,
@@ -39,6 +39,7 @@ __all__ = [
     "DynamicQuantMode",
     "DynamicScaling",
     "Feature",
+    "Function",
     "Loops",
     "Pointwise",
     "ProductLayer",

@@ -1,5 +1,6 @@
 """LiteRT 2.4.1's builtin kernels on Linux aarch64, with no delegate and one thread."""
 
+import math
 from dataclasses import astuple, replace
 
 import numpy as np
@@ -51,6 +52,9 @@ class BuiltinArm(Builtin):
         loops = _convolution_loops(layer)
         return Caveat.POSITION if loops and 0 < loops.in_vectors < loops.run else None
 
+    def basic_lstm_gates(self, multiplier: float, rows: int, units: int, depth: int) -> FixedPoint:
+        return (upward_rounding if _has_vector_kernel(rows, units, depth) else _ruy_rounding)(*split(multiplier))
+
     def quantize(self, y: Affine, size: int) -> Pointwise | Loops[Pointwise]:
         loops = super().quantize(y, size)
         return replace(loops, caveat=Caveat.POSITION) if isinstance(loops, Loops) else loops
@@ -92,7 +96,7 @@ class BuiltinArm(Builtin):
     def total(self, layer: Reduction) -> Function | Loops[Function]:
         if layer.operator == "SUM":
             return _float_sum(layer)
-        is_over_image = layer.keeps_dims and len(layer.shape) == 4 and sorted(layer.axes) == [1, 2]
+        is_over_image = layer.keeps_dims and len(layer.shape) == 4 and layer.axes == (-3, -2)
         return _image_mean(layer) if is_over_image and layer.y.dtype.itemsize == 1 else REFERENCE.total(layer)
 
     def softmax(self, x: Affine, y: Affine, beta: float) -> np.ndarray | Function:
@@ -120,10 +124,14 @@ def _is_optimized(layer: ProductLayer) -> bool:
 
 
 def _is_matrix_by_vector(layer: ProductLayer) -> bool:
-    """LiteRT has a kernel of its own for that."""
-    units, height, width, depth = layer.weight_shape
-    is_one_row = layer.window is not None and layer.window.places == 1
-    return is_one_row and layer.x.dtype != np.int16 and units >= 4 and height * width * depth >= 8
+    units, *filter_shape = layer.weight_shape
+    rows = math.prod(layer.result_shape[:-1])
+    return layer.x.dtype != np.int16 and _has_vector_kernel(rows, units, math.prod(filter_shape))
+
+
+def _has_vector_kernel(rows: int, units: int, depth: int) -> bool:
+    """LiteRT has a kernel of its own for such a product, in place of ruy's."""
+    return rows == 1 and units >= 4 and depth >= 8
 
 
 def _ruy_rounding(multiplier: np.ndarray, exponent: np.ndarray) -> FixedPoint:
@@ -153,7 +161,7 @@ def _convolution_loops(layer: ProductLayer) -> Loops[FixedPoint] | None:
     if not (is_general_depthwise or (layer.operator == "TRANSPOSE_CONV" and _is_optimized(layer))):
         return None
     scalings = split(layer.multipliers)
-    run, lanes = (int(np.prod(layer.result_shape)), 16) if layer.x.dtype == np.uint8 else (layer.result_shape[-1], 8)
+    run, lanes = (math.prod(layer.result_shape), 16) if layer.x.dtype == np.uint8 else (layer.result_shape[-1], 8)
     return Loops(upward_rounding(*scalings), double_rounding(*scalings), run, lanes)
 
 

@@ -55,7 +55,7 @@ class Reduction:
     x: Affine
     y: Affine
     shape: Shape
-    axes: Shape  # as the file lists them
+    axes: Shape  # in order, and counted from the last
     keeps_dims: bool
     count: int  # of the values in each result
 

@@ -19,6 +19,7 @@ from ...ir.rounding import (
     scaling,
     short_rounding,
     split,
+    upward_rounding,
 )
 from ...ir.stages import apply_epilogue
 from ...ir.sums import StagedSum, Sum, simplify
@@ -156,6 +157,10 @@ class Profile:
 
     def convolution_caveat(self, layer: ProductLayer) -> Caveat | None:
         return None
+
+    def basic_lstm_gates(self, multiplier: float, rows: int, units: int, depth: int) -> FixedPoint:
+        """Under every resolver this product is ruy's."""
+        return upward_rounding(*split(multiplier))
 
     def dynamic_range(self, layer: DynamicLayer) -> tuple[DynamicQuantMode, DynamicScaling]:
         if not layer.is_asymmetric:

@@ -1,7 +1,6 @@
 """LSTM's BASIC kernel: one step, with one matrix for all gates. Its states are inputs and results."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 
@@ -11,7 +10,6 @@ from ....ir.graph import Value
 from ....ir.indexing import affine as sum_of
 from ....ir.indexing import indices, look_up
 from ....ir.operations import Concat, Window
-from ....ir.rounding import double_rounding, split
 from ....quantization import fixed_point as fixed
 from ...builder import Builder, loaded, loaded_at
 from ...checks import affine, require
@@ -56,9 +54,7 @@ def _gates(b: Builder, joined: Value, cells: int) -> Value:
         largest = float(np.finfo(joined.dtype).max)
         epilogue = Epilogue(joined.dtype, clamp=(-largest, largest))
     else:
-        # Under every resolver this product is ruy's, whose vector code takes the ties of both its roundings up.
-        rounding = double_rounding(*split(2**12 * affine(b.tensor(_BIAS)).scale))
-        rounding = replace(rounding, away=np.zeros_like(rounding.away))
+        rounding = b.profile.basic_lstm_gates(2**12 * affine(b.tensor(_BIAS)).scale, rows, 4 * cells, depth)
         epilogue = Epilogue(np.dtype(np.int16), rounding=rounding, clamp=(-(2**15), 2**15 - 1))
         zero_points = 128, affine(b.tensor(_WEIGHTS)).zero_point
     weights, window = (
