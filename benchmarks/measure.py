@@ -110,8 +110,8 @@ def one_thread_seconds(path: Path, sample: Sample, budget: float = 0.2) -> float
 
 
 def check(path: Path, x: torch.Tensor, y: torch.Tensor, profile: str = "reference") -> None:
-    """Stop unless three samples equal LiteRT's. For tflite-micro the reference back end stands in."""
-    if profile == "micro":
+    """Stop unless three samples equal LiteRT's. For the other runtimes the reference back end stands in."""
+    if profile not in ("reference", "xnnpack"):
         oracle: Callable = tgo.load(path, arithmetic=profile, backend="reference")
     else:
         oracle = litert(path, 1 if profile == "xnnpack" else None)

@@ -27,10 +27,10 @@ def peer_seconds(batch: int) -> float:
 
 
 def settings(path: Path) -> list[tuple[Path, str, str]]:
-    """Only int8 files run under all three profiles."""
+    """tflite-micro takes only int8 files, and the A53 has a rounding of its own only for uint8 ones."""
     graph = runner_of(tgo.load(path, backend="reference")).declared_program.graph
     is_int8 = any(node.output.dtype == "int8" for node in graph.nodes)
-    profiles = ("reference", "xnnpack", "micro") if is_int8 else ("reference",)
+    profiles = "reference", *(("xnnpack", "micro") if is_int8 else ("xnnpack-a53",)), "xnnpack-arm", "builtin-arm"
     return [*((path, profile, "auto") for profile in profiles), (path, "reference", "triton")]
 
 

@@ -7,6 +7,8 @@ import pytest
 import torch
 
 import tflite_gpu_ops as tgo
+from tflite_gpu_ops.importer import read_model
+from tflite_gpu_ops.tools.runtimes import _giving
 
 from .support import networks
 from .support.arm import RUNTIMES, ArmLiteRT
@@ -45,6 +47,29 @@ def test_ties(key, arithmetic):
     messages = [check_case(key, seed, arithmetic) for seed in range(2 if is_as_a76 else 10)]
     assert not any("reference arithmetic" in message for each in messages for message in each)
     assert not all(messages)
+
+
+@pytest.mark.filterwarnings("error:.*reference arithmetic", "ignore:.*depends on")
+@pytest.mark.parametrize(
+    ("name", "arithmetic"),
+    [
+        *(
+            (name, each)
+            for name in ("kws_int8", "resnet8_int8", "kws_int16x8")
+            for each in ("xnnpack-arm", "builtin-arm")
+        ),
+        *(("mobilenet_v2_uint8", each) for each in RUNTIMES),
+    ],
+)
+def test_real_models_with_their_logits(data, name, arithmetic):
+    content = (data / "models" / f"{name}.tflite").read_bytes()
+    main = read_model(content, tgo.Limits()).subgraphs[0]
+    outputs = [*main.outputs, next(op.inputs[0] for op in main.operators if op.name == "SOFTMAX")]
+    model = tgo.load(content, arithmetic=arithmetic, outputs=outputs)
+    x = random_array(np.random.default_rng(0), (1, *model.inputs[0].shape), model.inputs[0].dtype)
+    wanted = ArmLiteRT(_giving(content, 0, outputs), arithmetic).run([x])
+    for pair in zip(model(torch.from_numpy(x)), wanted, strict=True):
+        assert_same(*pair)
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from .intermixed import CommandParser, Parser
 
 PROGRAM = "tflite-gpu-ops"
 _INTERPOLATIONS = "nearest", "bilinear", "bicubic", "box", "lanczos"
+_PROFILES = "reference, xnnpack, xnnpack-arm, xnnpack-a53, builtin-arm, micro"  # importing them would take a second
 _RESIZERS = "pillow", "tensorflow", "opencv"
 _LIMITS = [field.name for field in fields(Limits)]
 
@@ -76,7 +77,7 @@ def _eval(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--workers", type=_whole, metavar="N", help="processes that read (default: by the cores)")
     parser.add_argument("--json", action="store_true", help="print the totals for a script")
     _add_input_options(parser)
-    profiles = {"nargs": "+", "action": "extend", "default": None, "help": "reference, xnnpack, micro, or several"}
+    profiles = {"nargs": "+", "action": "extend", "default": None, "help": f"{_PROFILES}, or several"}
     _add_model_options(parser, arithmetic=profiles)
 
 
@@ -87,6 +88,7 @@ def _verify(parser: argparse.ArgumentParser) -> None:
         metavar="OTHER",
         help="litert, tflite-micro, a profile or a DUMP.npz (default: the profile's runtime)",
     )
+    parser.add_argument("--identify", action="store_true", help="rank every profile by its agreement with the dump")
     parser.add_argument("--samples", type=_positive, default=4, metavar="N", help="random inputs to try (default: 4)")
     parser.add_argument("--tolerance", type=_finite, default=1e-4, help="for floats, as a share of their range (1e-4)")
     parser.add_argument("--plot", type=Path, metavar="FILE.png", help="draw the error by layer")
@@ -189,7 +191,7 @@ def _add_load_options(parser: argparse.ArgumentParser, **changes: dict[str, Any]
         "device": {"help": "cpu, cuda or cuda:N (default: the best one present)"},
         "backend": {"default": "auto", "help": "auto, cuda, triton, opencl or reference"},
         "opencl_device": {"metavar": "LABEL", "help": "as `devices` lists it, or part of its name"},
-        "arithmetic": {"default": "reference", "help": "whose bits to give: reference, xnnpack or micro"},
+        "arithmetic": {"default": "reference", "help": f"whose bits to give: {_PROFILES}"},
         "precision": {"default": "float32", "help": "of float tensors: float32, or float16, which is faster on a GPU"},
     }
     group = parser.add_argument_group("model")

@@ -3,33 +3,44 @@
 import argparse
 import contextlib
 import math
+from collections.abc import Iterator
 from pathlib import Path
 
 from ..files import check_destination
+from ..quantization.processors import ARM64
 from ..quantization.profiles import PROFILES
+from ..runtime.host import host_profile
 from ..runtime.model import Model
 from ..tools import charts, compare
 from ..tools.data.samples import batches
 from ..tools.differences import Differences
+from ..tools.identify import Fit, ranked_profiles
 from .options import open_model, preprocessing_of
 from .printing import print_table, printable
 
 _BAR_WIDTH = 20
+_KERNELS = {
+    "AUTO": "XNNPACK",
+    "BUILTIN_REF": "reference kernels",
+    "BUILTIN_WITHOUT_DEFAULT_DELEGATES": "builtin kernels",
+}
 
 
 def main(options: argparse.Namespace) -> int:
     other = options.against or ("tflite-micro" if options.arithmetic == "micro" else "litert")
     dump = Path(other) if other.lower().endswith(".npz") else None
     check_destination(options.plot, charts.SUFFIXES, [options.model, dump, *options.inputs])
+    if options.identify:
+        return _identify(options, dump)
     arithmetic = options.arithmetic or ("micro" if other.lower() == "tflite-micro" else "reference")
     model = open_model(options, arithmetic=arithmetic)
-    named = (inputs for _, inputs in batches(model, options.inputs, preprocessing_of(options), options.batch_size))
     if dump:
         title = str(dump)
-        differences = compare.compare_with_dump(model, dump, list(named) if options.inputs else [], options.tolerance)
+        differences = compare.compare_with_dump(model, dump, list(_named_inputs(model, options)), options.tolerance)
     else:
         title, side = _other_side(other.lower(), model, arithmetic, options)
-        inputs = named if options.inputs else compare.random_batches(model, options.samples, options.batch_size)
+        random = compare.random_batches(model, options.samples, options.batch_size)
+        inputs = _named_inputs(model, options) if options.inputs else random
         differences = compare.compare(model, side, inputs, options.tolerance)
     title = printable(f"the {arithmetic} profile against {title}")
     if options.plot:
@@ -39,12 +50,57 @@ def main(options: argparse.Namespace) -> int:
     return int(differences.first is not None)
 
 
+def _named_inputs(model: Model, options: argparse.Namespace) -> Iterator[compare.Inputs]:
+    if options.inputs:
+        yield from (x for _, x in batches(model, options.inputs, preprocessing_of(options), options.batch_size))
+
+
+def _identify(options: argparse.Namespace, dump: Path | None) -> int:
+    if not dump:
+        raise ValueError("--identify needs --against DUMP.npz, which examples/dump.py makes on the device")
+    if options.arithmetic:
+        raise ValueError("--identify tries every profile, so it takes no --arithmetic")
+    fits = ranked_profiles(
+        lambda profile: open_model(options, arithmetic=profile),
+        dump,
+        lambda model: list(_named_inputs(model, options)),
+        options.tolerance,
+    )
+    best = fits[0]
+    if options.plot:
+        charts.plot_differences(best.differences, printable(f"the {best.profile} profile against {dump}"), options.plot)
+    with contextlib.suppress(BrokenPipeError):
+        _print_fits(fits)
+    return int(best.differing > 0)
+
+
+def _print_fits(fits: list[Fit]) -> None:
+    rows = []
+    for fit in fits:
+        first = fit.differences.first
+        place = f"operator {first.position} ({first.operator})" if first else "none"
+        rows.append((fit.profile, f"{fit.differing:,}", f"{fit.values:,}", place, " ".join(fit.unpromised)))
+    print_table(["profile", ">differing", ">of values", "first difference", "not promised"], rows)
+    exact = [fit.profile for fit in fits if not fit.differing]
+    if not exact:
+        print(f"No profile fits the dump. The nearest is {fits[0].profile}.")
+    elif len(exact) == 1:
+        print(f"The dump fits {exact[0]}.")
+    else:
+        print(f"The dump fits {', '.join(exact[:-1])} and {exact[-1]} alike: its tensors do not tell them apart.")
+
+
 def _other_side(name: str, model: Model, arithmetic: str, options: argparse.Namespace) -> tuple[str, compare.Side]:
     if name in PROFILES:
         return f"the {name} profile", compare.model_side(open_model(options, arithmetic=name))
     if name == "litert":
-        kernels = "XNNPACK" if arithmetic == "xnnpack" else "reference kernels"
-        return f"LiteRT's {kernels}", compare.litert_side(model, arithmetic == "xnnpack")
+        profile = PROFILES[arithmetic]
+        if not options.against and profile.processor is ARM64 and host_profile(profile.resolver) != arithmetic:
+            raise ValueError(
+                f"LiteRT on this machine does not have the bits of {arithmetic}. Run examples/dump.py on the device "
+                "and pass --against DUMP.npz, or pass --against litert to see how this machine differs"
+            )
+        return f"LiteRT's {_KERNELS[profile.resolver]}", compare.litert_side(model, profile.resolver)
     if name == "tflite-micro":
         return name, compare.micro_side(model)
     raise ValueError(f"--against is {name!r}; it must be litert, tflite-micro, {', '.join(PROFILES)} or an .npz file")

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..dropin import installed_options
+from ..runtime.host import host_profile
 from ..runtime.model import Model, runner_of
 from .details import Details, operator_details, tensor_details
 from .forks import options_for_this_process
@@ -43,7 +44,7 @@ def load_delegate(library: str, options: Mapping[str, Any] | None = None) -> Del
 class Interpreter:
     """Takes LiteRT's arguments, and `load`'s keywords. Those given to `install` are their defaults.
 
-    The resolver names the arithmetic, unless `arithmetic` does.
+    The arithmetic is that of the resolver on this machine, unless `arithmetic` names one.
     `num_threads` and the switches for LiteRT's delegates change nothing.
     """
 
@@ -238,12 +239,11 @@ def open_model(source: Any, options: dict[str, Any]) -> Model:
 
 def _arithmetic(resolver: enum.Enum, chosen: str | None) -> str:
     """By name, so that LiteRT's own enumeration serves too."""
-    name = getattr(resolver, "name", None)
-    if name not in OpResolverType.__members__:
+    if getattr(resolver, "name", None) not in OpResolverType.__members__:
         raise ValueError(f"experimental_op_resolver_type must be an OpResolverType, got {resolver!r}")
     if chosen is not None:
         return chosen
-    if name == "BUILTIN_WITHOUT_DEFAULT_DELEGATES":
+    if (profile := host_profile(resolver.name)) is None:
         message = "the kernels of LiteRT without its delegates have no profile, so the reference arithmetic runs"
         warnings.warn(message, stacklevel=3)
-    return "xnnpack" if name in ("AUTO", "BUILTIN") else "reference"
+    return profile or "reference"

@@ -52,7 +52,7 @@ class Runner:
         self.state = State()
         self._engine: Engine | None = None
         self._defers_trial = True
-        self._warned: set[str] = set()
+        self.unpromised: set[str] = set()  # the operators that it has warned of
         importer = Importer(self.file, PROFILES[options.arithmetic], options.limits, evaluate)
         self._initial_state = importer.initial_state
         self._entry = entry = functools.lru_cache(_MAX_ENTRIES)(functools.partial(Entry, importer))
@@ -207,20 +207,16 @@ class Runner:
         return self._entry(index, tuple(subgraph.tensors[tensor].shape for tensor in subgraph.inputs), (), False)
 
     def _warn_of_approximations(self, entry: Entry) -> None:
-        context, arithmetic = entry.lowered.context, self.options.arithmetic
-        messages = [
-            f"{name}: the {arithmetic!r} runtime refuses it as this file has it, or its bits cannot be promised, "
-            "so it runs with the reference arithmetic"
-            for name in sorted(context.approximated)
-        ]
-        messages += [
-            f"{name}: in the {arithmetic!r} runtime its result depends on {caveat.value}, so its bits are not promised"
-            for name, caveat in sorted(context.caveats.items())
-        ]
-        for message in messages:
-            if message not in self._warned:
-                self._warned.add(message)
-                warnings.warn(message, stacklevel=2)
+        context, runtime = entry.lowered.context, f"the {self.options.arithmetic!r} runtime"
+        reasons = {
+            name: f"in {runtime} its result depends on {caveat.value}, so its bits are not promised"
+            for name, caveat in context.caveats.items()
+        }
+        refusal = f"{runtime} refuses it as this file has it, or its bits cannot be promised"
+        reasons |= dict.fromkeys(context.approximated, f"{refusal}, so it runs with the reference arithmetic")
+        for name in sorted(reasons.keys() - self.unpromised):
+            self.unpromised.add(name)
+            warnings.warn(f"{name}: {reasons[name]}", stacklevel=2)
 
     def _output_shapes(self, index: int) -> list[Shape]:
         """Lowering now finds a file's faults at load. But the sizes that stand in for dynamic axes need not fit."""

@@ -29,12 +29,16 @@ def compare(model: Model, other: Side, batches: Iterable[Inputs], tolerance: flo
 
 
 def compare_with_dump(model: Model, path: Path, batches: Sequence[Inputs], tolerance: float) -> Differences:
+    dump, inputs = dump_with_inputs(model, path, batches)
+    return compare(model, lambda *_: dump, [inputs], tolerance)
+
+
+def dump_with_inputs(model: Model, path: Path, batches: Sequence[Inputs]) -> tuple[Tensors, Inputs]:
     """With no batches, the inputs are the dump's."""
     dump = read_dump(path, model)
     if len({tuple(x.shape[1:] for x in inputs) for inputs in batches}) > 1:
         raise ValueError(f"the inputs differ in size, so {path} cannot hold them all")
-    inputs = [torch.cat(parts) for parts in zip(*batches, strict=True)] or dumped_inputs(path, model, dump)
-    return compare(model, lambda *_: dump, [inputs], tolerance)
+    return dump, [torch.cat(parts) for parts in zip(*batches, strict=True)] or dumped_inputs(path, model, dump)
 
 
 def random_batches(model: Model, samples: int, batch_size: int) -> Iterator[Inputs]:
@@ -49,18 +53,19 @@ def model_side(model: Model) -> Side:
     return lambda inputs, _: _traced(model, inputs)
 
 
-def litert_side(model: Model, takes_xnnpack: bool) -> Side:
+def litert_side(model: Model, resolver: str) -> Side:
+    """`resolver` names a member of OpResolverType."""
     operators = runner_of(model).subgraph.operators
-    if not takes_xnnpack and any(operator.name == _XNNPACK_ONLY for operator in operators):
+    if resolver != "AUTO" and any(operator.name == _XNNPACK_ONLY for operator in operators):
         raise ValueError(f"LiteRT runs the {_XNNPACK_ONLY} only under XNNPACK: pass --arithmetic xnnpack")
-    return _runtime_side(model, "LiteRT", runtimes.litert_tensors, takes_xnnpack)
+    return _runtime_side(model, "LiteRT", runtimes.litert_tensors, resolver)
 
 
 def micro_side(model: Model) -> Side:
     return _runtime_side(model, "tflite-micro", runtimes.micro_tensors)
 
 
-def _runtime_side(model: Model, runtime: str, function: Callable, *more: bool) -> Side:
+def _runtime_side(model: Model, runtime: str, function: Callable, *more: str) -> Side:
     runner = runner_of(model)
 
     def compute(inputs: Inputs, wanted: list[int]) -> Tensors:

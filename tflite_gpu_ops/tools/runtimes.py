@@ -42,11 +42,11 @@ def apart(runtime: str, function: Callable, *arguments: Any) -> Any:
 
 
 def litert_tensors(
-    content: bytes, subgraph: int, samples: Sequence[Sample], wanted: list[int], takes_xnnpack: bool
+    content: bytes, subgraph: int, samples: Sequence[Sample], wanted: list[int], resolver: str
 ) -> list[dict]:
     results = []
     for sample in samples:  # each from a fresh state
-        interpreter = _litert(_giving(content, subgraph, wanted), sample, takes_xnnpack)
+        interpreter = _litert(_giving(content, subgraph, wanted), sample, resolver)
         interpreter.invoke()
         results.append(
             {index: np.asarray(interpreter.get_tensor(index)) for index in wanted if _has(interpreter, index)}
@@ -70,18 +70,18 @@ def micro_tensors(content: bytes, subgraph: int, samples: Sequence[Sample], want
 def litert_seconds(content: bytes, subgraph: int, sample: Sample, batch: int, threads: int, budget: float) -> float:
     """For one sample under XNNPACK."""
     content = _giving(content, subgraph) if subgraph else content
-    interpreter = _litert(content, [np.concatenate([x] * batch) if batch > 1 else x for x in sample], True, threads)
+    interpreter = _litert(content, [np.concatenate([x] * batch) if batch > 1 else x for x in sample], "AUTO", threads)
     calls = max(int(budget / 3 / min(timeit.repeat(interpreter.invoke, number=1, repeat=2))), 1)
     if batch > 1 and any(tuple(y["shape"][:1]) != (batch,) for y in interpreter.get_output_details()):
         raise ValueError("it does not batch this file")
     return sorted(timeit.repeat(interpreter.invoke, number=calls, repeat=3))[1] / calls / batch
 
 
-def _litert(content: bytes, sample: Sample, takes_xnnpack: bool, threads: int = 1) -> Any:
+def _litert(content: bytes, sample: Sample, resolver: str, threads: int = 1) -> Any:
     from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-    resolver = OpResolverType.AUTO if takes_xnnpack else OpResolverType.BUILTIN_REF
-    interpreter = Interpreter(model_content=content, num_threads=threads, experimental_op_resolver_type=resolver)
+    kernels = OpResolverType[resolver]
+    interpreter = Interpreter(model_content=content, num_threads=threads, experimental_op_resolver_type=kernels)
     inputs = list(zip(interpreter.get_input_details(), sample, strict=True))
     for details, x in inputs:
         if tuple(details["shape"]) != x.shape:

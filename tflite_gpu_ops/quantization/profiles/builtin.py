@@ -31,6 +31,7 @@ from .reference import (
 class Builtin(Profile):
     """It declines what depends on the processor's extensions or on the number of threads."""
 
+    resolver = "BUILTIN_WITHOUT_DEFAULT_DELEGATES"
     floats = FloatRules(
         convolves_nan_to_high=True, slides_response_window=True, axes_scan=Scan.RESTARTING, whole_scan=Scan.RESTARTING
     )

@@ -127,6 +127,7 @@ UNDELEGATED = frozenset(
 
 
 class Profile:
+    resolver = "BUILTIN_REF"  # the OpResolverType that has these kernels, or that comes nearest
     lacks: frozenset[Feature] = frozenset()
     floats = FloatRules()
     processor: Processor = X86_64

@@ -53,6 +53,7 @@ _single = np.float32
 
 
 class Xnnpack(Profile):
+    resolver = "AUTO"
     lacks = UNDELEGATED | frozenset(
         {Feature.CURVED_ACTIVATION, Feature.GAPS_IN_A_SAME_TRANSPOSED_CONVOLUTION, Feature.UNSTATED_DEPTH_MULTIPLIER}
     )
