@@ -101,7 +101,8 @@ def conversion(g):
     source, target = g.pick((g.dtype, other), (other, g.dtype)) if g.dtype != "int16" else ("float32", "int16")
     x = g.activation((1, _length(g)), _scale(g), source)
     y = g.activation([], _scale(g) * g.pick(1, 4), target)
-    g.adjust = lambda x: [(np.round(x * 64) / 64).astype(x.dtype)]  # floats on ties
+    if source == "float32":
+        g.adjust = lambda x: [np.round(x * 64) / 64]  # on ties
     return g.done([x], g.operator("DEQUANTIZE" if target == "float32" else "QUANTIZE", [x], y))
 
 
