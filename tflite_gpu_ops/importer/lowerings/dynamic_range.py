@@ -69,6 +69,8 @@ def dequantized_sums(sums: Expr, step: Expr, scale: Expr, bias: Expr, scaling: D
     sums = sums.cast(FLOAT32)
     if scaling == DynamicScaling.JOINT:
         return sums * (step * scale) + bias
+    if scaling == DynamicScaling.JOINT_FUSED:
+        return call("fma", sums, step * scale, bias)
     if scaling == DynamicScaling.WEIGHTS_FIRST:
         return (sums * scale) * step + bias
     if scaling == DynamicScaling.BY_CHANNEL:

@@ -162,6 +162,7 @@ def _dynamic_range(b: Builder, x: Value, filters: Filters, window: Window, shape
     is_by_channel = parameters.scales.size == 1 or parameters.axis == filters.scale_axis
     require(is_by_channel, f"the weights' scales must be on axis {filters.scale_axis}")
     mode, scaling = b.profile.dynamic_range(_described(b, filters, window))
+    b.note(b.profile.dynamic_range_caveat)
     if mode == DynamicQuantMode.XNNPACK and b.operator.name == "CONV_2D" and _runs_as_matrix_product(b, filters):
         runs = window.places
     length = x.operand.size // runs
@@ -192,6 +193,7 @@ def _blockwise(b: Builder, x: Value, filters: Filters, window: Window, shape: Sh
     asks_asymmetric, units = bool(b.options["AsymmetricQuantizeInputs"]), window.out_channels
     layer = BlockwiseLayer(tensor.type, units, depth, blocks.size, blocks.has_shape, asks_asymmetric)
     mode, scales = b.profile.blockwise(layer, blocks.scales)
+    b.note(b.profile.dynamic_range_caveat)
     stored, step, zero_point = quantized_rows(loaded(x, (rows, depth)), depth, mode)
     centered = stored if zero_point is None else stored - zero_point
     whole, steps = b.fused_all([centered, step], [((rows, depth), np.float16), ((rows,), FLOAT32)])

@@ -25,7 +25,16 @@ from .builtin import (
     vector_sum,
 )
 from .layers import Caveat, Function, Loops, Pointwise, ProductLayer, Reduction, broadcast_run
-from .reference import REFERENCE, BilinearRounding, decline_unless, simplified_sum, staged_sum
+from .reference import (
+    REFERENCE,
+    BilinearRounding,
+    DynamicLayer,
+    DynamicQuantMode,
+    DynamicScaling,
+    decline_unless,
+    simplified_sum,
+    staged_sum,
+)
 
 _single = np.float32
 
@@ -54,6 +63,10 @@ class BuiltinArm(Builtin):
 
     def basic_lstm_gates(self, multiplier: float, rows: int, units: int, depth: int) -> FixedPoint:
         return (upward_rounding if _has_vector_kernel(rows, units, depth) else _ruy_rounding)(*split(multiplier))
+
+    def dynamic_range(self, layer: DynamicLayer) -> tuple[DynamicQuantMode, DynamicScaling]:
+        mode, scaling = super().dynamic_range(layer)
+        return mode, DynamicScaling.JOINT_FUSED if layer.operator == "FULLY_CONNECTED" else scaling
 
     def quantize(self, y: Affine, size: int) -> Pointwise | Loops[Pointwise]:
         loops = super().quantize(y, size)

@@ -54,6 +54,7 @@ class DynamicScaling(Enum):
     """The order in which a dynamic-range operator multiplies a sum by its input's step and its weights' scale."""
 
     JOINT = auto()  # by their product
+    JOINT_FUSED = auto()  # by their product, in one rounding with the bias
     WEIGHTS_FIRST = auto()
     BY_CHANNEL = auto()  # the weights' first, but the input's first in the channels past a multiple of 4
     FUSED = auto()  # by the step, then by the scale in one rounding with the bias
@@ -131,6 +132,7 @@ class Profile:
     lacks: frozenset[Feature] = frozenset()
     floats = FloatRules()
     processor: Processor = X86_64
+    dynamic_range_caveat: Caveat | None = None
     has_table_lstm = False  # its integer LSTM takes the curves of the int16 LOGISTIC and TANH operators
 
     @property

@@ -6,13 +6,14 @@ from ...ir.rounding import FixedPoint, Rounding, fixed_product, split
 from ..affine import Affine
 from ..processors import ARM64
 from .builtin_arm import BuiltinArm
-from .layers import ProductLayer
+from .layers import Caveat, ProductLayer
 from .reference import Profile
 from .xnnpack import Xnnpack, multiply_scale, product_scales
 
 
 class XnnpackArm(Xnnpack):
     processor = ARM64
+    dynamic_range_caveat = Caveat.CORE  # those with dot products take KleidiAI's kernels, which round otherwise
 
     @property
     def fallback(self) -> Profile:
