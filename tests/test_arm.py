@@ -19,6 +19,7 @@ from .support.generators import Generator
 from .support.litert import as_tuple, assert_same, check_against_litert, random_array, run_alone, with_shapes
 from .support.networks import SAME
 from .support.plain_torch import generated
+from .test_dynamic_range import layer as dynamic_range_layer
 
 each_profile = pytest.mark.parametrize("arithmetic", RUNTIMES)
 
@@ -146,6 +147,45 @@ def test_a_fused_block_on_cuda(dtype, arithmetic):
 )
 def test_generated_kernels(name, dtype, arithmetic, backend):
     check_case((name, dtype), 0, arithmetic, backend)
+
+
+@each_general_backend
+@pytest.mark.parametrize("scales", [[1.37], [0.01, 0.3, 0.5, 1.0, 1.37, 5.5, 100.0, 1e6]])
+def test_depthwise_multipliers_past_one(scales, backend):
+    g = Generator(0, "int8")
+    g.adjust = lambda x: [x // 32]
+    x, weights = g.tensor((1, 5, 5, 8), "int8", 1.0), g.rng.integers(-1, 2, (1, 3, 3, 8), np.int8)
+    inputs = [x, g.constant(weights, scales, 0, 3), g.constant(np.ones(8, np.int32), scales)]
+    y = g.operator("DEPTHWISE_CONV_2D", inputs, g.tensor([], "int8", 1.0, 3), depthMultiplier=1, **SAME)
+    assert not check(g, with_shapes(g.done([x], y)), "builtin-arm", backend)
+
+
+@pytest.mark.parametrize("arithmetic", ["xnnpack-arm", "builtin-arm"])
+def test_quantizing_what_does_not_fit(arithmetic):
+    g = Generator(0, "int8")
+    g.adjust = lambda x: [np.resize(np.float32([np.nan, np.inf, -np.inf, 3e9, -3e9, 1e5, 1]), x.shape)]
+    x = g.tensor((1, 36), "float32")
+    check(g, with_shapes(g.done([x], g.operator("QUANTIZE", [x], g.tensor([], "int8", 0.05, 1)))), arithmetic)
+
+
+def test_a_product_that_wraps_in_vectors_is_not_promised():
+    g = Generator(0, "int8")
+    x = g.tensor((1, 64), "int8", 1.0, -128)
+    with pytest.warns(UserWarning, match="MUL.*reference arithmetic"):
+        tgo.load(with_shapes(g.done([x], g.operator("MUL", [x, x], g.like(x)))), arithmetic="builtin-arm")
+
+
+@pytest.mark.parametrize("name", ["FULLY_CONNECTED", "BATCH_MATMUL", "CONV_2D"])
+def test_dynamic_range_layers(name):
+    """The builtin kernels' floats are equal. XNNPACK's are those of a core without dot products."""
+    for seed in range(4):
+        g = Generator(seed, "float32")
+        dynamic_range_layer(g, name)
+        content = with_shapes(g.content())
+        assert not check(g, content, "builtin-arm")
+        (message,) = check(g, content, "xnnpack-a53")
+        assert message.startswith(f"{name}:")
+        assert "kind of core" in message
 
 
 def test_a_mean_that_depends_on_threads_says_so():

@@ -44,6 +44,10 @@ def convolved(b: Builder, x: Value, source: Tensor, filters: Filters, window: Wi
     if x.dtype.kind == "f" and filters.weights.dtype.kind != "f":
         return _dynamic_range(b, x, filters, window, shape, runs)
     bias, zero_points, epilogue = arithmetic_of(b, x, source, filters, window.out_channels, window)
+    if epilogue.rounding and (second := b.profile.second_rounding(_product_layer(b, source, filters, window, bias))):
+        first = Epilogue(np.dtype(np.int16), rounding=epilogue.rounding)
+        between = _product(b, x, filters.weights, bias, zero_points, window, first, shape)
+        return b.elementwise(replace(epilogue, rounding=second), [between], len(shape) - 1)
     return _product(b, x, filters.weights, bias, zero_points, window, epilogue, shape)
 
 

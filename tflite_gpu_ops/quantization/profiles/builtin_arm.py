@@ -7,7 +7,6 @@ import numpy as np
 
 from ...ir.expr import FLOAT32, INT32, INT64, Expr, dtype_range, param, round_away
 from ...ir.indexing import Shape, look_up
-from ...ir.operations import Window
 from ...ir.rounding import FixedPoint, Rounding, double_rounding, fixed_product, split, upward_rounding
 from ...ir.stages import clamped, rounded
 from ...ir.sums import Sum
@@ -51,9 +50,14 @@ class BuiltinArm(Builtin):
             return double_rounding(*scalings)
         if loops := _convolution_loops(layer):
             return _by_channel(loops, layer)
-        if layer.operator == "DEPTHWISE_CONV_2D" and layer.x.dtype != np.int16 and _has_3x3_kernel(layer):
-            return upward_rounding(*scalings)
+        if _has_3x3_kernel(layer):
+            return upward_rounding(scalings[0], np.minimum(scalings[1], 0))
         return REFERENCE.convolution(layer)
+
+    def second_rounding(self, layer: ProductLayer) -> FixedPoint | None:
+        """The 3x3 kernel shifts left only after its product."""
+        left = split(layer.multipliers)[1].clip(0, 15)
+        return fixed_product(2 << left, 1) if left.any() and _has_3x3_kernel(layer) else None
 
     def convolution_caveat(self, layer: ProductLayer) -> Caveat | None:
         if _runs_on_ruy(layer):
@@ -105,6 +109,12 @@ class BuiltinArm(Builtin):
             return simplified_sum(scalar, a, b, y, sign)
         sums = [simplified_sum(each, a, b, y, sign) for each in (vector, scalar)]
         return Loops(sums[0], sums[1], run, 16 if shifts_first else 8, Caveat.POSITION)
+
+    def multiply(self, a: Affine, b: Affine, y: Affine) -> Rounding:
+        """Its vectors of bytes wrap at 16 bits."""
+        largest = np.abs(a.real_values).max() * np.abs(b.real_values).max() / y.scale
+        decline_unless(y.dtype.itemsize > 1 or largest < 2**15 - 256)
+        return super().multiply(a, b, y)
 
     def total(self, layer: Reduction) -> Function | Loops[Function]:
         if layer.operator == "SUM":
@@ -192,7 +202,8 @@ def _by_channel(loops: Loops[FixedPoint], layer: ProductLayer) -> FixedPoint:
 def _has_3x3_kernel(layer: ProductLayer) -> bool:
     """LiteRT's Fast3x3FilterKernelSupported."""
     window = layer.window
-    assert isinstance(window, Window)
+    if layer.operator != "DEPTHWISE_CONV_2D" or layer.x.dtype == np.int16 or window is None:
+        return False
     stride, pad = window.stride_y, window.pad_top
     is_plain = (window.kernel_height, window.kernel_width, window.dilation_y, window.dilation_x) == (3, 3, 1, 1)
     is_square = (window.stride_x, window.pad_left) == (stride, pad) and stride <= 2 and pad <= 1

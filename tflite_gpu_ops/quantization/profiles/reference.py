@@ -158,6 +158,10 @@ class Profile:
             return Float64Product(layer.multipliers)
         return integer_rounding(layer)
 
+    def second_rounding(self, layer: ProductLayer) -> FixedPoint | None:
+        """For each channel, where `convolution` leaves a step to do. What lies between them saturates at 16 bits."""
+        return None
+
     def convolution_caveat(self, layer: ProductLayer) -> Caveat | None:
         return None
 
