@@ -69,6 +69,13 @@ def binary(g):
     return g.done([a, b], g.operator(name, [a, b], y, **options))
 
 
+def square(g):
+    """XNNPACK makes a table of a tensor's product with itself."""
+    x = g.activation((1, 700), _scale(g))
+    y = g.activation([], g.scale(100 * g.scale_of(x) ** 2 * g.pick(0.3, 1, 2)))
+    return g.done([x], g.operator("MUL", [x, x], y, fusedActivationFunction=g.pick(*ACTIVATIONS)))
+
+
 def image_reduction(g):
     x = g.activation((g.pick(1, 2), g.pick(1, 2, 4, 7), g.pick(2, 4, 7), g.pick(9, 64, 203)), _scale(g))
     name, axes = g.pick("MEAN", "MEAN", "SUM"), g.pick([1, 2], [1, 2], [2, 1], [-3, -2], [1], [3])
@@ -120,7 +127,7 @@ def rescaling_concatenation(g):
 
 
 _PRODUCTS = generators.convolution, generators.grouped_convolution, generators.fully_connected
-_IN_BYTES = *_PRODUCTS, one_row, depthwise, thin_convolution, transposed, softmax, resize
+_IN_BYTES = *_PRODUCTS, one_row, depthwise, thin_convolution, transposed, softmax, resize, square
 _IN_ALL = binary, image_reduction, table, conversion
 ARM_CASES = {
     **{(case.__name__, dtype): case for case in (*_IN_BYTES, *_IN_ALL) for dtype in ("int8", "uint8")},

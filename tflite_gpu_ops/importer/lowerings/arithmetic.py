@@ -110,6 +110,9 @@ def multiply(b: Builder) -> None:
         b.compute(clamped(stored, b.clamp(), b.result.dtype), _shape(b))
     elif b.result.is_quantized or b.result.dtype.itemsize == 1:
         rounding = b.profile.multiply(*_affines(b))
+        is_square = b.operator.inputs[0] == b.operator.inputs[1]
+        if is_square and (table := b.profile.square(*_affines(b)[1:])) is not None:
+            return b.define(b.looked_up(b.input(0), table.clip(*b.clamp())))
         _on_centered(b, lambda x, y: rounded(x * y, rounding))
     else:
         _clamped(b, operator.mul)

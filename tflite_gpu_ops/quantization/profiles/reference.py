@@ -221,6 +221,10 @@ class Profile:
         """For products of steps."""
         return double_rounding(*split(a.scale * b.scale / y.scale))
 
+    def square(self, x: Affine, y: Affine) -> np.ndarray | None:
+        """The table of a MUL of a tensor by itself, where that has a kernel of its own."""
+        return None
+
     def softmax(self, x: Affine, y: Affine, beta: float) -> np.ndarray | Function:
         """Of bytes: the exponentials of a `Softmax` operation, or else the function of a row."""
         return softmax.exponentials(beta * x.scale)

@@ -142,6 +142,9 @@ class Xnnpack(Profile):
             if operator == "LOGISTIC"
             else CURVES[operator](real)
         )
+        return self._table(real, y)
+
+    def _table(self, real: np.ndarray, y: Affine) -> np.ndarray:
         stored = np.rint(self.processor.multiply_add(real, y.inverse_scale, _single(y.zero_point)))
         return stored.clip(*dtype_range(y.dtype)).astype(y.dtype)
 
