@@ -210,6 +210,19 @@ def test_a_result_that_depends_on_its_position_says_so(length, warns):
     assert [message.startswith("QUANTIZE:") and "position" in message for message in messages] == [True] * warns
 
 
+@pytest.mark.parametrize("length", [13, 31, 63])
+@pytest.mark.parametrize("name", ["ADD", "HARD_SWISH", "QUANTIZE"])
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+def test_where_the_vector_loops_end(dtype, name, length):
+    """Every position meets every byte."""
+    g, middle = Generator(0, dtype), np.iinfo(dtype).min + 128
+    x = g.tensor((1, length), dtype, 2**-5, middle + 27)
+    inputs = [x, g.constant(random_array(g.rng, (1, length), dtype), 0.001, middle)] if name == "ADD" else [x]
+    y = g.operator(name, inputs, g.tensor([], dtype, 2**-3 if name == "QUANTIZE" else 2**-6, middle - 15))
+    g.adjust = lambda _: [np.arange(256).astype(dtype).repeat(length).reshape(256, 1, length)]
+    check(g, with_shapes(g.done([x], y)), "builtin-arm")
+
+
 def test_a_product_that_overflows_on_older_cores_says_so():
     g = Generator(0, "uint8")
     x, weights = g.tensor((2, 16), "uint8", 1.0, 128), np.full((1, 16), 128, np.uint8)

@@ -127,7 +127,7 @@ class BuiltinArm(Builtin):
 
     def hard_swish(self, x: Affine, y: Affine, size: int) -> np.ndarray | Loops[np.ndarray]:
         vector, scalar = tables.hard_swish(x, y, as_neon=True), tables.hard_swish(x, y)
-        return scalar if np.array_equal(vector, scalar) else Loops(vector, scalar, size, 32, Caveat.POSITION)
+        return scalar if np.array_equal(vector, scalar) else Loops(vector, scalar, size, 8, Caveat.POSITION)
 
     def blend(self, dtype: np.dtype) -> BilinearRounding:
         return BilinearRounding.CONTRACTED if dtype == np.uint8 else super().blend(dtype)
