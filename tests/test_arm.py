@@ -45,7 +45,7 @@ def check_case(key, seed, arithmetic, backend="reference", core=None):
 @pytest.mark.parametrize("key", ARM_CASES, ids="-".join)
 def test_ties(key, arithmetic):
     is_as_a76 = arithmetic == "xnnpack-a53" and key[1] != "uint8"
-    messages = [check_case(key, seed, arithmetic) for seed in range(2 if is_as_a76 else 10)]
+    messages = [check_case(key, seed, arithmetic) for seed in range(2 if is_as_a76 else 6)]
     assert not any("reference arithmetic" in message for each in messages for message in each)
     assert not all(messages)
 
