@@ -13,7 +13,7 @@ from tflite_gpu_ops.tools.runtimes import _giving
 from .support import networks
 from .support.arm import RUNTIMES, ArmLiteRT
 from .support.arm.cases import ARM_CASES
-from .support.backends import each_general_backend, launched_kernels, load
+from .support.backends import assert_ran_on, each_general_backend, launched_kernels, load
 from .support.cases import CASES
 from .support.generators import Generator
 from .support.litert import as_tuple, assert_same, check_against_litert, random_array, run_alone, with_shapes
@@ -186,6 +186,22 @@ def test_dynamic_range_layers(name):
         (message,) = check(g, content, "xnnpack-a53")
         assert message.startswith(f"{name}:")
         assert "kind of core" in message
+
+
+@pytest.mark.gpu
+@pytest.mark.filterwarnings("ignore:.*depends on")
+@pytest.mark.parametrize("arithmetic", ["xnnpack-a53", "builtin-arm"])
+@pytest.mark.parametrize("key", [key for key in ARM_CASES if key[1] == "uint8"], ids="-".join)
+def test_a_gpu_gives_the_bits_of_the_reference_back_end(key, arithmetic):
+    """It needs no emulator, since the other tests hold the reference back end to Arm's LiteRT."""
+    g = Generator(0, key[1])
+    content = with_shapes(ARM_CASES[key](g))
+    model, plain = tgo.load(content, arithmetic=arithmetic), load(content, "reference", arithmetic=arithmetic)
+    inputs = [torch.from_numpy(x) for x in g.adjust(*(random_array(g.rng, x.shape, x.dtype) for x in model.inputs))]
+    with launched_kernels() as kernels:
+        got = model(*inputs)
+    assert_ran_on(kernels[0].partition(".")[0], kernels)
+    assert_same(got, plain(*inputs).cpu(), tolerance=0)
 
 
 def test_a_mean_that_depends_on_threads_says_so():
