@@ -2,6 +2,7 @@
 
 import functools
 import threading
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +14,16 @@ from tflite_gpu_ops.backends.printer import Generated
 from tflite_gpu_ops.errors import BackendError
 from tflite_gpu_ops.selectors import WeightStorage
 
-from .device import Device
-from .spec import ClLaunchSpec
+from .byte_dot import working_byte_dot
+from .device import ByteDot, Device
+from .spec import ClLaunchSpec, threads
 
 _SOURCES = Path(__file__).with_name("kernels")
 _OPTIONS = ["-cl-std=CL1.2", "-w"]
 _CONSTANTS = LAYOUT | {f"storage_{storage}": number for number, storage in enumerate(WeightStorage)}
+_CONSTANTS |= {f"byte_dot_{form.name}": form.value for form in ByteDot}
 _programs: dict[tuple[Device, str], cl.Program] = {}
-_building = threading.Lock()  # some drivers crash when two threads build
+_building = threading.RLock()  # some drivers crash when two threads build
 
 
 def source_of(description: ClLaunchSpec) -> str:
@@ -31,8 +34,11 @@ def source_of(description: ClLaunchSpec) -> str:
 
 
 def program_of(device: Device, description: ClLaunchSpec) -> cl.Program:
-    key = device, f"#define EMULATES_ROUNDING {int(not device.capacity.has_ieee_floats)}\n{source_of(description)}"
     with _building:
+        macros = {"emulates_rounding": not device.capacity.has_ieee_floats} | description.macros
+        if "byte_dot" in description.sources and "byte_dot" not in macros:
+            macros["byte_dot"] = byte_dot_of(device, device.capacity.byte_dots)
+        key = device, source_of(replace(description, macros=macros))
         try:
             if key not in _programs:
                 _build(*key)
@@ -41,6 +47,15 @@ def program_of(device: Device, description: ClLaunchSpec) -> cl.Program:
             name = "a generated kernel" if isinstance(last, Generated) else f"{last}.cl"
             raise BackendError(f"{device.name} could not build {name}: {error}") from error
     return _programs[key]
+
+
+@functools.cache
+def byte_dot_of(device: Device, listed: tuple[ByteDot, ...]) -> ByteDot:
+    def build_trial(form: ByteDot, is_signed: bool) -> cl.Program:
+        macros = {"byte_dot": form, "x_is_signed": is_signed}
+        return program_of(device, ClLaunchSpec(("byte_dot", "byte_dot_trial"), macros, (), threads(1)))
+
+    return working_byte_dot(device, listed, build_trial)
 
 
 def _build(device: Device, source: str) -> None:

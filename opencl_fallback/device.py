@@ -4,6 +4,7 @@ import functools
 import os
 import threading
 from dataclasses import dataclass
+from enum import IntEnum
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
@@ -21,7 +22,25 @@ INSTALL_DRIVER = (
     "nvidia-opencl-icd), or one that runs on the CPU: pip install 'pyopencl[pocl]'"
 )
 _INF_NAN, _ROUND_TO_NEAREST = 2, 4  # bits of cl_device_fp_config
+_OWN_LOCAL_MEMORY = 1  # CL_LOCAL
 _opening = threading.Lock()
+
+
+class ByteDot(IntEnum):
+    """Instructions for the product of four pairs of bytes."""
+
+    PLAIN = 0
+    PTX = 1  # NVIDIA's dp4a
+    KHRONOS = 2
+    ARM = 3
+    QUALCOMM = 4
+
+
+_BYTE_DOTS = {
+    "cl_khr_integer_dot_product": ByteDot.KHRONOS,
+    "cl_arm_integer_dot_product_int8": ByteDot.ARM,
+    "cl_qcom_dot_product8": ByteDot.QUALCOMM,
+}
 
 
 @dataclass(frozen=True)
@@ -36,7 +55,8 @@ class Capacity:
     image_size: tuple[int, int]  # zeros where there are no images
     has_subgroups: bool  # whose size a kernel can fix at 16
     has_float64: bool
-    has_dp4a: bool  # NVIDIA's product of four pairs of bytes
+    has_own_local_memory: bool  # and not a part of global memory
+    byte_dots: tuple[ByteDot, ...]  # best first
     has_ieee_floats: bool = True  # which round to nearest, and have infinities and NaN
 
 
@@ -160,6 +180,7 @@ def _listing() -> str:
 def _capacity(handle: "cl.Device") -> Capacity:
     extensions = handle.extensions.split()
     is_nvidia = "cl_nv_device_attribute_query" in extensions and "NVIDIA" in handle.platform.name
+    has_dp4a = is_nvidia and (handle.compute_capability_major_nv, handle.compute_capability_minor_nv) >= (6, 1)
     return Capacity(
         work_group=handle.max_work_group_size,
         work_items=tuple(handle.max_work_item_sizes),
@@ -169,6 +190,7 @@ def _capacity(handle: "cl.Device") -> Capacity:
         image_size=(handle.image2d_max_width, handle.image2d_max_height) if handle.image_support else (0, 0),
         has_subgroups={"cl_intel_subgroups", "cl_intel_required_subgroup_size"} <= {*extensions},
         has_float64="cl_khr_fp64" in extensions,
-        has_dp4a=is_nvidia and (handle.compute_capability_major_nv, handle.compute_capability_minor_nv) >= (6, 1),
+        has_own_local_memory=handle.local_mem_type == _OWN_LOCAL_MEMORY,
+        byte_dots=(ByteDot.PTX,) * has_dp4a + tuple(form for name, form in _BYTE_DOTS.items() if name in extensions),
         has_ieee_floats=all(handle.single_fp_config & bit for bit in (_INF_NAN, _ROUND_TO_NEAREST)),
     )

@@ -121,6 +121,8 @@ class OpenClKernel:
 
     def _granted(self, kernel: cl.Kernel, wanted: Triple) -> Triple:
         """A kernel that needs many registers may get less than the device's limit."""
+        if any(kernel.get_work_group_info(cl.kernel_work_group_info.COMPILE_WORK_GROUP_SIZE, self.device.handle)):
+            return wanted  # it was compiled to fit
         most = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self.device.handle)
         most, sizes = min(most, self.device.capacity.work_group), list(wanted)
         for axis in 2, 1, 0:

@@ -9,13 +9,14 @@ from tflite_gpu_ops.ir.expansion import expanded, few_row_product
 
 from ..rounding_mode import can_compute
 from ..spec import ClKernelSpec, ClTarget
-from . import convolution, fully_connected, fused, matmul, movement, reduction
+from . import block, convolution, fully_connected, fused, matmul, movement, reduction
 
 _MakeSpec = Callable[[Any, operations.Problem, int, ClTarget], ClKernelSpec | None]
 
 _LIBRARY: dict[type, _MakeSpec] = {
     operations.Convolution: convolution.convolution_spec,
     operations.DynamicConvolution: convolution.convolution_spec,
+    operations.InvertedResidual: block.block_spec,
     operations.MatMul: matmul.matmul_spec,
     operations.FcFcAdd: fully_connected.fc_fc_add_spec,
     operations.QuantizedGemm: fully_connected.quantized_gemm_spec,

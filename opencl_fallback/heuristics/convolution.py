@@ -77,7 +77,7 @@ def _generic_spec(
 ) -> ClKernelSpec:
     is_aligned = product.weights.outputs % 4 == 0
     if isinstance(op, Convolution) and not product.is_float:
-        offset = max(int(op.weights.max()) - 127, 0) + min(int(op.weights.min()) + 128, 0)
+        offset = packing.int8_offset(op.weights)
         product = replace(product, weights=replace(product.weights, offset=offset), weight_offset=offset)
         packed = pack_convolution_epilogue(op, row_length(op.window.out_channels), op.zero_point)
         code = packed_epilogue_code(problem, packed, is_aligned)

@@ -98,7 +98,7 @@ def generic_launches(
 
     splits = _splits(product, params, groups(batch, params.work_group), target)
     chunk, local = _staging(product, params, splits, target)
-    macros = product.macros | code.macros | _macros(product, params, target) | {"splits_depth": splits > 1}
+    macros = product.macros | code.macros | _macros(product, params) | {"splits_depth": splits > 1}
     matrices = PerSample(weights.matrices) if weights.per_sample else weights.matrices
     runs = weights.groups, sizes[0], product.x_step, matrices, product.bias_step
     numbers = *sizes[1:], *runs, product.zero_point, product.weight_offset, chunk
@@ -106,7 +106,8 @@ def generic_launches(
     arguments = product.x, *packed, product.bias, *code.arguments, *numbers, local
     why = f"work group {_by(work_group)}, block {_by((block_x, block_y, block_slices))}, "
     why += f"{params.weight_layout} weights in {params.weight_storage} storage"
-    return [*conversion, ClLaunchSpec((*code.sources, "convolution"), macros, arguments, groups, work_group)], why
+    sources = *code.sources, *(() if product.is_float else ("byte_dot",)), "convolution"
+    return [*conversion, ClLaunchSpec(sources, macros, arguments, groups, work_group)], why
 
 
 def _params(product: ProductOperands, batch: int, target: ClTarget) -> GenericParams:
@@ -188,7 +189,7 @@ def _staging(product: ProductOperands, params: GenericParams, splits: int, targe
     return chunk, Local(per_thread, chunk * step_bytes)
 
 
-def _macros(product: ProductOperands, params: GenericParams, target: ClTarget) -> dict[str, Any]:
+def _macros(product: ProductOperands, params: GenericParams) -> dict[str, Any]:
     return dict(zip(("block_x", "block_y", "block_slices"), params.block, strict=True)) | {
         "storage": params.weight_storage,
         "unroll": params.unroll,
@@ -196,7 +197,6 @@ def _macros(product: ProductOperands, params: GenericParams, target: ClTarget) -
         "x_aligned": product.weights.inputs % 4 == 0,
         "x_is_signed": product.dtype.kind == "i",
         "has_half_weights": product.stored_dtype == np.float16,
-        "has_dp4a": target.capacity.has_dp4a,
         "has_weight_offset": product.weight_offset != 0,
         "has_run_time_bytes": product.sums_weights,
     }

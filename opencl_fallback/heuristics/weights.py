@@ -75,6 +75,11 @@ def matrix_weights(problem: Problem, position: int) -> Weights:
     return Weights(Input(position), problem.inputs[position].dtype, outputs, inputs, WeightStep(inputs, 1))
 
 
+def int8_offset(weights: np.ndarray) -> int:
+    """The least that must come off each weight for all to fit int8."""
+    return max(int(weights.max()) - 127, 0) + min(int(weights.min()) + 128, 0)
+
+
 def stored_floats(dtype: np.dtype) -> np.dtype:
     """OpenCL has no bfloat16 vectors or texels."""
     return np.dtype(np.float16 if dtype == np.float16 else np.float32)

@@ -18,25 +18,7 @@ static inline float4 multiplied(float4 sum, Slice x, Block w) {
 #else
 typedef uint Slice;
 typedef uint4 Block;
-
-static inline int byte_dot(int sum, uint x, uint w) {
-#if HAS_DP4A && X_IS_SIGNED
-  __asm__("dp4a.s32.s32 %0, %1, %2, %3;" : "=r"(sum) : "r"(x), "r"(w), "r"(sum));
-#elif HAS_DP4A
-  __asm__("dp4a.u32.s32 %0, %1, %2, %3;" : "=r"(sum) : "r"(x), "r"(w), "r"(sum));
-#else
-  const int4 values = X_IS_SIGNED ? convert_int4(as_char4(x)) : convert_int4(as_uchar4(x));
-  const int4 products = values * convert_int4(as_char4(w));
-  sum = as_int(as_uint(sum) + as_uint(products.x + products.y + products.z + products.w));
-#endif
-  return sum;
-}
-
-static inline int4 multiplied(int4 sum, Slice x, Block w) {
-  return (int4)(byte_dot(sum.x, x, w.x), byte_dot(sum.y, x, w.y), byte_dot(sum.z, x, w.z), byte_dot(sum.w, x, w.w));
-}
-
-static inline uint as_word(int4 bytes) { return as_uint(convert_uchar4(bytes & 255)); }
+#define multiplied byte_dots
 #endif
 
 #if STORAGE == STORAGE_FOUR_TEXTURES
@@ -96,7 +78,7 @@ static inline void load_slices(Slice* slices, Source x, int at, int lanes, int z
 #if SUMS_FLOATS
   REPEAT(u, UNROLL) slices[u] = at < 0 ? (Slice)(0) : load_slice(X_TYPE, X_ALIGNED, x, at + 4 * u, lanes - 4 * u);
 #elif X_ALIGNED
-  uint4 words = (uint4)((zero_point & 255) * 0x01010101U);
+  uint4 words = (uint4)((zero_point & 255) * ONES);
   if (at >= 0 && UNROLL == 4) words = *(global const uint4*)(x + at);
   if (at >= 0 && UNROLL == 2) words.xy = *(global const uint2*)(x + at);
   if (at >= 0 && UNROLL == 1) words.x = *(global const uint*)(x + at);
@@ -173,11 +155,11 @@ ATTRIBUTES kernel void run(INPUT(x), WEIGHTS, INPUT(bias), EPILOGUE, WINDOW, int
           const Block block = BLOCK(k + u, g);
           REPEAT(p, PIXELS) sums[p][g] = multiplied(sums[p][g], slices[p][u], block);
 #if HAS_RUN_TIME_BYTES
-          zero_sums[g] = multiplied(zero_sums[g], (zero_point & 255) * 0x01010101U, block);
+          zero_sums[g] = multiplied(zero_sums[g], (zero_point & 255) * ONES, block);
 #endif
         }
 #if HAS_WEIGHT_OFFSET
-        REPEAT(p, PIXELS) x_sums[p] = byte_dot(x_sums[p], slices[p][u], 0x01010101U);
+        REPEAT(p, PIXELS) x_sums[p] = byte_dot(x_sums[p], slices[p][u], ONES);
 #endif
       }
     }
