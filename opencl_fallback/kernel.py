@@ -1,7 +1,8 @@
 """Gives the launches of a kernel their memory, and binds their arguments."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import astuple
 from typing import Any
 
 import numpy as np
@@ -10,19 +11,22 @@ import torch
 
 from tflite_gpu_ops.backends.kernel import Launch, Tensors
 from tflite_gpu_ops.backends.spec import Call, Input, Output, round_up
+from tflite_gpu_ops.tensors import content_key
 
 from .compiler import program_of
 from .device import Device
 from .launch import Enqueue
 from .memory import DeviceCopy, Place, allocate, bytes_of, new_image, upload
+from .sharing import Shared, shared, shared_constant
 from .spec import ClKernelSpec, ClLaunchSpec, Local, Memory, PerSample, Texture, Triple
 
 _ALIGNMENT = 128
+Packed = list[Place | cl.Image]
 Resources = dict[int, Place | cl.Image]  # by the identity of the argument that stands for each
 
 
 class OpenClKernel:
-    """A model calls `prepare` once and `launches` for each batch size. An operator calls `bind`."""
+    """A model calls `prepare_shared` once and `launches` for each batch size. An operator calls `bind`."""
 
     backend = "opencl"
 
@@ -30,36 +34,60 @@ class OpenClKernel:
         self.device, self.name, self.why, self.specs = device, spec.name, spec.why, spec.launches
         self._setup = [each for each in self.specs if each.is_setup]
         self._main = [each for each in self.specs if not each.is_setup]
+        self._kept = [part for part in _arguments(self._setup, Memory | Texture) if not part.per_sample]
         self._scratches = [part for part in _arguments(self._main, Memory) if part.per_sample]
         self.scratch_bytes = sum(round_up(part.size, _ALIGNMENT) for part in self._scratches)
+
+    def reads_at_launch(self, count: int) -> set[int]:
+        """The positions, among `count` inputs, of those that are needed after packing."""
+        return {x.position % count for x in _arguments(self._main, Input)}
 
     def compile(self) -> None:
         self._programs = {each: program_of(self.device, each) for each in self.specs}
 
     def load(self, device: torch.device) -> None:
-        self._constants = self._uploaded(self._main)
+        self._constants = {id(x): shared_constant(self.device, x) for x in _arguments(self._main, np.ndarray)}
 
-    def prepare(self, inputs: Sequence[Place | None]) -> Resources:
+    def prepare(self, inputs: Sequence[Place | None]) -> Packed:
         """Packs the weights. Only the inputs that all samples share are needed."""
-        kept: Resources = {}
-        for part in _arguments(self.specs, Memory | Texture):
-            if not part.per_sample:
-                is_image = isinstance(part, Texture)
-                kept[id(part)] = new_image(self.device, part, 1) if is_image else allocate(self.device, part.size)
-        resources = self._uploaded(self._setup) | kept
+        packed = [
+            new_image(self.device, part, 1) if isinstance(part, Texture) else allocate(self.device, part.size)
+            for part in self._kept
+        ]
+        resources = {id(array): upload(self.device, array) for array in _arguments(self._setup, np.ndarray)}
         for each in self._setup:
-            self._bound(each, inputs, resources, 1)()
-        return kept
+            self._bound(each, inputs, self._by_identity(packed) | resources, 1)()
+        return packed
+
+    def prepare_shared(self, constants: Sequence[np.ndarray | None]) -> Shared[Packed]:
+        """As `prepare`, from the inputs that are constant. Kernels that would pack alike get the same result."""
+
+        def key_of(argument: Any) -> Hashable:
+            if isinstance(argument, Input):
+                argument = constants[argument.position]
+            if isinstance(argument, Memory | Texture):
+                return self._kept.index(argument), astuple(argument)
+            return content_key(argument) if isinstance(argument, np.ndarray) else argument
+
+        def pack() -> Packed:
+            read = {x.position % len(constants) for x in _arguments(self._setup, Input)}
+            return self.prepare(
+                [upload(self.device, x) if i in read and x is not None else None for i, x in enumerate(constants)]
+            )
+
+        key = tuple((self._programs[each].int_ptr, *map(key_of, each.arguments)) for each in self._setup)
+        return shared(self.device, key, pack)
 
     def launches(
         self,
-        prepared: Resources,
-        inputs: Sequence[Place],
+        prepared: Packed,
+        inputs: Sequence[Place | None],
         outputs: Sequence[Place],
         scratch: Place | None,
         samples: int,
     ) -> list[Launch]:
-        resources = self._constants | prepared | {id(Call.OUTPUT): outputs[0]}
+        resources = self._by_identity(prepared) | {id(Call.OUTPUT): outputs[0]}
+        resources |= {identity: constant.value for identity, constant in self._constants.items()}
         resources |= {id(y): outputs[y.position] for y in _arguments(self._main, Output)}
         for part in self._scratches:
             resources[id(part)] = scratch or allocate(self.device, part.size * samples)
@@ -93,14 +121,14 @@ class OpenClKernel:
 
         return [there_and_back]
 
-    def _prepared_once(self, places: Sequence[Place], copies: Sequence[DeviceCopy | None]) -> Resources:
+    def _prepared_once(self, places: Sequence[Place], copies: Sequence[DeviceCopy | None]) -> Packed:
         """The first of the copies holds the result, which so goes when the weights do."""
         if not (copies and copies[0] and all(copies)):
             return self.prepare(places)
         return copies[0].packed((self, *copies[1:]), lambda: self.prepare(places))
 
-    def _uploaded(self, launches: Iterable[ClLaunchSpec]) -> Resources:
-        return {id(array): upload(self.device, array) for array in _arguments(launches, np.ndarray)}
+    def _by_identity(self, packed: Packed) -> Resources:
+        return dict(zip(map(id, self._kept), packed, strict=True))
 
     def _bound(
         self, description: ClLaunchSpec, inputs: Sequence[Place | None], resources: Resources, samples: int

@@ -1,6 +1,5 @@
-"""Buffers and images on a device, and the transfers to and from them."""
+"""Buffers and images on a device."""
 
-import functools
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
@@ -79,20 +78,6 @@ class Arena:
             mapping: Any = cl.enqueue_map_buffer  # its stub has the wrong result
             self._mirror, _ = mapping(self.device.queue, pinned, cl.map_flags.READ | cl.map_flags.WRITE, 0, size, "u1")
         return self._mirror
-
-
-class Transfer:
-    """Of a span between an arena and its mirror. It is only queued."""
-
-    def __init__(self, arena: Arena, mirror: np.ndarray, span: range, is_upload: bool) -> None:
-        queue, host = arena.device.queue, mirror[span.start : span.stop]
-        if is_upload:
-            self._copy = functools.partial(cl.enqueue_copy, queue, arena.buffer, host, dst_offset=span.start)
-        else:
-            self._copy = functools.partial(cl.enqueue_copy, queue, host, arena.buffer, src_offset=span.start)
-
-    def __call__(self) -> None:
-        self._event = self._copy(is_blocking=False)  # dropping the event would wait for it
 
 
 def _check_size(device: Device, size: int) -> None:

@@ -33,12 +33,16 @@ def upload(array: np.ndarray, device: torch.device) -> torch.Tensor:
     return torch.from_numpy(np.array(array, order="C")).to(device)
 
 
+def content_key(array: np.ndarray) -> tuple:
+    """Equal only for arrays of the same type, shape and bytes."""
+    return hashlib.sha256(np.ascontiguousarray(array).view(np.uint8).ravel().data).digest(), array.shape, array.dtype
+
+
 def upload_constant(array: np.ndarray, device: torch.device) -> torch.Tensor:
     """For what nobody writes to. Equal arrays share a tensor, so signatures and batch sizes share weights."""
     if array.nbytes < _LEAST_SHARED_BYTES:
         return upload(array, device)
-    digest = hashlib.sha256(np.ascontiguousarray(array).view(np.uint8).data).digest()
-    key = digest, array.shape, array.dtype, device
+    key = content_key(array), device
     tensor = _constants.get(key)
     if tensor is None:
         tensor = _constants[key] = upload(array, device)

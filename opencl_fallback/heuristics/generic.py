@@ -31,6 +31,7 @@ from .weights import Weights, WeightStep
 _STAGED_BYTES = 2048  # of weights in local memory at a time
 _THREADS_PER_UNIT = 512  # fewer leave a compute unit waiting for memory
 _MAX_SPLITS = 8
+_LARGE_BATCH = 2**20
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +77,8 @@ def generic_launches(
 ) -> tuple[list[ClLaunchSpec], str]:
     """With a description of the tuning."""
     params = _params(product, batch, target)
-    packed, conversion = _packed(product, params)
+    stored = _stored_params(product, params, target)
+    packed, conversion = _packed(product, stored)
     window, weights, (block_x, block_y, block_slices) = product.window, product.weights, params.block
     # Pixels that share nothing but the weights are one long row, unless the tuning needs a tile.
     is_row = window.is_pointwise and (window.height == 1 or block_y == params.work_group[1] == 1)
@@ -99,6 +101,7 @@ def generic_launches(
     splits = _splits(product, params, groups(batch, params.work_group), target)
     chunk, local = _staging(product, params, splits, target)
     macros = product.macros | code.macros | _macros(product, params) | {"splits_depth": splits > 1}
+    macros["stored_slices"] = stored.block[2]
     matrices = PerSample(weights.matrices) if weights.per_sample else weights.matrices
     runs = weights.groups, sizes[0], product.x_step, matrices, product.bias_step
     numbers = *sizes[1:], *runs, product.zero_point, product.weight_offset, chunk
@@ -135,6 +138,13 @@ def _params(product: ProductOperands, batch: int, target: ClTarget) -> GenericPa
         weight_layout=WeightLayout.TEXTURES_O4 if in_textures else WeightLayout.GROUP_O4I4,
         unroll=1 if weights.inputs % 4 else math.gcd(product.in_slices, 4),
     )
+
+
+def _stored_params(product: ProductOperands, params: GenericParams, target: ClTarget) -> GenericParams:
+    """Small tasks get thinner slabs. They read the packing of large ones if they can, so that one copy serves all."""
+    large = params if product.weights.per_sample else _params(product, _LARGE_BATCH, target)
+    is_alike = (large.weight_storage, large.weight_layout) == (params.weight_storage, params.weight_layout)
+    return large if is_alike and large.block[2] % params.block[2] == 0 else params
 
 
 def _slabs(product: ProductOperands, params: GenericParams) -> int:

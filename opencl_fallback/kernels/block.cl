@@ -9,6 +9,7 @@
 #define OUT_SLICES ((OUT_CHANNELS + 3) / 4)
 #define DIVIDED_UP(dividend, divisor) (((dividend) + (divisor) - 1) / (divisor))
 #define EACH_TASK(task, count) _Pragma("unroll 1") for (uint task = get_local_id(0); task < (count); task += THREADS)
+#define INLINE static inline __attribute__((always_inline))
 #define PRAGMA(text) _Pragma(#text)
 #define UNROLLED(count) PRAGMA(unroll count)
 
@@ -17,7 +18,7 @@
 #define INNER_FORM(LAYER) LAYER##_SCALING, LAYER##_ADDS_BIAS, LAYER##_ROUNDS_NEGATIVES, LAYER##_LOOKS_UP
 
 // An inner layer scales in either form of fixed point, or else as the last layer does.
-static inline uint requantized(const Epilogue* e, int4 a, int slice, int scaling, bool adds_bias,
+INLINE uint requantized(const Epilogue* e, int4 a, int slice, int scaling, bool adds_bias,
                                bool rounds_negatives, bool looks_up) {
   const int channel = 4 * slice;
   if (adds_bias) a = wrapping_sum(a, row(e, ROW_BIAS, channel));
@@ -29,16 +30,21 @@ static inline uint requantized(const Epilogue* e, int4 a, int slice, int scaling
 }
 
 // `count` is 1, 2 or 4, and the words are aligned to it.
-static inline uint4 local_words(local const uint* p, int count) {
+INLINE uint4 local_words(local const uint* p, int count) {
   if (count == 4) return *(local const uint4*)p;
   return count == 2 ? (uint4)(*(local const uint2*)p, 0, 0) : (uint4)(*p);
 }
 
-static inline uint lane(uint4 words, int i) { return i == 0 ? words.x : i == 1 ? words.y : i == 2 ? words.z : words.w; }
+INLINE uint lane(uint4 words, int i) { return i == 0 ? words.x : i == 1 ? words.y : i == 2 ? words.z : words.w; }
+
+INLINE int4 widened(uint bytes) {
+  if (X_IS_SIGNED) return (int4)((char)bytes, (char)(bytes >> 8), (char)(bytes >> 16), (int)bytes >> 24);
+  return (int4)(bytes & 255, bytes >> 8 & 255, bytes >> 16 & 255, bytes >> 24);
+}
 
 #if EXPANDS
 // Each pixel of the patch gets the bytes that the expanding layer multiplies for it.
-static inline void stage(local uint* staged, Source image, int top, int left) {
+INLINE void stage(local uint* staged, Source image, int top, int left) {
 #if IS_POINTWISE
   EACH_TASK(task, PATCH * (IN_SLICES / IN_STEP)) {
     const uint pixel = task / (IN_SLICES / IN_STEP), slice = task % (IN_SLICES / IN_STEP) * IN_STEP;
@@ -70,7 +76,7 @@ static inline void stage(local uint* staged, Source image, int top, int left) {
 }
 
 // What the weights' offset adds to every sum of a pixel.
-static inline void find_shares(local int* shares, local const uint* staged) {
+INLINE void find_shares(local int* shares, local const uint* staged) {
   EACH_TASK(pixel, PATCH) {
     int sum = 0;
     REPEAT(step, IN_SLICES / IN_STEP) {
@@ -82,7 +88,7 @@ static inline void find_shares(local int* shares, local const uint* staged) {
 }
 
 // A thread computes one slice of EXPAND_PIXELS pixels.
-static inline void expand(local uint* expanded, local const uint* staged, local const int* shares, Source constants,
+INLINE void expand(local uint* expanded, local const uint* staged, local const int* shares, Source constants,
                           int first_slice) {
   const Epilogue e = INNER_EPILOGUE(EXPAND);
   const int teams = DIVIDED_UP(PATCH, EXPAND_PIXELS);
@@ -120,7 +126,7 @@ typedef global const uint* Expanded;
 
 // A thread computes one slice in STRIP rows of a column. The tile's first tap is at `top` and `left` in the image,
 // and `origin` is the index that the image's first pixel would have in `expanded`.
-static inline void filter(local uint* filtered, Expanded expanded, int origin, Source constants, int first_slice,
+INLINE void filter(local uint* filtered, Expanded expanded, int origin, Source constants, int first_slice,
                           int top, int left) {
   const Epilogue e = INNER_EPILOGUE(FILTER);
   EACH_TASK(task, TILE / STRIP * CHUNK) {
@@ -137,7 +143,7 @@ static inline void filter(local uint* filtered, Expanded expanded, int origin, S
         const bool is_inside = within(first_y + line, HEIGHT) & within(first_x + tap_x * DILATION_X, WIDTH);
         const int at = corner + (line * EXPANDED_WIDTH + tap_x * DILATION_X) * CHUNK;
         const uint bytes = is_inside ? expanded[at] : (FILTER_PADDING & 255) * ONES;
-        const int4 x = X_IS_SIGNED ? convert_int4(as_char4(bytes)) : convert_int4(as_uchar4(bytes));
+        const int4 x = widened(bytes);
         REPEAT(tap_y, KERNEL_HEIGHT) {
           const int first_line = line - tap_y * DILATION_Y, r = first_line / STRIDE_Y;
           if (first_line >= 0 && first_line % STRIDE_Y == 0 && r < STRIP) sums[r] += x * w[tap_y];
@@ -150,7 +156,7 @@ static inline void filter(local uint* filtered, Expanded expanded, int origin, S
   }
 }
 
-static inline void finish_pixel(const Epilogue* e, int4 sum, uint pixel, uint slice, int image, int top, int left) {
+INLINE void finish_pixel(const Epilogue* e, int4 sum, uint pixel, uint slice, int image, int top, int left) {
   const int y = top + pixel / TILE_WIDTH, x = left + pixel % TILE_WIDTH;
   const int at = ((image * OUT_HEIGHT + y) * OUT_WIDTH + x) * OUT_CHANNELS + 4 * slice;
   if ((OUT_HEIGHT % TILE_HEIGHT == 0 || y < OUT_HEIGHT) && (OUT_WIDTH % TILE_WIDTH == 0 || x < OUT_WIDTH))
@@ -159,7 +165,7 @@ static inline void finish_pixel(const Epilogue* e, int4 sum, uint pixel, uint sl
 
 // A thread computes PROJECT_SLICES slices of PROJECT_PIXELS pixels. SPLITS threads share their depth, and add their
 // parts to `totals`.
-static inline void project(const Epilogue* e, local const uint* filtered, local int* totals, Source constants,
+INLINE void project(const Epilogue* e, local const uint* filtered, local int* totals, Source constants,
                            int image, int top, int left) {
   const int teams = DIVIDED_UP(TILE, PROJECT_PIXELS), lanes = DIVIDED_UP(OUT_SLICES, PROJECT_SLICES);
   EACH_TASK(task, SPLITS * teams * lanes) {

@@ -1,5 +1,6 @@
 // The generic convolution. A thread computes BLOCK_X by BLOCK_Y pixels and a slab of BLOCK_SLICES output slices.
 // It works through blocks of weights, each of which takes one input slice to one output slice.
+// They are stored in slabs of STORED_SLICES, which is a multiple of BLOCK_SLICES.
 //
 // Bytes are multiplied as stored, by int8 weights that had `weight_offset` taken off. With constant weights the share
 // of the input's zero point is in the bias.
@@ -30,7 +31,7 @@ constant sampler_t nearest = NEAREST;
 #define TEXEL(image, at) as_word(read_imagei(image, nearest, at))
 #endif
 #define TEXELS(at) (Block)(TEXEL(w0, at), TEXEL(w1, at), TEXEL(w2, at), TEXEL(w3, at))
-#define BLOCK(k, g) TEXELS(((int2)(slab * BLOCK_SLICES + (g), weight_matrix * depth + (k))))
+#define BLOCK(k, g) TEXELS(((int2)(group * stored_slabs * STORED_SLICES + first_slice + (g), weight_matrix * depth + (k))))
 #else
 #if STORAGE == STORAGE_CONSTANT
 #define SPACE constant
@@ -46,9 +47,9 @@ constant sampler_t nearest = NEAREST;
 #if STORAGE == STORAGE_LOCAL
 #define BLOCK(k, g) ((local Block*)shared)[((k) - start) * BLOCK_SLICES + (g)]
 #elif STORAGE == STORAGE_SUBGROUP
-#define BLOCK(k, g) broadcast_block(AT(weights), first_block + (k) * BLOCK_SLICES + (g))
+#define BLOCK(k, g) broadcast_block(AT(weights), first_block + (k) * STORED_SLICES + (g))
 #else
-#define BLOCK(k, g) STORED((k) * BLOCK_SLICES + (g))
+#define BLOCK(k, g) STORED((k) * STORED_SLICES + (g))
 #endif
 #endif
 
@@ -114,7 +115,10 @@ ATTRIBUTES kernel void run(INPUT(x), WEIGHTS, INPUT(bias), EPILOGUE, WINDOW, int
     left = next_digit(&image, across) * BLOCK_X;
   }
   const int weight_matrix = matrix % weight_matrices;
-  const int first_block = (weight_matrix * slabs + slab) * depth * BLOCK_SLICES;
+  const int first_slice = (slab - group * group_slabs) * BLOCK_SLICES;
+  const int stored_slabs = ceil_div(group_outputs, 4 * STORED_SLICES);
+  const int stored_slab = (weight_matrix * groups + group) * stored_slabs + first_slice / STORED_SLICES;
+  const int first_block = stored_slab * depth * STORED_SLICES + first_slice % STORED_SLICES;
 
   Value4 sums[PIXELS][BLOCK_SLICES];
   int x_sums[PIXELS], starts[PIXELS];
@@ -131,7 +135,7 @@ ATTRIBUTES kernel void run(INPUT(x), WEIGHTS, INPUT(bias), EPILOGUE, WINDOW, int
 #if STORAGE == STORAGE_LOCAL
     barrier(CLK_LOCAL_MEM_FENCE);
     for (int i = thread + group_x * group_y * split; i < (end - start) * BLOCK_SLICES; i += group_x * group_y * splits)
-      ((local Block*)shared)[i] = STORED(start * BLOCK_SLICES + i);
+      ((local Block*)shared)[i] = STORED((start + i / BLOCK_SLICES) * STORED_SLICES + i % BLOCK_SLICES);
     barrier(CLK_LOCAL_MEM_FENCE);
 #endif
     for (; k < end; k += splits * UNROLL, slice += splits * UNROLL) {
@@ -183,7 +187,7 @@ ATTRIBUTES kernel void run(INPUT(x), WEIGHTS, INPUT(bias), EPILOGUE, WINDOW, int
 
   if (image >= images || split > 0) return;
   REPEAT(g, BLOCK_SLICES) {
-    const int output = 4 * ((slab - group * group_slabs) * BLOCK_SLICES + g);
+    const int output = 4 * (first_slice + g);
     const int channel = group * group_outputs + output, lanes = group_outputs - output;
     REPEAT(p, PIXELS) {
       const int row = top + p / BLOCK_X, column = left + p % BLOCK_X;

@@ -17,7 +17,7 @@ def seen(monkeypatch):
     """What reaches the driver: the work group of each launch, and the direction of each copy."""
     import pyopencl as cl
 
-    from tflite_gpu_ops.backends.opencl_fallback.launch import Enqueue
+    from tflite_gpu_ops.backends.opencl_fallback.launch import Enqueue, Transfer
 
     seen = SimpleNamespace(work_groups=[], copies=[], buffers=0, images=0, arguments=0)
 
@@ -29,7 +29,7 @@ def seen(monkeypatch):
         return lambda *_: setattr(seen, name, getattr(seen, name) + 1)
 
     watch(Enqueue, "__call__", lambda launch: seen.work_groups.append(launch.work_group))
-    watch(cl, "enqueue_copy", lambda queue, to, _: seen.copies.append("up" if hasattr(to, "int_ptr") else "down"))
+    watch(Transfer, "__call__", lambda transfer: seen.copies.append("up" if transfer.is_upload else "down"))
     watch(cl, "Buffer", count("buffers"))
     watch(cl, "create_image", count("images"))
     watch(cl, "Kernel", count("arguments"))

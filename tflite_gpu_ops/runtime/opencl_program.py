@@ -9,8 +9,10 @@ import numpy as np
 import torch
 
 from ..backends.kernel import Kernel, Launch
-from ..backends.opencl_fallback.kernel import OpenClKernel, Resources
-from ..backends.opencl_fallback.memory import Arena, Place, Transfer, upload
+from ..backends.opencl_fallback.kernel import OpenClKernel, Packed
+from ..backends.opencl_fallback.launch import Transfer
+from ..backends.opencl_fallback.memory import Arena, Place
+from ..backends.opencl_fallback.sharing import Shared, shared_constant
 from ..backends.placement import Placement
 from ..ir.graph import Graph, Node, Value
 from ..limits import Limits
@@ -29,8 +31,8 @@ class OpenClProgram(Program):
         super().__init__(graph, placement, limits)
         assert placement.opencl is not None
         self._device = placement.opencl
-        self._places: dict[Value, Place] = {}
-        self._prepared: dict[Kernel, Resources] = {}
+        self._places: dict[Value, Shared[Place]] = {}
+        self._prepared: dict[Kernel, Shared[Packed]] = {}
 
     def new_arena(self, size: int) -> Arena:
         return Arena(self._device, size)
@@ -43,19 +45,17 @@ class OpenClProgram(Program):
         )
         host, sides = torch.from_numpy(mirror), _Sides(arena, mirror, offsets, samples)
         tensor = functools.partial(self._tensor, host, samples, self.memory)
-
-        def place(value: Value) -> Place:
-            return Place(arena.buffer, offsets[value] * samples) if value in offsets else self._places[value]
+        places = {value: constant.value for value, constant in self._places.items()}
+        places |= {value: Place(arena.buffer, offset * samples) for value, offset in offsets.items()}
 
         for value in self.graph.inputs:
             sides.write(value, on_device=False)
         first, steps = sides.to_device(self.graph.inputs), []
         for node, kernel in kernels.items():
             if isinstance(kernel, OpenClKernel):
-                scratch, inputs = Place(arena.buffer, self.memory.size * samples), list(map(place, node.inputs))
-                launches = kernel.launches(
-                    self._prepared[kernel], inputs, list(map(place, node.outputs)), scratch, samples
-                )
+                scratch = Place(arena.buffer, self.memory.size * samples)
+                inputs, outputs = list(map(places.get, node.inputs)), [places[y] for y in node.outputs]
+                launches = kernel.launches(self._prepared[kernel].value, inputs, outputs, scratch, samples)
                 steps.append(sides.to_device(node.inputs) + launches)
             else:
                 launches = kernel.bind(list(map(tensor, node.inputs)), list(map(tensor, node.outputs)), None)
@@ -68,10 +68,10 @@ class OpenClProgram(Program):
         super()._load_constants(_on_host(kernels))
         for node, kernel in kernels.items():
             if isinstance(kernel, OpenClKernel):
-                for value in node.inputs:
+                for value in (node.inputs[position] for position in kernel.reads_at_launch(len(node.inputs))):
                     if value.constant is not None and value not in self._places:
-                        self._places[value] = upload(self._device, value.constant)
-                self._prepared[kernel] = kernel.prepare([self._places.get(value) for value in node.inputs])
+                        self._places[value] = shared_constant(self._device, value.constant)
+                self._prepared[kernel] = kernel.prepare_shared([value.constant for value in node.inputs])
 
     @functools.cached_property
     def _most_samples(self) -> int:
