@@ -132,7 +132,9 @@ def _within_tile(
         ending = phase(tile * block.out_slices, 100, 30, 1.5) if splits > 1 else 0
         return phase(tasks, arithmetic, loads, 1 + depth * own / 8) + ending
 
-    expansion, expand_pixels = min((expanding(x), x) for x in range(1, min(patch, 9) + 1)) if block.in_slices else (0, 1)
+    expansion, expand_pixels = (
+        min((expanding(x), x) for x in range(1, min(patch, 9) + 1)) if block.in_slices else (0, 1)
+    )
     filtration, strip = min((filtering(x), x) for x in _divisors(height) if x <= 8)
     projection, *split = min(
         (projecting(pixels, own, splits), pixels, own, splits)

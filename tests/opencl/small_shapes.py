@@ -1,13 +1,14 @@
 """Runs every kernel source on small odd shapes under each vendor's rules, and prints the sources that were built."""
 
 import sys
+from dataclasses import replace
 
 import torch
 
 import tflite_gpu_ops as tgo
 from tflite_gpu_ops import ops
 from tflite_gpu_ops.backends.opencl_fallback import kernel
-from tflite_gpu_ops.backends.opencl_fallback.device import open_device
+from tflite_gpu_ops.backends.opencl_fallback.device import ByteDot, open_device
 from tflite_gpu_ops.backends.printer import Generated
 
 from ..support import generators as make
@@ -37,7 +38,18 @@ def tuned_by_vendor(gpu):
         close(ops.softmax, lambda x: x.softmax(-1), random(2, 301))
 
 
+def blocks():
+    device = open_device(None)
+    capacity = device.capacity
+    device.capacity = replace(capacity, has_own_local_memory=True, byte_dots=(ByteDot.PLAIN,), local_bytes=2048)
+    for shapes in ((5, 7), (8, 48, 8), 1, 1), ((9, 6), (3, 8, 5), 2, 3), ((4, 3), (12, 12, 6), 1, 0):
+        content = networks.inverted_residual(make.Generator(0, "uint8"), *shapes, "SAME")
+        assert check_against_litert(content, "opencl", samples=2, gpu_info=GPUS["nvidia"]) == ["opencl.block"]
+    device.capacity = capacity
+
+
 def alike_for_all():
+    blocks()
     with tgo.use_backend("opencl"):
         for call in map(CALLS.get, ("cat", "softmax", "depthwise", "constants")):
             close(call.function, call.in_torch, *call.make_arguments(2))

@@ -27,7 +27,9 @@ def reported(tmp_path, *arguments):
 def test_every_source_is_clean(tmp_path):
     log, built = reported(tmp_path, "-m", "tests.opencl.small_shapes", "all", *GPUS)
     assert log == ""
-    assert built | {"common", "trial"} == {path.stem for path in ROOT.glob("opencl_fallback/kernels/*.cl")}
+    assert built | {"common", "trial", "byte_dot_trial"} == {
+        path.stem for path in ROOT.glob("opencl_fallback/kernels/*.cl")
+    }
 
 
 RACE = """

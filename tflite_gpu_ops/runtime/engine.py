@@ -154,8 +154,8 @@ class Engine:
         """A fork leaves behind any thread that held the lock, and OpenCL's driver."""
         self._lock = threading.RLock()
         if self.placement.opencl:
-            forking.abandon((self._programs, self._plans, self._arena))
-            self._programs, self._plans, self._arena = {}, {}, None
+            forking.abandon((self._programs, self._plans, self._repeats, self._arena))
+            self._programs, self._plans, self._repeats, self._arena = {}, {}, {}, None
 
 
 def _enter_child() -> None:

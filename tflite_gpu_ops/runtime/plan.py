@@ -58,9 +58,10 @@ class Plan:
             launch()
 
     def takes_whole(self, inputs: Sequence[torch.Tensor]) -> bool:
-        """Whether this is a graph of our own kernels, and these first inputs are laid out as the arena's."""
+        """Whether this is a graph of our own kernels or runs on OpenCL, and these first inputs lie as the arena's."""
         pairs = zip(inputs, self.inputs, strict=False)
-        return isinstance(self._replay, KernelGraph) and all(_is_laid_out_as(x, own) for x, own in pairs)
+        is_final = isinstance(self._replay, KernelGraph) or bool(self.download)
+        return is_final and all(_is_laid_out_as(x, own) for x, own in pairs)
 
     def _aim(self, end: int, x: torch.Tensor, own: torch.Tensor) -> bool:
         """Whether the kernels now use `x` in place of the arena's `own` tensor."""

@@ -157,7 +157,7 @@ class Runner:
         batch = checker(inputs, named)
         entry = self.entry(subgraph, batch.shapes)
         results = batch.present_all(self._run(entry, batch))
-        if key and given[0].is_cuda:
+        if key and (given[0].is_cuda or (entry.is_plain and self.placement.opencl)):
             ends = [*range(len(inputs)), *(checker.keywords[keyword] for keyword in named)]
             self._remember(key, entry, batch, given, ends, results)
         return results

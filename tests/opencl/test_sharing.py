@@ -1,0 +1,64 @@
+"""Signatures and batch sizes read one copy of the weights."""
+
+import gc
+
+import numpy as np
+import pytest
+import torch
+
+import tflite_gpu_ops as tgo
+from tflite_gpu_ops.runtime.model import runner_of
+
+from ..support.litert import LiteRT, assert_same
+from ..support.networks import decoder, one_convolution
+from ..support.vendors import GPUS
+
+pytestmark = pytest.mark.opencl
+TABLE = np.random.default_rng(0).standard_normal((512, 32), "f")
+
+
+def latest_weights(model, least_bytes):
+    """The handles of the large constants that the last call read."""
+    engine = runner_of(model).engine
+    *_, plan = engine._plans.values()
+    held = [x for step in plan.steps for launch in step for x in launch.buffers if hasattr(x, "int_ptr")]
+    return {x.int_ptr for x in held if x.size >= least_bytes} - {engine._arena.buffer.int_ptr}
+
+
+def test_signatures_share_them_until_the_model_goes():
+    from tflite_gpu_ops.backends.opencl_fallback import sharing
+
+    gc.collect()
+    before, model, held = {*sharing._alive}, tgo.load(decoder(TABLE), backend="opencl", gpu_info=GPUS["mali"]), []
+    for name, signature in model.signatures.items():
+        inputs = {x.keyword: torch.ones(x.shape, dtype=x.dtype) for x in signature.inputs}
+        theirs = LiteRT(decoder(TABLE)).interpreter.get_signature_runner(name)
+        want = theirs(**{key: x.numpy() for key, x in inputs.items()})
+        np.testing.assert_allclose(signature(**inputs)["logits"], want["logits"], atol=1e-3)
+        held.append(latest_weights(model, TABLE.nbytes))
+    assert held[0] == held[1]
+    assert len(held[0]) == 2  # the table, and its packed form
+    del model, signature
+    gc.collect()
+    assert {*sharing._alive} <= before
+
+
+@pytest.mark.parametrize("vendor", ["nvidia", "adreno"])
+def test_thin_slabs_read_the_packing_of_thick_ones(vendor):
+    content = one_convolution("int8", (2, 2), (44, 1, 1, 512))
+    model, oracle = tgo.load(content, backend="opencl", gpu_info=GPUS[vendor]), LiteRT(content)
+    assert model.steps(1)[0].why.split(",")[1][-1] < model.steps(100)[0].why.split(",")[1][-1]
+    held = []
+    for batch in 1, 100:
+        inputs = oracle.random_inputs(np.random.default_rng(batch), batch)
+        assert_same(model(*map(torch.from_numpy, inputs)), oracle.run(inputs)[0])
+        held.append(latest_weights(model, 44 * 512 // 4))  # there may be four textures
+    assert held[0] == held[1] != set()
+
+
+def test_layers_of_one_shape_keep_their_own():
+    results = []
+    for table in TABLE, -TABLE:
+        model = tgo.load(decoder(table), backend="opencl", gpu_info=GPUS["mali"])
+        results.append((model, model(*(torch.ones(x.shape, dtype=x.dtype) for x in model.inputs))))
+    assert not latest_weights(results[0][0], TABLE.nbytes) & latest_weights(results[1][0], TABLE.nbytes)
