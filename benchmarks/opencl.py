@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import pyopencl as cl
-from measure import CORES, check, floors, one_thread_seconds, random_batch, seconds
+from measure import CORES, check, floors, litert, one_thread_seconds, random_batch, seconds
 from records import Run, make_parser
 
 import tflite_gpu_ops as tgo
@@ -49,7 +49,9 @@ def main() -> None:
     for path in options.models:
         model = tgo.load(path, backend="opencl")
         program = runner_of(model).declared_program
-        one_thread = one_thread_seconds(path, [random_batch(model, 1).numpy()])
+        sample = random_batch(model, 1).numpy()
+        one_thread = one_thread_seconds(path, [sample])
+        interpreter = seconds(functools.partial(litert(path, CORES), sample), CALLS[1])
         for batch, calls in CALLS.items():
             x = random_batch(model, batch)
             check(path, x, model(x))
@@ -60,6 +62,8 @@ def main() -> None:
                 ours_us=time * 1e6,
                 litert_one_thread_us=one_thread * 1e6,
                 speedup=one_thread / CORES / time,
+                litert_interpreter_us=interpreter * 1e6,
+                speedup_over_interpreter=interpreter / time,
                 floor_us=sum(floors(program, 1, bandwidth)) * 1e6,
             )
         for batch in CALLS if options.steps else ():

@@ -30,11 +30,13 @@ def working_byte_dot(
 def _is_right(device: Device, program: cl.Program, is_signed: bool) -> bool:
     pairs = np.stack(np.meshgrid(_WORDS, _WORDS), -1).reshape(-1, 2)
     x, weights = pairs.view(np.int8 if is_signed else np.uint8)[:, :4], pairs.view(np.int8)[:, 4:]
-    got = np.empty(len(pairs), np.int32)
+    got = np.empty((len(pairs), 2), np.int32)
     source, result = upload(device, pairs).buffer, allocate(device, got.nbytes).buffer
     kernel = cl.Kernel(program, "run")
     kernel.set_arg(0, source)
     kernel.set_arg(1, result)
-    cl.enqueue_nd_range_kernel(device.queue, kernel, got.shape, None)
+    cl.enqueue_nd_range_kernel(device.queue, kernel, (len(pairs),), None)
     cl.enqueue_copy(device.queue, got, result)
-    return np.array_equal(got, 1 + (x.astype(np.int32) * weights).sum(1))
+    sums, limits = 1 + (x.astype(np.int32) * weights).sum(1), np.iinfo(x.dtype)
+    saturated = np.stack(np.broadcast_arrays(sums, -sums, 1, 2), 1).clip(limits.min, limits.max)
+    return np.array_equal(got[:, 0], sums) and np.array_equal(got.view(x.dtype)[:, 4:], saturated)

@@ -34,8 +34,10 @@ class ByteDot(IntEnum):
     KHRONOS = 2
     ARM = 3
     QUALCOMM = 4
+    PACKING_PTX = 5  # dp4a, with the instruction that saturates and packs its results
 
 
+_PTX_SINCE = {ByteDot.PACKING_PTX: (7, 2), ByteDot.PTX: (6, 1)}  # compute capabilities
 _BYTE_DOTS = {
     "cl_khr_integer_dot_product": ByteDot.KHRONOS,
     "cl_arm_integer_dot_product_int8": ByteDot.ARM,
@@ -180,7 +182,8 @@ def _listing() -> str:
 def _capacity(handle: "cl.Device") -> Capacity:
     extensions = handle.extensions.split()
     is_nvidia = "cl_nv_device_attribute_query" in extensions and "NVIDIA" in handle.platform.name
-    has_dp4a = is_nvidia and (handle.compute_capability_major_nv, handle.compute_capability_minor_nv) >= (6, 1)
+    capability = (handle.compute_capability_major_nv, handle.compute_capability_minor_nv) if is_nvidia else (0, 0)
+    in_ptx = [form for form, since in _PTX_SINCE.items() if capability >= since]
     return Capacity(
         work_group=handle.max_work_group_size,
         work_items=tuple(handle.max_work_item_sizes),
@@ -191,6 +194,6 @@ def _capacity(handle: "cl.Device") -> Capacity:
         has_subgroups={"cl_intel_subgroups", "cl_intel_required_subgroup_size"} <= {*extensions},
         has_float64="cl_khr_fp64" in extensions,
         has_own_local_memory=handle.local_mem_type == _OWN_LOCAL_MEMORY,
-        byte_dots=(ByteDot.PTX,) * has_dp4a + tuple(form for name, form in _BYTE_DOTS.items() if name in extensions),
+        byte_dots=(*in_ptx, *(form for name, form in _BYTE_DOTS.items() if name in extensions)),
         has_ieee_floats=all(handle.single_fp_config & bit for bit in (_INF_NAN, _ROUND_TO_NEAREST)),
     )

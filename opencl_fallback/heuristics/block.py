@@ -77,7 +77,7 @@ def _is_served(op: InvertedResidual, problem: Problem) -> bool:
         and reach <= _MAX_REACH
         and all(_is_copied(x.window) or x.window.taps * x.window.channels <= _MAX_GATHERED_BYTES for x in first)
         and sum(np.prod(x.stored.shape) for x in op.layers) <= _MAX_WEIGHTS
-        and all(np.ptp(x.weights) <= 255 for x in (*first, last))
+        and all(np.ptp(x.weights) <= 255 for x in op.layers)
     )
 
 
@@ -102,7 +102,7 @@ def _constants(op: InvertedResidual, block: Block, packed: list[PackedEpilogue])
     macros: dict[str, Any] = {"padded_out_slices": round_up(block.out_slices, 2)}
     macros["project_offset"] = int8_offset(last.weights)
     parts = {"project_weights": _by_slices(last, block.slices, macros["padded_out_slices"])}
-    parts["filter_weights"] = np.moveaxis(depthwise.weights, 0, -1).astype(np.int32).ravel()
+    macros["filter_offset"], parts["filter_weights"] = int8_offset(depthwise.weights), _by_taps(depthwise)
     inner = [("filter", depthwise, packed[-2])]
     if first:
         macros["expand_offset"] = int8_offset(first[0].weights)
@@ -110,7 +110,7 @@ def _constants(op: InvertedResidual, block: Block, packed: list[PackedEpilogue])
         inner.append(("expand", first[0], packed[0]))
     for name, layer, epilogue in inner:
         parts[f"{name}_words"], macros[f"{name}_padding"] = epilogue.words, layer.zero_point
-        for field in "scaling", "row_length", "adds_bias", "rounds_negatives", "looks_up":
+        for field in "scaling", "row_length", "adds_bias", "rounds_negatives", "clamps", "looks_up":
             macros[f"{name}_{field}"] = getattr(epilogue.form, field)
     starts = np.cumsum([0, *map(len, parts.values())])
     return np.concatenate([*parts.values()]), macros | dict(zip(parts, starts[:-1], strict=True))
@@ -121,3 +121,10 @@ def _by_slices(layer: Convolution, in_slices: int, out_slices: int) -> np.ndarra
     matrix = (layer.weights - int8_offset(layer.weights)).astype(np.int8).reshape(layer.window.out_channels, -1)
     padded = np.pad(matrix, ((0, 4 * out_slices - matrix.shape[0]), (0, 4 * in_slices - matrix.shape[1])))
     return np.ascontiguousarray(padded).view(np.int32).T.ravel()
+
+
+def _by_taps(depthwise: Convolution) -> np.ndarray:
+    """Words of four taps of a line, as [lines, words, channels]."""
+    filters = (depthwise.weights[..., 0] - int8_offset(depthwise.weights)).astype(np.int8)
+    padded = np.pad(filters, ((0, 0), (0, 0), (0, -filters.shape[2] % 4)))
+    return np.moveaxis(np.ascontiguousarray(padded).view(np.int32), 0, -1).ravel()

@@ -122,8 +122,8 @@ def _within_tile(
 
     def filtering(rows: int) -> float:
         inputs = ((rows - 1) * window.stride_y + window.kernel_height) * window.kernel_width
-        arithmetic = rows * (8 * window.taps + 28) + 5 * inputs + 50
-        return phase(tile // rows * chunk, arithmetic, 4 * window.taps + 16 + inputs, 2)
+        arithmetic = rows * (3 * window.taps + 24) + 8 * inputs + 50
+        return phase(tile // rows * chunk, arithmetic, 4 * window.kernel_height + 16 + inputs, 2)
 
     def projecting(pixels: int, own: int, splits: int) -> float:
         depth, tasks = slices // splits, splits * ceil_div(tile, pixels) * ceil_div(block.out_slices, own)

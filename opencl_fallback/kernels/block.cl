@@ -13,18 +13,50 @@
 #define PRAGMA(text) _Pragma(#text)
 #define UNROLLED(count) PRAGMA(unroll count)
 
-#define INNER_EPILOGUE(LAYER) \
-  {0, 0, constants + 4 * LAYER##_WORDS, LAYER##_ROW_LENGTH, (float4)(0), {0}}
-#define INNER_FORM(LAYER) LAYER##_SCALING, LAYER##_ADDS_BIAS, LAYER##_ROUNDS_NEGATIVES, LAYER##_LOOKS_UP
+// The epilogue of an inner layer, for one slice. It holds the usual rows, so that a thread loads them only once.
+typedef struct {
+  Epilogue e;
+  int channel;
+  int4 bias, multiplier, shift;
+  long4 wide;
+} Inner;
+
+INLINE Inner inner_epilogue(Source words, int row_length, int slice) {
+  const Epilogue e = {0, 0, words, row_length, (float4)(0), {0}};
+  const int channel = 4 * slice;
+  return (Inner){e, channel, row(&e, ROW_BIAS, channel), row(&e, ROW_MULTIPLIER, channel), row(&e, ROW_SHIFT, channel),
+                 wide_row(&e, channel)};
+}
+
+#define INNER_EPILOGUE(LAYER, slice) inner_epilogue(constants + 4 * LAYER##_WORDS, LAYER##_ROW_LENGTH, slice)
+#define INNER_FORM(LAYER) LAYER##_SCALING, LAYER##_ADDS_BIAS, LAYER##_ROUNDS_NEGATIVES, LAYER##_CLAMPS, LAYER##_LOOKS_UP
+
+// Where the compiler knows a sign, it takes three instructions for this one.
+INLINE int high_multiply_add(int a, int b, long addend) {
+#if IS_PTX
+  __asm__("{ .reg .s32 low; mad.lo.cc.s32 low, %1, %2, %3; madc.hi.s32 %0, %1, %2, %4; }"
+          : "=r"(a) : "r"(a), "r"(b), "r"((int)addend), "r"((int)(addend >> 32)));
+  return a;
+#else
+  return ((long)a * b + addend) >> 32;
+#endif
+}
 
 // An inner layer scales in either form of fixed point, or else as the last layer does.
-INLINE uint requantized(const Epilogue* e, int4 a, int slice, int scaling, bool adds_bias,
-                               bool rounds_negatives, bool looks_up) {
-  const int channel = 4 * slice;
-  if (adds_bias) a = wrapping_sum(a, row(e, ROW_BIAS, channel));
-  if (scaling == SCALING_HIGH_WORD) a = high_word(e, a, channel, rounds_negatives);
-  else if (scaling == SCALING_FIXED_POINT) a = wrapping_sum(fixed_point(e, a, channel), row(e, ROW_ZERO_POINT, channel));
-  else a = scaled(e, a, channel);
+INLINE uint requantized(const Inner* inner, int4 a, int scaling, bool adds_bias, bool rounds_negatives, bool clamps,
+                        bool looks_up) {
+  const Epilogue* e = &inner->e;
+  if (adds_bias) a = wrapping_sum(a, inner->bias);
+  if (scaling == SCALING_HIGH_WORD) {
+    const long4 addend = inner->wide + convert_long4(a & (rounds_negatives ? INT_MIN : 0));
+#define HIGH(lane) high_multiply_add(a.lane, inner->multiplier.lane, addend.lane)
+    a = (int4)(HIGH(x), HIGH(y), HIGH(z), HIGH(w)) >> inner->shift;
+  } else if (scaling == SCALING_FIXED_POINT) {
+    a = wrapping_sum(fixed_point(e, a, inner->channel), row(e, ROW_ZERO_POINT, inner->channel));
+  } else {
+    a = scaled(e, a, inner->channel);
+  }
+  if (!clamps && !looks_up) return saturated_word(a);
   a = bounded(a, word(e, WORD_LOW), word(e, WORD_HIGH));
   return as_word(looks_up ? look_up(e, WORD_TABLE, a) : a);
 }
@@ -36,11 +68,6 @@ INLINE uint4 local_words(local const uint* p, int count) {
 }
 
 INLINE uint lane(uint4 words, int i) { return i == 0 ? words.x : i == 1 ? words.y : i == 2 ? words.z : words.w; }
-
-INLINE int4 widened(uint bytes) {
-  if (X_IS_SIGNED) return (int4)((char)bytes, (char)(bytes >> 8), (char)(bytes >> 16), (int)bytes >> 24);
-  return (int4)(bytes & 255, bytes >> 8 & 255, bytes >> 16 & 255, bytes >> 24);
-}
 
 #if EXPANDS
 // Each pixel of the patch gets the bytes that the expanding layer multiplies for it.
@@ -89,8 +116,7 @@ INLINE void find_shares(local int* shares, local const uint* staged) {
 
 // A thread computes one slice of EXPAND_PIXELS pixels.
 INLINE void expand(local uint* expanded, local const uint* staged, local const int* shares, Source constants,
-                          int first_slice) {
-  const Epilogue e = INNER_EPILOGUE(EXPAND);
+                   int first_slice) {
   const int teams = DIVIDED_UP(PATCH, EXPAND_PIXELS);
   EACH_TASK(task, teams * CHUNK) {
     const uint team = task / CHUNK, slice = task % CHUNK;
@@ -109,8 +135,9 @@ INLINE void expand(local uint* expanded, local const uint* staged, local const i
         REPEAT(u, IN_STEP) sums[p] = byte_dots(sums[p], lane(x, u), w[u]);
       }
     }
+    const Inner e = INNER_EPILOGUE(EXPAND, first_slice + slice);
     uint results[EXPAND_PIXELS];
-    REPEAT(p, EXPAND_PIXELS) results[p] = requantized(&e, sums[p], first_slice + slice, INNER_FORM(EXPAND));
+    REPEAT(p, EXPAND_PIXELS) results[p] = requantized(&e, sums[p], INNER_FORM(EXPAND));
     REPEAT(p, EXPAND_PIXELS) {
       if ((p + 1) * teams <= PATCH || team + p * teams < PATCH) expanded[task + p * teams * CHUNK] = results[p];
     }
@@ -124,34 +151,63 @@ typedef global const uint* Expanded;
 #define EXPANDED_WIDTH WIDTH
 #endif
 
+#define QUADS DIVIDED_UP(KERNEL_WIDTH, 4)
+#define LINES ((STRIP - 1) * STRIDE_Y + (KERNEL_HEIGHT - 1) * DILATION_Y + 1)
+
+// Four slices become a word for each channel. The bytes of those after the first `count` are arbitrary.
+INLINE uint4 transposed(const uint* slices, int count) {
+  if (count == 1) return (uint4)(slices[0]) >> (uint4)(0, 8, 16, 24);
+  const uint low = permuted(slices[0], slices[1], 0x5140), high = permuted(slices[0], slices[1], 0x7362);
+  if (count <= 3) {
+    return (uint4)(permuted(low, slices[2], 0x410), permuted(low, slices[2], 0x532),
+                   permuted(high, slices[2], 0x610), permuted(high, slices[2], 0x732));
+  }
+  const uint next_low = permuted(slices[2], slices[3], 0x5140), next_high = permuted(slices[2], slices[3], 0x7362);
+  return (uint4)(permuted(low, next_low, 0x5410), permuted(low, next_low, 0x7632),
+                 permuted(high, next_high, 0x5410), permuted(high, next_high, 0x7632));
+}
+
+INLINE int4 lane_dots(int4 sum, uint4 x, uint4 w) {
+  return (int4)(byte_dot(sum.x, x.x, w.x), byte_dot(sum.y, x.y, w.y), byte_dot(sum.z, x.z, w.z),
+                byte_dot(sum.w, x.w, w.w));
+}
+
 // A thread computes one slice in STRIP rows of a column. The tile's first tap is at `top` and `left` in the image,
-// and `origin` is the index that the image's first pixel would have in `expanded`.
+// and `origin` is the index that the image's first pixel would have in `expanded`. Four taps of a line are one
+// byte product, and `excess` is what a line's products have too much because of the weights' offset.
 INLINE void filter(local uint* filtered, Expanded expanded, int origin, Source constants, int first_slice,
-                          int top, int left) {
-  const Epilogue e = INNER_EPILOGUE(FILTER);
+                   int top, int left) {
   EACH_TASK(task, TILE / STRIP * CHUNK) {
     const uint slice = task % CHUNK, column = task / CHUNK % TILE_WIDTH, first_row = task / CHUNK / TILE_WIDTH * STRIP;
     const int first_y = top + first_row * STRIDE_Y, first_x = left + column * STRIDE_X;
     const int corner = origin + (first_y * EXPANDED_WIDTH + first_x) * CHUNK + slice;
-    global const int4* weights = (global const int4*)(constants + 4 * FILTER_WEIGHTS) + first_slice + slice;
-    int4 sums[STRIP];
-    REPEAT(r, STRIP) sums[r] = 0;
-    REPEAT(tap_x, KERNEL_WIDTH) {
-      int4 w[KERNEL_HEIGHT];
-      REPEAT(tap_y, KERNEL_HEIGHT) w[tap_y] = weights[(tap_y * KERNEL_WIDTH + tap_x) * SLICES];
-      REPEAT(line, (STRIP - 1) * STRIDE_Y + (KERNEL_HEIGHT - 1) * DILATION_Y + 1) {
-        const bool is_inside = within(first_y + line, HEIGHT) & within(first_x + tap_x * DILATION_X, WIDTH);
-        const int at = corner + (line * EXPANDED_WIDTH + tap_x * DILATION_X) * CHUNK;
-        const uint bytes = is_inside ? expanded[at] : (FILTER_PADDING & 255) * ONES;
-        const int4 x = widened(bytes);
-        REPEAT(tap_y, KERNEL_HEIGHT) {
-          const int first_line = line - tap_y * DILATION_Y, r = first_line / STRIDE_Y;
-          if (first_line >= 0 && first_line % STRIDE_Y == 0 && r < STRIP) sums[r] += x * w[tap_y];
-        }
-      }
-    }
+    global const uint4* weights = (global const uint4*)(constants + 4 * FILTER_WEIGHTS) + first_slice + slice;
+    const Inner e = INNER_EPILOGUE(FILTER, first_slice + slice);
+    uint4 w[KERNEL_HEIGHT * QUADS], x[LINES][QUADS];
+    int4 excess[LINES];
     uint results[STRIP];
-    REPEAT(r, STRIP) results[r] = requantized(&e, sums[r], first_slice + slice, INNER_FORM(FILTER));
+    REPEAT(i, KERNEL_HEIGHT * QUADS) w[i] = weights[i * SLICES];
+    REPEAT(line, LINES) {
+      excess[line] = 0;
+      REPEAT(quad, QUADS) {
+        uint taps[4], offsets = 0;
+        REPEAT(i, 4) {
+          const int across = min(4 * quad + i, KERNEL_WIDTH - 1) * DILATION_X;
+          const bool is_inside = within(first_y + line, HEIGHT) & within(first_x + across, WIDTH);
+          const int at = corner + (line * EXPANDED_WIDTH + across) * CHUNK;
+          taps[i] = is_inside ? expanded[at] : (FILTER_PADDING & 255) * ONES;
+          if (4 * quad + i < KERNEL_WIDTH) offsets |= (uint)(-FILTER_OFFSET & 255) << 8 * i;
+        }
+        x[line][quad] = transposed(taps, KERNEL_WIDTH - 4 * quad);
+        if (FILTER_OFFSET) excess[line] = lane_dots(excess[line], x[line][quad], (uint4)(offsets));
+      }
+      const int first_line = line - (KERNEL_HEIGHT - 1) * DILATION_Y;
+      if (first_line < 0 || first_line % STRIDE_Y) continue;
+      int4 sum = 0;
+      REPEAT(tap_y, KERNEL_HEIGHT) sum -= excess[first_line + tap_y * DILATION_Y];
+      REPEAT(i, KERNEL_HEIGHT * QUADS) sum = lane_dots(sum, x[first_line + i / QUADS * DILATION_Y][i % QUADS], w[i]);
+      results[first_line / STRIDE_Y] = requantized(&e, sum, INNER_FORM(FILTER));
+    }
     REPEAT(r, STRIP) filtered[((first_row + r) * TILE_WIDTH + column) * PITCH + first_slice + slice] = results[r];
   }
 }
@@ -166,7 +222,7 @@ INLINE void finish_pixel(const Epilogue* e, int4 sum, uint pixel, uint slice, in
 // A thread computes PROJECT_SLICES slices of PROJECT_PIXELS pixels. SPLITS threads share their depth, and add their
 // parts to `totals`.
 INLINE void project(const Epilogue* e, local const uint* filtered, local int* totals, Source constants,
-                           int image, int top, int left) {
+                    int image, int top, int left) {
   const int teams = DIVIDED_UP(TILE, PROJECT_PIXELS), lanes = DIVIDED_UP(OUT_SLICES, PROJECT_SLICES);
   EACH_TASK(task, SPLITS * teams * lanes) {
     const uint slice = task % lanes, team = task / lanes % teams, split = SPLITS > 1 ? task / lanes / teams : 0;

@@ -6,6 +6,7 @@
 #pragma OPENCL EXTENSION cl_qcom_dot_product8 : enable
 #endif
 
+#define IS_PTX (BYTE_DOT == BYTE_DOT_PTX || BYTE_DOT == BYTE_DOT_PACKING_PTX)
 #define ONES 0x01010101U
 // Flipping its top bit adds 128 to an int8, and makes it a uint8.
 #define TOP_BITS 0x80808080U
@@ -13,10 +14,10 @@
 // The sum wraps, so no form that saturates is given it.
 static inline int byte_dot(int sum, uint x, uint w) {
   int product;
-#if BYTE_DOT == BYTE_DOT_PTX && X_IS_SIGNED
+#if IS_PTX && X_IS_SIGNED
   __asm__("dp4a.s32.s32 %0, %1, %2, %3;" : "=r"(sum) : "r"(x), "r"(w), "r"(sum));
   product = 0;
-#elif BYTE_DOT == BYTE_DOT_PTX
+#elif IS_PTX
   __asm__("dp4a.u32.s32 %0, %1, %2, %3;" : "=r"(sum) : "r"(x), "r"(w), "r"(sum));
   product = 0;
 #elif BYTE_DOT == BYTE_DOT_KHRONOS
@@ -43,3 +44,32 @@ static inline int4 byte_dots(int4 sum, uint x, uint4 w) {
 }
 
 static inline uint as_word(int4 bytes) { return as_uint(convert_uchar4(bytes & 255)); }
+
+// Each value is first brought into the range of the input's type.
+static inline uint saturated_word(int4 a) {
+#if BYTE_DOT == BYTE_DOT_PACKING_PTX
+#if X_IS_SIGNED
+#define PACK "cvt.pack.sat.s8.s32.b32 %0, %1, %2, %3;"
+#else
+#define PACK "cvt.pack.sat.u8.s32.b32 %0, %1, %2, %3;"
+#endif
+  uint high, all;
+  __asm__(PACK : "=r"(high) : "r"(a.w), "r"(a.z), "r"(0));
+  __asm__(PACK : "=r"(all) : "r"(a.y), "r"(a.x), "r"(high));
+  return all;
+#else
+  return X_IS_SIGNED ? as_uint(convert_char4_sat(a)) : as_uint(convert_uchar4_sat(a));
+#endif
+}
+
+// Each hexadecimal digit of `picks` names one of the eight bytes of `a` and `b`.
+static inline uint permuted(uint a, uint b, uint picks) {
+#if IS_PTX
+  __asm__("prmt.b32 %0, %1, %2, %3;" : "=r"(a) : "r"(a), "r"(b), "r"(picks));
+  return a;
+#else
+  uint word = 0;
+  REPEAT(i, 4) word |= ((picks >> 4 * i & 4 ? b : a) >> 8 * (picks >> 4 * i & 3) & 255) << 8 * i;
+  return word;
+#endif
+}

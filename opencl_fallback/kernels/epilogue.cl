@@ -45,11 +45,6 @@ static inline long4 wide_product(const Epilogue* e, int4 a, int channel) {
   return convert_long4(a) * convert_long4(row(e, ROW_MULTIPLIER, channel)) + wide_row(e, channel);
 }
 
-static inline int4 high_word(const Epilogue* e, int4 a, int channel, bool rounds_negatives) {
-  const long4 product = wide_product(e, a, channel) + convert_long4(a & (rounds_negatives ? INT_MIN : 0));
-  return convert_int4(product >> 32) >> row(e, ROW_SHIFT, channel);
-}
-
 static inline int4 fixed_point(const Epilogue* e, int4 a, int channel) {
   a = as_int4(as_uint4(a) << as_uint4(row(e, ROW_LEFT, channel)));
   const long4 product = wide_product(e, a, channel) + convert_long4(a & -row(e, ROW_AWAY, channel) & INT_MIN);
@@ -81,7 +76,8 @@ static inline int4 scaled(const Epilogue* e, Value4 a, int channel) {
   a &= word(e, WORD_MASK);
 #endif
 #if SCALING == SCALING_HIGH_WORD
-  return high_word(e, a, channel, ROUNDS_NEGATIVES);
+  const long4 product = wide_product(e, a, channel) + convert_long4(a & (ROUNDS_NEGATIVES ? INT_MIN : 0));
+  return convert_int4(product >> 32) >> row(e, ROW_SHIFT, channel);
 #else
 #if SCALING == SCALING_FIXED_POINT
   const int4 steps = fixed_point(e, a, channel);
