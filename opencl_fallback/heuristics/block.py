@@ -24,7 +24,7 @@ def block_spec(op: InvertedResidual, problem: Problem, batch: int, target: ClTar
     if not (_pays_on(target) and _is_served(op, problem)):
         return None
     *first, depthwise, last = op.layers
-    packed = [pack_convolution_epilogue(x, row_length(x.window.out_channels + 1), x.zero_point) for x in op.layers]
+    packed = [_packed_epilogue(layer) for layer in op.layers]
     if not {x.form.scaling for x in packed} <= {Scaling.HIGH_WORD, Scaling.FIXED_POINT, packed[-1].form.scaling}:
         return None
     window, out_channels, capacity = depthwise.window, last.window.out_channels, target.capacity
@@ -81,6 +81,12 @@ def _is_served(op: InvertedResidual, problem: Problem) -> bool:
     )
 
 
+def _packed_epilogue(layer: Convolution) -> PackedEpilogue:
+    """With rows for each channel even if there is only one, since the layers share the code that reads them."""
+    length = row_length(layer.window.out_channels + 1)
+    return pack_convolution_epilogue(layer, length, layer.zero_point, int8_offset(layer.weights))
+
+
 def _is_copied(window: Window) -> bool:
     """Whether a pixel's own slices are what the expanding layer multiplies."""
     return window.is_pointwise and window.channels % 4 == 0
@@ -100,16 +106,16 @@ def _constants(op: InvertedResidual, block: Block, packed: list[PackedEpilogue])
     """All weights and the inner epilogues as one array, and macros that describe it. No tiling changes it."""
     *first, depthwise, last = op.layers
     macros: dict[str, Any] = {"padded_out_slices": round_up(block.out_slices, 2)}
-    macros["project_offset"] = int8_offset(last.weights)
+    macros["project_has_offset"] = int8_offset(last.weights) != 0
     parts = {"project_weights": _by_slices(last, block.slices, macros["padded_out_slices"])}
-    macros["filter_offset"], parts["filter_weights"] = int8_offset(depthwise.weights), _by_taps(depthwise)
+    parts["filter_weights"] = _by_taps(depthwise)
     inner = [("filter", depthwise, packed[-2])]
     if first:
-        macros["expand_offset"] = int8_offset(first[0].weights)
         parts["expand_weights"] = _by_slices(first[0], block.in_slices, block.slices)
         inner.append(("expand", first[0], packed[0]))
     for name, layer, epilogue in inner:
-        parts[f"{name}_words"], macros[f"{name}_padding"] = epilogue.words, layer.zero_point
+        parts[f"{name}_words"] = epilogue.words
+        macros[f"{name}_has_offset"] = int8_offset(layer.weights) != 0
         for field in "scaling", "row_length", "adds_bias", "rounds_negatives", "clamps", "looks_up":
             macros[f"{name}_{field}"] = getattr(epilogue.form, field)
     starts = np.cumsum([0, *map(len, parts.values())])

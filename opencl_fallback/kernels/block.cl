@@ -28,6 +28,7 @@ INLINE Inner inner_epilogue(Source words, int row_length, int slice) {
                  wide_row(&e, channel)};
 }
 
+#define INNER_WORD(LAYER, index) load_i32(constants, LAYER##_WORDS + index)
 #define INNER_EPILOGUE(LAYER, slice) inner_epilogue(constants + 4 * LAYER##_WORDS, LAYER##_ROW_LENGTH, slice)
 #define INNER_FORM(LAYER) LAYER##_SCALING, LAYER##_ADDS_BIAS, LAYER##_ROUNDS_NEGATIVES, LAYER##_CLAMPS, LAYER##_LOOKS_UP
 
@@ -71,7 +72,7 @@ INLINE uint lane(uint4 words, int i) { return i == 0 ? words.x : i == 1 ? words.
 
 #if EXPANDS
 // Each pixel of the patch gets the bytes that the expanding layer multiplies for it.
-INLINE void stage(local uint* staged, Source image, int top, int left) {
+INLINE void stage(local uint* staged, Source image, Source constants, int top, int left) {
 #if IS_POINTWISE
   EACH_TASK(task, PATCH * (IN_SLICES / IN_STEP)) {
     const uint pixel = task / (IN_SLICES / IN_STEP), slice = task % (IN_SLICES / IN_STEP) * IN_STEP;
@@ -87,13 +88,14 @@ INLINE void stage(local uint* staged, Source image, int top, int left) {
     const int first_y = (top + pixel / PATCH_WIDTH) * IN_STRIDE_Y - IN_PAD_TOP;
     const int first_x = (left + pixel % PATCH_WIDTH) * IN_STRIDE_X - IN_PAD_LEFT;
     Source corner = image + (first_y * IN_WIDTH + first_x) * IN_CHANNELS;
+    const uint padding = INNER_WORD(EXPAND, WORD_PADDING) & 255;
     uint words[IN_SLICES];
     REPEAT(slice, IN_SLICES) words[slice] = 0;
     REPEAT(tap, IN_KERNEL_HEIGHT * IN_KERNEL_WIDTH) {
       const int down = tap / IN_KERNEL_WIDTH * IN_DILATION_Y, across = tap % IN_KERNEL_WIDTH * IN_DILATION_X;
       const bool is_inside = within(first_y + down, IN_HEIGHT) && within(first_x + across, IN_WIDTH);
       REPEAT(c, IN_CHANNELS) {
-        const uint byte = is_inside ? corner[(down * IN_WIDTH + across) * IN_CHANNELS + c] : EXPAND_PADDING & 255;
+        const uint byte = is_inside ? corner[(down * IN_WIDTH + across) * IN_CHANNELS + c] : padding;
         words[(tap * IN_CHANNELS + c) / 4] |= byte << ((tap * IN_CHANNELS + c) % 4 * 8);
       }
     }
@@ -103,14 +105,14 @@ INLINE void stage(local uint* staged, Source image, int top, int left) {
 }
 
 // What the weights' offset adds to every sum of a pixel.
-INLINE void find_shares(local int* shares, local const uint* staged) {
+INLINE void find_shares(local int* shares, local const uint* staged, Source constants) {
   EACH_TASK(pixel, PATCH) {
     int sum = 0;
     REPEAT(step, IN_SLICES / IN_STEP) {
       const uint4 x = local_words(staged + pixel * IN_PITCH + step * IN_STEP, IN_STEP);
       REPEAT(u, IN_STEP) sum = byte_dot(sum, lane(x, u), ONES);
     }
-    shares[pixel] = sum * EXPAND_OFFSET;
+    shares[pixel] = sum * INNER_WORD(EXPAND, WORD_WEIGHT_OFFSET);
   }
 }
 
@@ -125,7 +127,7 @@ INLINE void expand(local uint* expanded, local const uint* staged, local const i
     int pixels[EXPAND_PIXELS];
     REPEAT(p, EXPAND_PIXELS) {
       pixels[p] = (p + 1) * teams <= PATCH ? team + p * teams : min((int)team + p * teams, PATCH - 1);
-      sums[p] = EXPAND_OFFSET ? shares[pixels[p]] : 0;
+      sums[p] = EXPAND_HAS_OFFSET ? shares[pixels[p]] : 0;
     }
     UNROLLED(EXPAND_UNROLL) for (int k = 0; k < IN_SLICES; k += IN_STEP) {
       uint4 w[IN_STEP];
@@ -177,6 +179,8 @@ INLINE int4 lane_dots(int4 sum, uint4 x, uint4 w) {
 // byte product, and `excess` is what a line's products have too much because of the weights' offset.
 INLINE void filter(local uint* filtered, Expanded expanded, int origin, Source constants, int first_slice,
                    int top, int left) {
+  const uint padding = (INNER_WORD(FILTER, WORD_PADDING) & 255) * ONES;
+  const uint offsets = (-INNER_WORD(FILTER, WORD_WEIGHT_OFFSET) & 255) * ONES;  // negated, since 128 is no int8
   EACH_TASK(task, TILE / STRIP * CHUNK) {
     const uint slice = task % CHUNK, column = task / CHUNK % TILE_WIDTH, first_row = task / CHUNK / TILE_WIDTH * STRIP;
     const int first_y = top + first_row * STRIDE_Y, first_x = left + column * STRIDE_X;
@@ -190,16 +194,17 @@ INLINE void filter(local uint* filtered, Expanded expanded, int origin, Source c
     REPEAT(line, LINES) {
       excess[line] = 0;
       REPEAT(quad, QUADS) {
-        uint taps[4], offsets = 0;
+        uint taps[4];
         REPEAT(i, 4) {
           const int across = min(4 * quad + i, KERNEL_WIDTH - 1) * DILATION_X;
           const bool is_inside = within(first_y + line, HEIGHT) & within(first_x + across, WIDTH);
           const int at = corner + (line * EXPANDED_WIDTH + across) * CHUNK;
-          taps[i] = is_inside ? expanded[at] : (FILTER_PADDING & 255) * ONES;
-          if (4 * quad + i < KERNEL_WIDTH) offsets |= (uint)(-FILTER_OFFSET & 255) << 8 * i;
+          taps[i] = is_inside ? expanded[at] : padding;
         }
-        x[line][quad] = transposed(taps, KERNEL_WIDTH - 4 * quad);
-        if (FILTER_OFFSET) excess[line] = lane_dots(excess[line], x[line][quad], (uint4)(offsets));
+        const int count = KERNEL_WIDTH - 4 * quad < 4 ? KERNEL_WIDTH - 4 * quad : 4;
+        x[line][quad] = transposed(taps, count);
+        if (FILTER_HAS_OFFSET)
+          excess[line] = lane_dots(excess[line], x[line][quad], (uint4)(offsets >> 8 * (4 - count)));
       }
       const int first_line = line - (KERNEL_HEIGHT - 1) * DILATION_Y;
       if (first_line < 0 || first_line % STRIDE_Y) continue;
@@ -224,6 +229,7 @@ INLINE void finish_pixel(const Epilogue* e, int4 sum, uint pixel, uint slice, in
 INLINE void project(const Epilogue* e, local const uint* filtered, local int* totals, Source constants,
                     int image, int top, int left) {
   const int teams = DIVIDED_UP(TILE, PROJECT_PIXELS), lanes = DIVIDED_UP(OUT_SLICES, PROJECT_SLICES);
+  const int offset = word(e, WORD_WEIGHT_OFFSET);
   EACH_TASK(task, SPLITS * teams * lanes) {
     const uint slice = task % lanes, team = task / lanes % teams, split = SPLITS > 1 ? task / lanes / teams : 0;
     global const uint4* weights = (global const uint4*)(constants + 4 * PROJECT_WEIGHTS) + slice;
@@ -243,11 +249,11 @@ INLINE void project(const Epilogue* e, local const uint* filtered, local int* to
           const uint4 w = weights[(k + u) * PADDED_OUT_SLICES + g * lanes];
           REPEAT(p, PROJECT_PIXELS) sums[p][g] = byte_dots(sums[p][g], lane(x[p], u), w);
         }
-        if (PROJECT_OFFSET) REPEAT(p, PROJECT_PIXELS) x_sums[p] = byte_dot(x_sums[p], lane(x[p], u), ONES);
+        if (PROJECT_HAS_OFFSET) REPEAT(p, PROJECT_PIXELS) x_sums[p] = byte_dot(x_sums[p], lane(x[p], u), ONES);
       }
     }
     REPEAT(g, PROJECT_SLICES) REPEAT(p, PROJECT_PIXELS) {
-      const int4 sum = wrapping_sum(sums[p][g], (int4)(x_sums[p] * PROJECT_OFFSET));
+      const int4 sum = wrapping_sum(sums[p][g], (int4)(x_sums[p] * offset));
       const uint pixel = team + p * teams, own = slice + g * lanes;
       if (((p + 1) * teams > TILE && pixel >= TILE) || ((g + 1) * lanes > OUT_SLICES && own >= OUT_SLICES)) continue;
       if (SPLITS == 1) finish_pixel(e, sum, pixel, own, image, top, left);
@@ -271,10 +277,10 @@ __attribute__((reqd_work_group_size(THREADS, 1, 1))) kernel void run(INPUT(x), I
   const int patch_top = clamp(top, 0, HEIGHT - PATCH_HEIGHT), patch_left = clamp(left, 0, WIDTH - PATCH_WIDTH);
   local uint* expanded = spare + PATCH * IN_PITCH;
   local int* shares = (local int*)expanded + PATCH * CHUNK;
-  stage(spare, AT(x) + image * (IN_HEIGHT * IN_WIDTH * IN_CHANNELS), patch_top, patch_left);
+  stage(spare, AT(x) + image * (IN_HEIGHT * IN_WIDTH * IN_CHANNELS), AT(constants), patch_top, patch_left);
   barrier(CLK_LOCAL_MEM_FENCE);
-#if EXPAND_OFFSET
-  find_shares(shares, spare);
+#if EXPAND_HAS_OFFSET
+  find_shares(shares, spare, AT(constants));
   barrier(CLK_LOCAL_MEM_FENCE);
 #endif
   UNROLLED(1) for (int slice = 0; slice < SLICES; slice += CHUNK) {
