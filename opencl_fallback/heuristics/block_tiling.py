@@ -79,7 +79,7 @@ def local_words(block: Block, height: int, width: int, chunk: int, splits: int) 
 
 
 def fits(block: Block, height: int, width: int, chunk: int, splits: int, local_bytes: int) -> bool:
-    return 4 * sum(local_words(block, height, width, chunk, splits)) <= local_bytes
+    return 4 * sum(local_words(block, height, width, chunk, splits)) < local_bytes  # drivers keep a few for themselves
 
 
 @functools.lru_cache(256)
