@@ -61,7 +61,7 @@ def _pays_on(target: ClTarget) -> bool:
 
 
 def _is_served(op: InvertedResidual, problem: Problem) -> bool:
-    *first, depthwise, last = op.layers
+    *first, depthwise, _ = op.layers
     window, dtype = depthwise.window, problem.inputs[0].dtype
     if dtype.itemsize > 1 or any(x.shared or x.dtype != dtype for x in problem.inputs):
         return False
