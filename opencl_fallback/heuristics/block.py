@@ -1,5 +1,6 @@
 """An inverted residual block of 8-bit layers as one launch, which keeps the tensors between them in local memory."""
 
+import math
 from dataclasses import asdict
 from typing import Any
 
@@ -76,7 +77,7 @@ def _is_served(op: InvertedResidual, problem: Problem) -> bool:
         and window.channels % 4 == 0
         and reach <= _MAX_REACH
         and all(_is_copied(x.window) or x.window.taps * x.window.channels <= _MAX_GATHERED_BYTES for x in first)
-        and sum(np.prod(x.stored.shape) for x in op.layers) <= _MAX_WEIGHTS
+        and sum(math.prod(x.stored.shape) for x in op.layers) <= _MAX_WEIGHTS
         and all(np.ptp(x.weights) <= 255 for x in op.layers)
     )
 

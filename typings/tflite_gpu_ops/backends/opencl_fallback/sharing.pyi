@@ -1,0 +1,1 @@
+from opencl_fallback.sharing import *
