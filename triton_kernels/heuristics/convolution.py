@@ -21,6 +21,7 @@ from tflite_gpu_ops.selectors import ConvolutionKernel
 from . import tiling as tilings
 from .epilogue import epilogue_launch
 from .matrix import Matrix, geometry, matrix_launch, product_of
+from .run_time_weights import run_time_weights_spec, takes_run_time_weights
 from .weights import HWIO, OHWI, AnyConvolution, bias_of, float_matrix, float_weights
 from .winograd import winograd_spec, winograd_wins
 
@@ -39,6 +40,8 @@ def convolution_spec(op: AnyConvolution, problem: Problem, batch: int, target: T
     takes_integers = isinstance(op, Convolution) and problem.inputs[0].dtype.itemsize == 1
     if _multiplies_plain_bytes(op, problem):
         return _run_time_bytes_spec(op, problem, batch, target)
+    if isinstance(op, DynamicConvolution) and takes_run_time_weights(op, problem):
+        return run_time_weights_spec(op, problem, target)
     if problem.inputs[0].shared or not (is_float or takes_integers):
         return None
     is_narrow = has_narrow_groups(window.channels // op.groups, window.out_channels, op.groups)
