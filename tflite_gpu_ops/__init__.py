@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from . import interpreter, nn, ops, selectors
     from .convert.optimize import optimize
     from .convert.to_torch import to_torch
+    from .convert.trainable import Trainable
     from .dropin import install
     from .importer.lowerings.custom import register_custom_op
     from .interpreter import Interpreter, InterpreterWithCustomOps, OpResolverType, load_delegate
@@ -20,15 +21,18 @@ if TYPE_CHECKING:
     from .runtime.model import Model, load
     from .runtime.program import Step
     from .runtime.tensor_info import TensorInfo
+    from .tools.diagnose import Diagnosis, diagnose
     from .tools.evaluate import Report, evaluate
     from .tools.inputs import read_images
     from .tools.predict import predict
+    from .tools.repair import repair
 
 __version__ = "0.2.0"
 
 __all__ = [
     "BackendError",
     "CompiledModel",
+    "Diagnosis",
     "Interpreter",
     "InterpreterWithCustomOps",
     "Limits",
@@ -38,6 +42,8 @@ __all__ = [
     "Report",
     "Step",
     "TensorInfo",
+    "Trainable",
+    "diagnose",
     "evaluate",
     "install",
     "interpreter",
@@ -50,6 +56,7 @@ __all__ = [
     "quantize_multiplier",
     "read_images",
     "register_custom_op",
+    "repair",
     "selectors",
     "to_torch",
     "use_backend",
@@ -58,6 +65,7 @@ __all__ = [
 # These load on first use, so that importing the package does not import torch.
 _LAZY = {
     "CompiledModel": ".interpreter.compiled_model",
+    "Diagnosis": ".tools.diagnose",
     "Interpreter": ".interpreter",
     "InterpreterWithCustomOps": ".interpreter",
     "Model": ".runtime.model",
@@ -65,6 +73,8 @@ _LAZY = {
     "Report": ".tools.evaluate",
     "Step": ".runtime.program",
     "TensorInfo": ".runtime.tensor_info",
+    "Trainable": ".convert.trainable",
+    "diagnose": ".tools.diagnose",
     "evaluate": ".tools.evaluate",
     "install": ".dropin",
     "load": ".runtime.model",
@@ -74,6 +84,7 @@ _LAZY = {
     "quantize_multiplier": ".ir.rounding",
     "read_images": ".tools.inputs",
     "register_custom_op": ".importer.lowerings.custom",
+    "repair": ".tools.repair",
     "to_torch": ".convert.to_torch",
     "use_backend": ".ops.dispatch",
 }

@@ -4,6 +4,7 @@ from unittest import mock
 
 import torch
 
+import tflite_gpu_ops as tgo
 from tflite_gpu_ops.backends.placement import Placement
 from tflite_gpu_ops.runtime.model import runner_of
 
@@ -52,4 +53,7 @@ def operator_problems():
                 call.function(
                     *(x.cpu().to(dtype) if x.is_floating_point() else x.cpu() for x in call.make_arguments(batch))
                 )
+        for generate in make.convolution, make.aligned_depthwise:
+            net = tgo.Trainable(generate(make.Generator(1, "uint8")), device="cpu")
+            net(torch.zeros(net.inputs[0].shape))
     return [made.args[1:] for made in select.call_args_list]

@@ -16,6 +16,12 @@ def open_model(options: argparse.Namespace, **changes: Any) -> Model:
     return Model(limits=limits_of(options), **{"source": options.model} | chosen | changes)
 
 
+def keywords_of(options: argparse.Namespace) -> dict[str, Any]:
+    """For a tool that opens the model and reads its inputs itself."""
+    names = *_MODEL_OPTIONS, *(field.name for field in fields(Preprocessing)), "batch_size"
+    return {name: getattr(options, name) for name in names} | {"limits": limits_of(options)}
+
+
 def limits_of(options: argparse.Namespace) -> Limits:
     return Limits(**dict(options.limit or ()))
 

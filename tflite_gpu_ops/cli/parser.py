@@ -29,6 +29,8 @@ def make_parser() -> argparse.ArgumentParser:
         ("run", "run a model on images or arrays", "cat.jpg --labels labels.txt", _run),
         ("eval", "measure accuracy and throughput", "photos --arithmetic reference xnnpack --output out.csv", _eval),
         ("verify", "find the first operator that differs from another runtime", "--plot errors.png", _verify),
+        ("diagnose", "find the layers where quantizing lost accuracy", "photos --float float.tflite", _diagnose),
+        ("repair", "bring a file closer to its float twin", "photos --float float.tflite --output new.tflite", _repair),
         ("inspect", "show a file's tensors, operators and plan", '--gpu "Adreno 740"', _inspect),
         ("bench", "time a model beside LiteRT and plain torch", "--batch-size 1 256", _bench),
         ("convert", "save the float network for torch or ONNX, or as source", "--output model.pt2", _convert),
@@ -86,7 +88,7 @@ def _verify(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--against",
         metavar="OTHER",
-        help="litert, tflite-micro, a profile or a DUMP.npz (default: the profile's runtime)",
+        help="litert, tflite-micro, a profile, a DUMP.npz or a float twin (default: the profile's runtime)",
     )
     parser.add_argument("--identify", action="store_true", help="rank every profile by its agreement with the dump")
     parser.add_argument("--samples", type=_positive, default=4, metavar="N", help="random inputs to try (default: 4)")
@@ -94,6 +96,31 @@ def _verify(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--plot", type=Path, metavar="FILE.png", help="draw the error by layer")
     _add_input_options(parser)
     _add_model_options(parser, arithmetic={"default": None}, batch_size={"default": 4, "help": "samples a call (4)"})
+
+
+def _diagnose(parser: argparse.ArgumentParser) -> None:
+    _add_twin_options(parser, is_required=False)
+    parser.add_argument("--top", type=_positive, default=15, metavar="K", help="layers to print (default: 15)")
+    parser.add_argument("--json", action="store_true", help="print it all for a script")
+    parser.add_argument("--plot", type=Path, metavar="FILE.png", help="draw the error by layer")
+    _add_input_options(parser)
+    _add_model_options(parser, batch_size={"help": "the most samples a call (default: 64)"})
+
+
+def _repair(parser: argparse.ArgumentParser) -> None:
+    _add_twin_options(parser, is_required=True)
+    parser.add_argument("--output", type=Path, required=True, metavar="NEW.tflite", help="written only if it is better")
+    parser.add_argument("--overwrite", action="store_true", help="let --output be the model itself")
+    parser.add_argument("--steps", type=_whole, default=200, metavar="N", help="of distilling, at most (default: 200)")
+    parser.add_argument("--max-samples", type=_positive, default=4096, metavar="N", help="drawn from the data (4096)")
+    _add_input_options(parser)
+    _add_model_options(parser, batch_size={"default": 32, "help": "samples a step (default: 32)"})
+
+
+def _add_twin_options(parser: argparse.ArgumentParser, is_required: bool) -> None:
+    parser.add_argument("data", type=Path, help="a folder of pictures, or an .npy or .npz file")
+    words = "the float network: a .tflite file, or a torch module as FILE.pt2 or FILE.py:NAME"
+    parser.add_argument("--float", dest="twin", required=is_required, metavar="TWIN", help=words)
 
 
 def _inspect(parser: argparse.ArgumentParser) -> None:

@@ -15,6 +15,7 @@ from ..tools import charts, compare
 from ..tools.data.samples import batches
 from ..tools.differences import Differences
 from ..tools.identify import Fit, ranked_profiles
+from ..tools.twins import names_twin, twin_path, twin_side
 from .options import open_model, preprocessing_of
 from .printing import print_table, printable
 
@@ -29,7 +30,7 @@ _KERNELS = {
 def main(options: argparse.Namespace) -> int:
     other = options.against or ("tflite-micro" if options.arithmetic == "micro" else "litert")
     dump = Path(other) if other.lower().endswith(".npz") else None
-    check_destination(options.plot, charts.SUFFIXES, [options.model, dump, *options.inputs])
+    check_destination(options.plot, charts.SUFFIXES, [options.model, twin_path(options.against), *options.inputs])
     if options.identify:
         return _identify(options, dump)
     arithmetic = options.arithmetic or ("micro" if other.lower() == "tflite-micro" else "reference")
@@ -103,7 +104,10 @@ def _other_side(name: str, model: Model, arithmetic: str, options: argparse.Name
         return f"LiteRT's {_KERNELS[profile.resolver]}", compare.litert_side(model, profile.resolver)
     if name == "tflite-micro":
         return name, compare.micro_side(model)
-    raise ValueError(f"--against is {name!r}; it must be litert, tflite-micro, {', '.join(PROFILES)} or an .npz file")
+    if names_twin(options.against):
+        return options.against, twin_side(model, options.against)
+    others = ", ".join(("litert", "tflite-micro", *PROFILES))
+    raise ValueError(f"--against is {name!r}; it must be {others}, an .npz file or a float twin")
 
 
 def _print_differences(differences: Differences, title: str) -> None:

@@ -72,7 +72,7 @@ def _resolved(file: ModelFile, number: int, output: str | int) -> list[tuple[int
     subgraph = file.subgraphs[number]
     if output == _LOGITS:
         writers = {index: operator for operator in subgraph.operators for index in operator.outputs}
-        pairs = [(_logits_of(index, writers), index) for index in subgraph.outputs]
+        pairs = [(logits_of(index, writers), index) for index in subgraph.outputs]
         if any(logits != index for logits, index in pairs):
             return pairs
     index = _named(file, number, output) if isinstance(output, str) else output
@@ -103,7 +103,7 @@ def _named(file: ModelFile, number: int, name: str) -> int:
     raise ValueError(f"outputs: no tensor is named {name!r}{advice}")
 
 
-def _logits_of(output: int, writers: dict[int, Operator]) -> int:
+def logits_of(output: int, writers: dict[int, Operator]) -> int:
     """An output with no such ending is left as it is. The ARG_MAX of a SOFTMAX has that SOFTMAX's logits."""
     logits = index = output
     for _ in writers:  # a damaged file may have a cycle

@@ -25,7 +25,7 @@ from .plan import Plan
 # Kernels are tiled for the nearest of these, so that a new batch size seldom compiles anything.
 TYPICAL_BATCHES = 1, 16, 256, 4096
 # Plain torch makes temporaries many times the size of its tensors. On a CPU they should also stay in cache.
-_TORCH_STEP_BYTES = {"cpu": 2**20, "cuda": 2**26}
+TORCH_STEP_BYTES = {"cpu": 2**20, "cuda": 2**26}
 # A batch this small leaves most of a GPU idle, so its tensors lie apart and its branches run side by side.
 _SPREAD_BYTES = 2**25
 
@@ -169,7 +169,7 @@ class Program:
         largest = max((sum(x.operand.nbytes for x in step if x.constant is None) for step in in_torch), default=0)
         scratch = max((kernel.scratch_bytes for kernel in self.kernels(1).values()), default=0)
         most = MAX_TENSOR_BYTES // max(self.memory.size + max(scratch, inner), 1)
-        return max(min(most, _TORCH_STEP_BYTES[self.placement.device.type] // largest) if largest else most, 1)
+        return max(min(most, TORCH_STEP_BYTES[self.placement.device.type] // largest) if largest else most, 1)
 
 
 def typical_batch(samples: int) -> int:

@@ -11,6 +11,7 @@ import numpy as np
 from ..files import whole_file
 from .differences import Differences
 from .drawing import shortened
+from .tensor_errors import LayerError
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -40,6 +41,25 @@ def plot_differences(differences: Differences, title: str, path: Path) -> None:
         title += f"\nfirst difference: operator {first.position} ({first.operator})"
         upper.axvline(first.position, color="red", linewidth=1)
     upper.set_title(title, parse_math=False)
+    _save(figure, path)
+
+
+def plot_layer_errors(layers: Sequence[LayerError], title: str, path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    positions, worst = [x.operator for x in layers], max(layers, key=lambda x: x.effect)
+    figure = Figure(figsize=(9, 7), layout="constrained")
+    upper, middle, lower = figure.subplots(3, sharex=True)
+    effects = np.nan_to_num([x.effect for x in layers], posinf=np.nan)
+    upper.bar(positions, effects, color=["C3" if x is worst else "C0" for x in layers], log=bool((effects > 0).any()))
+    middle.plot(positions, [x.isolated_sqnr for x in layers], ".", label="Its own")
+    middle.plot(positions, [x.cumulative_sqnr for x in layers], label="Accumulated")
+    middle.legend()
+    lower.bar(positions, [100 * x.saturation for x in layers])
+    upper.set(ylabel="Effect on the outputs")
+    middle.set(ylabel="SQNR, dB")
+    lower.set(ylabel="Clipped values, %", xlabel="Operator", ylim=(0, None))
+    upper.set_title(f"{title}\nlargest effect: operator {worst.operator} ({worst.kind})", parse_math=False)
     _save(figure, path)
 
 

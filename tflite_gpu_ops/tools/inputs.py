@@ -26,7 +26,7 @@ def read_images(paths: Iterable[Picture] | Picture, model: Model | Source, **opt
     if len(loaded.inputs) != 1:
         raise ValueError(f"read_images needs a model with one input, and this one has {len(loaded.inputs)}")
     settings = Settings.of(**options)
-    reader = ImageReader(loaded, 0, _preprocessing(loaded, settings))
+    reader = ImageReader(loaded, 0, preprocessing_for(loaded, settings))
     runs = []
     for start in range(0, len(pictures), settings.batch_size):
         batch = reader.finish(reader.load(pictures[start : start + settings.batch_size]))
@@ -38,7 +38,7 @@ def read_images(paths: Iterable[Picture] | Picture, model: Model | Source, **opt
     return torch.cat(runs).squeeze(1)
 
 
-def _preprocessing(model: Model, settings: Settings) -> Preprocessing:
+def preprocessing_for(model: Model, settings: Settings) -> Preprocessing:
     """The task may ask for a letterbox. As in `run`, a model whose outputs we cannot read still takes pictures."""
     with contextlib.suppress(ValueError):
         return settings.preprocessing_for(predicting_task(model, settings))
