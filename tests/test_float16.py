@@ -1,5 +1,7 @@
 """Operators on float16 tensors, against whichever of LiteRT's kernels takes them."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -19,6 +21,9 @@ INEXACT = {
     *("AVERAGE_POOL_2D", "BATCH_MATMUL", "CONV_2D", "DEPTHWISE_CONV_2D", "ELU", "EXP", "FULLY_CONNECTED", "GELU"),
     *("HARD_SWISH", "LEAKY_RELU", "LOG", "MEAN", "RSQRT", "SOFTMAX", "SQRT", "SQUARED_DIFFERENCE", "SUM"),
 }
+# With these instructions XNNPACK also keeps its sums in float16, and its exponential overflows sooner.
+COMPUTES_IN_HALVES = Path("/proc/cpuinfo").exists() and "avx512_fp16" in Path("/proc/cpuinfo").read_text()
+TOLERANCE = 2e-2 if COMPUTES_IN_HALVES else 3e-3
 KEYS = {key[0]: key for key in reversed(CASES) if key[0] in OPERATORS and key[1] == "float32"}
 
 
@@ -42,10 +47,11 @@ def check(name, seed, backend):
             oracle = LiteRT(content, resolver)
             inputs = g.adjust(*oracle.random_inputs(g.rng, 3))
             inputs = [x.astype(np.float16) if x.dtype.kind == "f" else x for x in inputs]
+            inputs = [x.clip(max=10) for x in inputs] if name == "EXP" and COMPUTES_IN_HALVES else inputs
             oracle.run(inputs)
         except RuntimeError:
             continue
-        check_against_litert(content, backend, inputs, 3, 3e-3 * (name in INEXACT), oracle, arithmetic=arithmetic)
+        check_against_litert(content, backend, inputs, 3, TOLERANCE * (name in INEXACT), oracle, arithmetic=arithmetic)
         return True
     return False
 

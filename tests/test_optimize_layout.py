@@ -140,7 +140,8 @@ def drawn_net(seed):
 def test_a_drawn_graph(seed):
     module, x = drawn_net(seed)
     with our_kernels():
-        assert_same_calls(tgo.optimize(module), module, x)
+        # In float64 cuDNN gives NCHW, after which `contiguous` would copy where it is to alias.
+        assert_same_calls(tgo.optimize(module), module, x, exact_device="cpu")
 
 
 def test_a_cpu_keeps_torchs_kernels_and_layout(capsys):

@@ -41,15 +41,15 @@ def operators_of(optimized, *inputs):
 
 
 @torch.no_grad()
-def assert_same_calls(optimized, original, x, tolerance=2e-5):
+def assert_same_calls(optimized, original, x, tolerance=2e-5, exact_device=None):
     """The results, their strides, and what becomes of the input. The values are compared in float64."""
-    mine, theirs, exact = x.clone(), x.clone(), x.double().clone()
-    results = optimized(mine), original(theirs), copy.deepcopy(original).double()(exact)
+    mine, theirs, exact = x.clone(), x.clone(), x.to(exact_device, torch.double, copy=True)
+    results = optimized(mine), original(theirs), copy.deepcopy(original).to(exact.device, torch.double)(exact)
     leaves = map(torch.utils._pytree.tree_leaves, zip(results, (mine, theirs, exact), strict=True))
     for got, like, want in zip(*leaves, strict=True):
         assert (got.dtype, _strides(got)) == (like.dtype, _strides(like))
         atol = (max(tolerance, 2e-3) if x.is_cuda else tolerance) * (1 + want.abs().max().item())
-        torch.testing.assert_close(got.double(), want, rtol=0, atol=atol)
+        torch.testing.assert_close(got.to(want), want, rtol=0, atol=atol)
 
 
 def _strides(x):
