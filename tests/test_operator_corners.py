@@ -176,3 +176,15 @@ def test_an_int16_sum_rounds_by_its_place_in_litert(name, ratio, shapes, backend
     oracle = runtime_for("xnnpack", w.content())
     first, second = oracle.random_inputs(np.random.default_rng(0), 20)
     check_against_litert(w.content(), backend, [first % 5 - 2, second % 25 - 12], oracle=oracle, arithmetic="xnnpack")
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+def test_xnnpack_squares_a_tensor_through_a_table(dtype):
+    x = np.arange(256).astype(dtype)[None]
+    for scale, ratio in [(0.125, 128), (0.125, 32), (0.25, 200), (0.1, 50)]:  # each makes ties
+        w = ModelWriter()
+        operand = w.tensor(x.shape, dtype, scale, 100)
+        content = single(w, "MUL", [operand, operand], w.tensor(x.shape, dtype, ratio * scale**2, 5))
+        check_against_litert(
+            content, "reference", [x[None]], oracle=runtime_for("xnnpack", content), arithmetic="xnnpack"
+        )

@@ -144,6 +144,9 @@ class Xnnpack(Profile):
         )
         return self._table(real, y)
 
+    def square(self, x: Affine, y: Affine) -> np.ndarray | None:
+        return self._table(x.real_values * x.real_values, y)
+
     def _table(self, real: np.ndarray, y: Affine) -> np.ndarray:
         stored = np.rint(self.processor.multiply_add(real, y.inverse_scale, _single(y.zero_point)))
         return stored.clip(*dtype_range(y.dtype)).astype(y.dtype)

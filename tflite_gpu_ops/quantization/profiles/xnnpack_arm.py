@@ -33,9 +33,6 @@ class XnnpackArm(Xnnpack):
     def multiply(self, a: Affine, b: Affine, y: Affine) -> Rounding:
         return _rndnu(multiply_scale(a, b, y))
 
-    def square(self, x: Affine, y: Affine) -> np.ndarray | None:
-        return self._table(x.real_values * x.real_values, y)
-
 
 def _rndnu(scales: np.ndarray) -> FixedPoint:
     """XNNPACK's rounding to nearest with ties up, of the exact product."""
