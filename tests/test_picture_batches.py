@@ -155,18 +155,20 @@ def test_what_finds_no_room_is_resized_by_the_worker(request, monkeypatch):
     assert_same(reader.finish(loaded), wanted)
 
 
-@pytest.mark.parametrize("fetches_early", [False, True])
-def test_a_worker_uses_its_buffers_again(fetches_early, request):
+@pytest.mark.parametrize(("fetches_early", "start_method"), [(False, "fork"), (True, "fork"), (True, "spawn")])
+def test_a_worker_uses_its_buffers_again(fetches_early, start_method, request):
     model, paths = model_of(SHAPE), odd_files()
     batches = [(paths * 2)[start : start + 3] for start in range(12)]
     wanted = [read(model, batch) for batch in batches]
     request.getfixturevalue("cpu_as_gpu")
     reader = ImageReader(model, 0, Preprocessing())
     buffers = set()
-    loader = torch.utils.data.DataLoader(Batches(reader), None, sampler=batches, num_workers=1)
+    loader = torch.utils.data.DataLoader(
+        Batches(reader), None, sampler=batches, num_workers=1, multiprocessing_context=start_method
+    )
     for loaded, batch in zip(loader, wanted, strict=True):
         (shipment,) = loaded.shipments
-        buffers.add(shipment.buffer.data_ptr())
+        buffers.add(shipment.buffer.memory.data_ptr())
         if fetches_early:
             shipment.pin_memory()
         assert_same(reader.finish(loaded), batch)

@@ -32,7 +32,8 @@ def ours(pictures, size, **options):
     }
     pixels = torch.from_numpy(np.concatenate([x.ravel() for x in pictures]))
     results = {}
-    for numbers, group in resizing.resized(pixels, sources, pictures[0].shape[2], preprocessing.resize):
+    for plan in resizing.planned(sources, pictures[0].shape[2], preprocessing.resize):
+        numbers, group = plan.numbers, resizing.resized(pixels, plan)
         results.update(zip(numbers, group.numpy(), strict=True))
     return [results[n] for n in sources]
 

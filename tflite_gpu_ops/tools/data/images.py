@@ -10,14 +10,15 @@ from PIL import Image, ImageColor
 
 from ...errors import BackendError
 from ...runtime.model import Model
+from .buffers import Buffers
 from .geometry import LETTERBOX_GREY, Framing, Geometry, framing
 from .jpeg import check_decoder, read_baseline
 from .layout import MODES, image_layout
 from .normalization import Normalization
 from .pictures import Picture, opened
 from .preprocessing import Preprocessing
-from .resizing import Source, resized
-from .transfer import Buffers, JpegShipment, PixelShipment, Shipment, ShippedJpeg, interleaved, room_for
+from .resizing import Source, planned, resized
+from .transfer import JpegShipment, PixelShipment, Shipment, ShippedJpeg, interleaved
 
 _LONGEST_SIDE = 8192  # on the GPU, where each tap is a launch
 
@@ -78,14 +79,18 @@ class ImageReader:
         waiting = dict(enumerate(pictures))
         shipments: list[Shipment] = []
         pixels = None
+        resizing = self._layout.channels, self._preprocessing.resize
         if self._gpu and self._preprocessing.decode == "gpu" and (files := list(self._jpegs(pictures))):
-            shipments.append(JpegShipment(self._buffers, files, self._layout.channels, self._gpu))
-            for file, _ in files:
+            shipments.append(JpegShipment(self._buffers, files, *resizing, self._gpu))
+            for file in files:
                 del waiting[file.position]
         if self._gpu and waiting and self._resizes_batches():
-            pixels = PixelShipment(self._buffers, room_for(len(waiting)), self._gpu)
+            pixels = PixelShipment(self._buffers, len(waiting), self._gpu)
+        batch = _batch(*self._decoded(waiting, pixels))
+        if pixels:
+            pixels.seal(*resizing)
             shipments.append(pixels)
-        return _batch(*self._decoded(waiting, pixels))._replace(shipments=shipments)
+        return batch._replace(shipments=shipments)
 
     def finish(self, batch: ImageBatch) -> ImageBatch:
         """A batch can be finished only once."""
@@ -94,11 +99,13 @@ class ImageReader:
         samples = (sample for run in batch.inputs for sample in run.to(self._gpu, non_blocking=True))
         ready = dict(zip(batch.geometries, map(_Ready, samples, batch.geometries.values()), strict=True))
         refused: dict[int, Picture] = {}
-        for shipment in batch.shipments:
-            ready.update(self._unpacked(shipment))
-            self._buffers.keep_mapped(shipment.buffer)
-            if isinstance(shipment, JpegShipment):
-                refused.update((file.position, file.path) for file in shipment.files if file.position not in ready)
+        for part in (part for shipment in batch.shipments for part in shipment.parts()):
+            refused.update(part.refused)
+            for group in part.groups:
+                values = self._as_inputs(resized(part.pixels, group))
+                ready.update(zip(group.numbers, map(_Ready, values, group.geometries), strict=True))
+        for position in refused:
+            del ready[position]
         retried, failures = self._decoded(refused)
         for position, (values, geometry) in retried.items():
             ready[position] = _Ready(values.to(self._gpu), geometry)
@@ -108,13 +115,13 @@ class ImageReader:
         """Pictures that keep their own sizes share no launches. Pillow multiplies RGBA by its alpha first."""
         return all(self._size) and self._layout.channels != 4 and self._preprocessing.interpolation == "bilinear"
 
-    def _jpegs(self, pictures: Sequence[Picture]) -> Iterator[tuple[ShippedJpeg, bytes]]:
+    def _jpegs(self, pictures: Sequence[Picture]) -> Iterator[ShippedJpeg]:
         for position, picture in enumerate(pictures):
             if not isinstance(picture, Image.Image) and (baseline := read_baseline(picture)):
                 jpeg, content = baseline
                 frame = framing(jpeg.upright_size, self._size, self._preprocessing)
                 if max(jpeg.upright_size) <= _LONGEST_SIDE:
-                    yield ShippedJpeg(position, picture, jpeg, frame), content
+                    yield ShippedJpeg(position, picture, jpeg, frame, content)
 
     def _decoded(
         self, pictures: Mapping[int, Picture], shipment: PixelShipment | None = None
@@ -132,12 +139,6 @@ class ImageReader:
                 failures[position] = str(error)
         return ready, failures
 
-    def _unpacked(self, shipment: Shipment) -> Iterator[tuple[int, _Ready]]:
-        for pixels, sources in shipment.parts():
-            for positions, group in resized(pixels, sources, self._layout.channels, self._preprocessing.resize):
-                for position, values in zip(positions, self._as_inputs(group), strict=True):
-                    yield position, _Ready(values, sources[position].frame.geometry)
-
     def _resized(self, image: Image.Image, frame: Framing) -> torch.Tensor:
         """[1, y, x, channel], on the CPU."""
         library = self._preprocessing.resize
@@ -147,7 +148,7 @@ class ImageReader:
             array = np.atleast_3d(np.array(image))
             sources = {0: Source(interleaved(array.shape), frame)}
             library = "tensorflow" if image.mode == "F" else library  # OpenCV's integers are for bytes
-            ((_, pixels),) = resized(torch.from_numpy(array).flatten(), sources, array.shape[2], library)
+            pixels = resized(torch.from_numpy(array).flatten(), *planned(sources, array.shape[2], library))
         if image.mode != "F":
             return pixels
         grey = pixels.clip(0, 255)  # some interpolations overshoot

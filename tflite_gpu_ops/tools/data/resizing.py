@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from .bilinear import LIBRARIES, Pass, Taps, starts_vertically, taps_of
-from .geometry import LETTERBOX_GREY, Framing, Span
+from .geometry import LETTERBOX_GREY, Framing, Geometry, Span
 
 _GROUP_VALUES = 1 << 26  # in the pictures that are resized at once; each takes about ten bytes
 _ALIGNMENT = 16  # on a GPU, torch copies lines of such lengths as vectors
@@ -48,18 +48,53 @@ class _Job(NamedTuple):
         return self.starts_vertically, self.first.span.input, self.second.span.input
 
 
-def resized(
-    pixels: torch.Tensor, sources: Mapping[int, Source], channels: int, library: str
-) -> Iterator[tuple[list[int], torch.Tensor]]:
-    """Groups of the sources' keys, with their pictures as [picture, y, x, channel]. TensorFlow's are float32."""
+class _Lines(NamedTuple):
+    """One pass over a group's pictures."""
+
+    offsets: np.ndarray  # [picture, line], of the lines that the taps read
+    places: np.ndarray  # [tap, picture and new line], among the lines of all pictures
+    weights: np.ndarray  # [tap, picture and new line, 1]
+    is_bar: np.ndarray | None  # [picture, new line, 1, 1], where a letterbox adds any
+
+
+class Group(NamedTuple):
+    """The plan for pictures that are resized at once."""
+
+    numbers: list[int]
+    geometries: list[Geometry]
+    library: str
+    starts_vertically: bool
+    starts: np.ndarray  # [picture, channel]
+    first: _Lines
+    second: _Lines
+
+
+def planned(sources: Mapping[int, Source], channels: int, library: str) -> list[Group]:
+    """All the work that needs no pixels. A group's numbers are keys of the sources."""
     jobs = [_job(number, source, library) for number, source in sources.items()]
-    for group in _groups(jobs, channels):
-        result = _gathered(pixels, group, channels)
-        result = _resized_axis(result, [job.first for job in group], LIBRARIES[library].first_pass).transpose(1, 2)
-        result = _resized_axis(result, [job.second for job in group], LIBRARIES[library].second_pass)
-        _fill_bars(result, [job.second.span for job in group])
-        _fill_bars(result.transpose(1, 2), [job.first.span for job in group])
-        yield [job.number for job in group], result.transpose(1, 2) if group[0].starts_vertically else result
+    return [
+        Group(
+            [job.number for job in group],
+            [sources[job.number].frame.geometry for job in group],
+            library,
+            group[0].starts_vertically,
+            np.array([job.view.start + job.view.channel_stride * np.arange(channels) for job in group], np.int32),
+            _lines([job.first for job in group]),
+            _lines([job.second for job in group]),
+        )
+        for group in _groups(jobs, channels)
+    ]
+
+
+def resized(pixels: torch.Tensor, group: Group) -> torch.Tensor:
+    """The pictures as [picture, y, x, channel]. TensorFlow's are float32."""
+    library = LIBRARIES[group.library]
+    result = _resized_axis(_gathered(pixels, group), group.first, library.first_pass).transpose(1, 2)
+    result = _resized_axis(result, group.second, library.second_pass)
+    for view, lines in (result, group.second), (result.transpose(1, 2), group.first):
+        if lines.is_bar is not None:
+            view.masked_fill_(_upload(lines.is_bar, pixels.device), LETTERBOX_GREY)
+    return result.transpose(1, 2) if group.starts_vertically else result
 
 
 def _job(number: int, source: Source, library: str) -> _Job:
@@ -90,46 +125,40 @@ def _groups(jobs: Sequence[_Job], channels: int) -> Iterator[list[_Job]]:
         yield group
 
 
-def _gathered(pixels: torch.Tensor, jobs: Sequence[_Job], channels: int) -> torch.Tensor:
-    """The pixels that the taps read, as [picture, first axis, second axis, channel]."""
-    starts = np.array([job.view.start + job.view.channel_stride * np.arange(channels) for job in jobs], np.int32)
-    first = _upload(_offsets([job.first for job in jobs]), pixels.device)
-    second = _upload(_offsets([job.second for job in jobs]), pixels.device)
-    within_line = second[:, :, None] + _upload(starts, pixels.device)[:, None]
-    index = first[:, :, None] + within_line.flatten(1)[:, None]
-    return pixels.index_select(0, index.flatten()).view(*first.shape, -1, channels)
-
-
-def _offsets(axes: Sequence[_Axis]) -> np.ndarray:
-    longest = max(len(axis.taps.used) for axis in axes)
-    offsets = np.zeros((len(axes), longest + -longest % _ALIGNMENT), np.int32)
-    for row, axis in zip(offsets, axes, strict=True):
-        row[: len(axis.taps.used)] = axis.taps.used * axis.stride
-    return offsets
-
-
-def _resized_axis(pixels: torch.Tensor, axes: Sequence[_Axis], combine: Pass) -> torch.Tensor:
-    """Resizes axis 1, where a tap copies whole runs of memory."""
-    count, length = pixels.shape[:2]
-    shape = max(len(axis.taps.places) for axis in axes), count, axes[0].span.input
+def _lines(axes: Sequence[_Axis]) -> _Lines:
+    length = max(len(axis.taps.used) for axis in axes)
+    length += -length % _ALIGNMENT
+    shape = max(len(axis.taps.places) for axis in axes), len(axes), axes[0].span.input
+    offsets = np.zeros((len(axes), length), np.int32)
     places = np.zeros(shape, np.int32)
     weights = np.zeros(shape, axes[0].taps.weights.dtype)
-    for picture, (span, _, taps) in enumerate(axes):
+    is_bar = np.ones(shape[1:], bool)
+    for picture, (span, stride, taps) in enumerate(axes):
+        offsets[picture, : len(taps.used)] = taps.used * stride
         filled = np.s_[: len(taps.places), picture, span.padding : span.padding + span.length]
         places[filled] = taps.places + picture * length
         weights[filled] = taps.weights
+        is_bar[filled[1:]] = False
+    bars = is_bar[:, :, None, None] if is_bar.any() else None
+    return _Lines(offsets, places.reshape(shape[0], -1), weights.reshape(shape[0], -1, 1), bars)
+
+
+def _gathered(pixels: torch.Tensor, group: Group) -> torch.Tensor:
+    """The pixels that the taps read, as [picture, first axis, second axis, channel]."""
+    first, second, starts = (
+        _upload(x, pixels.device) for x in (group.first.offsets, group.second.offsets, group.starts)
+    )
+    within_line = second[:, :, None] + starts[:, None]
+    index = first[:, :, None] + within_line.flatten(1)[:, None]
+    return pixels.index_select(0, index.flatten()).view(*first.shape, *within_line.shape[1:])
+
+
+def _resized_axis(pixels: torch.Tensor, plan: _Lines, combine: Pass) -> torch.Tensor:
+    """Resizes axis 1, where a tap copies whole runs of memory."""
+    count, length = pixels.shape[:2]
     lines = pixels.contiguous().view(count * length, -1)
-    index = _upload(places, pixels.device).flatten(1)
-    factors = _upload(weights, pixels.device).flatten(1)[:, :, None]
+    index, factors = _upload(plan.places, pixels.device), _upload(plan.weights, pixels.device)
     return combine(lambda tap: lines.index_select(0, index[tap]), factors).view(count, -1, *pixels.shape[2:])
-
-
-def _fill_bars(pixels: torch.Tensor, spans: Sequence[Span]) -> None:
-    """Paints the lines of axis 1 that a letterbox adds."""
-    if any(span.length < span.input for span in spans):
-        lines = np.arange(spans[0].input)
-        is_bar = np.array([(lines < span.padding) | (lines >= span.padding + span.length) for span in spans])
-        pixels.masked_fill_(_upload(is_bar, pixels.device)[:, :, None, None], LETTERBOX_GREY)
 
 
 def _upload(array: np.ndarray, device: torch.device) -> torch.Tensor:

@@ -1,9 +1,11 @@
-"""Carries pictures from a DataLoader's worker to the GPU, as pixels or as JPEG files."""
+"""Carries pictures from a DataLoader's worker to the GPU, as pixels or as JPEG files.
 
-import collections
+The worker also plans their resizing. One process feeds the GPU, so it does as little as it can for each picture.
+"""
+
 import functools
 import math
-import shutil
+import pickle
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -12,68 +14,30 @@ import numpy as np
 import torch
 from PIL import Image
 
+from .buffers import Buffer, Buffers, fair_share
 from .geometry import Framing
 from .jpeg import Jpeg, decoded
-from .resizing import Source, View
+from .resizing import Group, Source, View, planned
 
 _BYTES_A_PICTURE = 1 << 20  # 640x480 fits
 _MOST_BYTES = 1 << 30  # offsets are int32
 _PART_BYTES = 1 << 27  # of the JPEGs that are decoded at once
-_BUFFERS_A_WORKER = 4
-_SHARED_MEMORY = Path("/dev/shm")
-
-
-class Buffers:
-    """Shared memory that is used again, since a new page costs more than the copy into it.
-
-    A buffer's last byte says that it is in use. The worker sets it, and the model's process clears it.
-    """
-
-    def __init__(self) -> None:
-        self._made: collections.deque[torch.Tensor] = collections.deque(maxlen=_BUFFERS_A_WORKER)
-        self._received: collections.deque[torch.Tensor] = collections.deque(maxlen=128)
-
-    def __reduce__(self) -> tuple[type, tuple[()]]:
-        return Buffers, ()
-
-    def take(self, size: int) -> torch.Tensor:
-        """A buffer with room for at least so many bytes."""
-        if torch.utils.data.get_worker_info() is None:
-            return torch.empty(size + 1, dtype=torch.uint8)
-        buffer = next((x for x in self._made if len(x) > size and not x[-1]), None)
-        if buffer is None:
-            buffer = torch.empty(0, dtype=torch.uint8).set_(torch.UntypedStorage._new_shared(size + 1))
-            self._made.append(buffer)
-        buffer[-1] = 1
-        return buffer
-
-    def keep_mapped(self, buffer: torch.Tensor) -> None:
-        """torch maps a buffer again unless its last arrival is still alive."""
-        if buffer.is_shared():
-            self._received.append(buffer)
-
-
-def room_for(pictures: int) -> int:
-    """The bytes of decoded pixels that a batch may carry. Together, the workers leave half of the shared memory."""
-    room = min(pictures * _BYTES_A_PICTURE, _MOST_BYTES)
-    worker = torch.utils.data.get_worker_info()
-    if worker and _SHARED_MEMORY.is_dir():
-        return min(room, shutil.disk_usage(_SHARED_MEMORY).total // (2 * _BUFFERS_A_WORKER * worker.num_workers))
-    return room
 
 
 class Part(NamedTuple):
     pixels: torch.Tensor  # flat, on the device
-    sources: dict[int, Source]  # by position in the batch
+    groups: list[Group]  # their numbers are positions in the batch
+    refused: dict[int, str]  # by position, the files that the decoder has left black
 
 
 class Shipment:
-    """Pictures in a buffer. They can be fetched once, which frees it."""
+    """Pictures in a buffer, and after them the plans for each part. They can be fetched once, which frees it."""
 
-    def __init__(self, buffer: torch.Tensor, device: torch.device) -> None:
+    def __init__(self, buffer: Buffer, device: torch.device) -> None:
         self.buffer = buffer
         self._device = device
         self._pixel_bytes = 0
+        self._plans: slice | bytes = b""
         worker = torch.utils.data.get_worker_info()
         self._queue_length = 2 * worker.num_workers if worker else 1  # a DataLoader's default
         self._fetched: list[Part] | None = None
@@ -104,11 +68,22 @@ class Shipment:
     def _fetch(self) -> Iterator[Part]:
         raise NotImplementedError
 
+    def _pack_plans(self, plans: bytes, start: int) -> None:
+        """Where they do not fit, they take the DataLoader's slow pipe."""
+        self._plans = plans
+        if start + len(plans) < len(self.buffer.memory):
+            self._plans = slice(start, start + len(plans))
+            self.buffer.memory.numpy()[self._plans] = np.frombuffer(plans, np.uint8)
+
+    def _unpacked_plans(self) -> list[list[Group]]:
+        plans = self._plans
+        return pickle.loads(self.buffer.memory.numpy()[plans].data if isinstance(plans, slice) else plans)
+
 
 class PixelShipment(Shipment):
-    def __init__(self, buffers: Buffers, room: int, device: torch.device) -> None:
-        super().__init__(buffers.take(room), device)
-        self._room = room
+    def __init__(self, buffers: Buffers, pictures: int, device: torch.device) -> None:
+        self._room = fair_share(min(pictures * _BYTES_A_PICTURE, _MOST_BYTES))
+        super().__init__(buffers.take(self._room), device)
         self._sources: dict[int, Source] = {}
 
     def add(self, position: int, image: Image.Image, frame: Framing) -> bool:
@@ -117,15 +92,20 @@ class PixelShipment(Shipment):
         end = self._pixel_bytes + math.prod(shape)
         if end > self._room:
             return False
-        self.buffer.numpy()[self._pixel_bytes : end] = np.frombuffer(image.tobytes(), np.uint8)
+        self.buffer.memory.numpy()[self._pixel_bytes : end] = np.frombuffer(image.tobytes(), np.uint8)
         self._sources[position] = Source(interleaved(shape, self._pixel_bytes), frame)
         self._pixel_bytes = end
         return True
 
+    def seal(self, channels: int, library: str) -> None:
+        self._pack_plans(pickle.dumps([planned(self._sources, channels, library)]), self._pixel_bytes)
+        self._sources = {}
+
     def _fetch(self) -> Iterator[Part]:
-        pixels = self.buffer[: self._pixel_bytes].to(self._device, copy=True)
-        self.buffer[-1] = 0
-        yield Part(pixels, self._sources)
+        pixels = self.buffer.memory[: self._pixel_bytes].to(self._device, copy=True)
+        (groups,) = self._unpacked_plans()
+        self.buffer.release()
+        yield Part(pixels, groups, {})
 
 
 class ShippedJpeg(NamedTuple):
@@ -133,44 +113,55 @@ class ShippedJpeg(NamedTuple):
     path: Path | str
     jpeg: Jpeg
     frame: Framing
+    content: bytes
 
 
 class JpegShipment(Shipment):
     def __init__(
-        self, buffers: Buffers, files: Sequence[tuple[ShippedJpeg, bytes]], channels: int, device: torch.device
+        self, buffers: Buffers, files: Sequence[ShippedJpeg], channels: int, library: str, device: torch.device
     ) -> None:
-        self.files = [file for file, _ in files]
-        self._lengths = [len(content) for _, content in files]
         self._channels = channels
-        contents = np.frombuffer(b"".join(content for _, content in files), np.uint8)
-        super().__init__(buffers.take(1 << len(contents).bit_length()), device)  # few sizes, so that buffers fit again
-        self.buffer.numpy()[: len(contents)] = contents
-        self._pixel_bytes = sum(channels * file.jpeg.height * file.jpeg.width for file in self.files)
-
-    def _slices(self) -> Iterator[slice]:
-        start = total = 0
-        for number, file in enumerate(self.files):
-            size = self._channels * file.jpeg.height * file.jpeg.width
-            if total and total + size > _PART_BYTES:
-                yield slice(start, number)
-                start = number
-                total = 0
-            total += size
-        yield slice(start, len(self.files))
+        self._lengths = [len(file.content) for file in files]
+        # Plain tuples are unpickled many times as fast as named ones and paths.
+        self._files = [(x.position, str(x.path), (channels, x.jpeg.height, x.jpeg.width)) for x in files]
+        sizes = [math.prod(shape) for *_, shape in self._files]
+        self._slices = list(_slices(sizes))
+        plans = pickle.dumps([planned(_decoded_sources(files[x], sizes[x]), channels, library) for x in self._slices])
+        contents = np.frombuffer(b"".join(file.content for file in files), np.uint8)
+        # Few sizes, so that buffers fit again.
+        super().__init__(buffers.take(1 << (len(contents) + len(plans)).bit_length()), device)
+        self.buffer.memory.numpy()[: len(contents)] = contents
+        self._pack_plans(plans, len(contents))
+        self._pixel_bytes = sum(sizes)
 
     def _fetch(self) -> Iterator[Part]:
-        contents = self.buffer[: sum(self._lengths)].split(self._lengths)
-        for chosen in self._slices():
-            planes, sources, start = [], {}, 0
+        contents = self.buffer.memory[: sum(self._lengths)].split(self._lengths)
+        for chosen, groups in zip(self._slices, self._unpacked_plans(), strict=True):
+            planes, refused = [], {}
             pictures = decoded(contents[chosen], self._channels, self._device)
-            for (position, _, jpeg, frame), picture in zip(self.files[chosen], pictures, strict=True):
-                if picture is not None and picture.shape == (self._channels, jpeg.height, jpeg.width):
-                    planes.append(picture.reshape(-1))
-                    sources[position] = Source(jpeg.upright_view(start), frame)
-                    start += picture.numel()
-            if planes:
-                yield Part(torch.cat(planes), sources)
-        self.buffer[-1] = 0
+            for (position, path, shape), picture in zip(self._files[chosen], pictures, strict=True):
+                if picture is None or picture.shape != shape:
+                    refused[position] = path
+                    picture = torch.zeros(shape, dtype=torch.uint8, device=self._device)
+                planes.append(picture)
+            yield Part(torch._utils._flatten_dense_tensors(planes), groups, refused)
+        self.buffer.release()
+
+
+def _slices(sizes: Sequence[int]) -> Iterator[slice]:
+    start = total = 0
+    for number, size in enumerate(sizes):
+        if total and total + size > _PART_BYTES:
+            yield slice(start, number)
+            start = number
+            total = 0
+        total += size
+    yield slice(start, len(sizes))
+
+
+def _decoded_sources(files: Sequence[ShippedJpeg], sizes: Sequence[int]) -> dict[int, Source]:
+    starts = np.cumsum([0, *sizes[:-1]]).tolist()
+    return {x.position: Source(x.jpeg.upright_view(start), x.frame) for x, start in zip(files, starts, strict=True)}
 
 
 def interleaved(shape: Sequence[int], start: int = 0) -> View:
