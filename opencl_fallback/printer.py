@@ -129,20 +129,20 @@ class CPrinter(Printer):
         self.lines.append("}")
 
     def start_reduction(self, node: Expr) -> str:
-        if not _is_compensated(node):
+        if not is_compensated(node):
             return self.assign(node.dtype, self.constant(identity_of(node)))
         name = self.variable()
         self.lines.append(f"float2 {name} = 0;")
         return name
 
     def accumulate(self, node: Expr, total: str, term: str) -> None:
-        text = f"compensated_sum({total}, {term})" if _is_compensated(node) else _spelled(node, [total, term])
+        text = f"compensated_sum({total}, {term})" if is_compensated(node) else _spelled(node, [total, term])
         self.lines.append(f"{total} = {text};")
 
     def finish_reduction(self, node: Expr, total: str) -> str:
         part = f"((local {_type(node.dtype)}*)parts)[{{}} * get_local_size(0) + get_local_id(0)]".format
         self.lines += [
-            f"{part('get_local_id(1)')} = {total}{'.x' * _is_compensated(node)};",
+            f"{part('get_local_id(1)')} = {total}{'.x' * is_compensated(node)};",
             "barrier(CLK_LOCAL_MEM_FENCE);",
         ]
         name = self.assign(node.dtype, part("0"))
@@ -165,7 +165,7 @@ def _spelled(node: Expr, operands: list[str]) -> str:
     return primitive_of(node).c.format(*operands, T=_type(node.dtype), U=f"u{_type(node.dtype)}")
 
 
-def _is_compensated(node: Expr) -> bool:
+def is_compensated(node: Expr) -> bool:
     return node.op == "sum" and node.dtype == FLOAT32
 
 

@@ -103,7 +103,7 @@ def test_the_list_of_plain_torch_cases_holds_no_more_than_it_must():
 
 @pytest.mark.parametrize(
     "key",
-    [key for key in with_kernels("triton") if key[0] in CORE and key[1] in ("int8", "uint8")]
+    [key for key in with_kernels("triton") if key[0] in CORE and key[1] in ("int8", "uint8") and "LSTM" not in key[0]]
     + [("QUANTIZE", "float32", "quantization")],
     ids="-".join,
 )

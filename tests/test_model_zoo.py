@@ -27,7 +27,7 @@ SLOW_ON_POCL = (
     *("deeplabv3_uint8", "lyra_decoder_int8", "movenet_lightning_int8", "ocr_dynamic", "style_transfer_int8"),
     "yolo_fastest_int8",
 )
-PARTLY_TORCH_ON_OPENCL = "lstm_mnist_float32", "lstm_mnist_int8", "ssd_mobilenet_v1_uint8"
+PARTLY_TORCH_ON_OPENCL = ("ssd_mobilenet_v1_uint8",)
 STATEFUL = "lstm_mnist_float32", "lstm_mnist_int8", "lyra_decoder_int8", "wakeword_int8"
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*reference arithmetic")

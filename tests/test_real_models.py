@@ -118,7 +118,7 @@ REPORTS = (
 )
 
 
-@pytest.mark.plain_torch("all")  # an LSTM is, and so is all that CUDA leaves to Triton where it is emulated
+@pytest.mark.plain_torch("all")  # as is all that CUDA leaves to Triton where it is emulated
 @pytest.mark.parametrize("name", REPORTS)
 def test_reported_case(data, name, backend):
     path = data / "reports" / f"wrong_{name}.tflite"

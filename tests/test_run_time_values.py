@@ -8,12 +8,16 @@ import torch
 from flatbuffers import flexbuffers
 
 import tflite_gpu_ops as tgo
+from tflite_gpu_ops.backends.reference import evaluate
+from tflite_gpu_ops.importer import Importer
+from tflite_gpu_ops.quantization.profiles import REFERENCE
 from tflite_gpu_ops.runtime.model import runner_of
 from tflite_gpu_ops.runtime.program import Program
 
 from .support.cases.stateful import add_function
 from .support.generators import Generator
 from .support.litert import LiteRT, assert_same
+from .support.loops import counted, op
 
 
 def int32(*values):
@@ -47,12 +51,20 @@ def counting_loop(end=None):
 
 
 def test_the_plan_says_where_samples_run_alone():
-    model = tgo.load(counting_loop())
-    assert [step.operators for step in model.steps()] == [("NEG",), ("WHILE", "MUL")]
+    g = Generator(0, "int32")
+    x = g.tensor([], "int32")
+    numbers = g.operator("RANGE", [g.integers(0), g.operator("NEG", [x], g.like(x)), g.integers(1)], g.like(x))
+    model = tgo.load(g.done([x], g.operator("SUM", [numbers, g.integers([0])], g.like(x))))
+    assert [step.operators for step in model.steps()] == [("NEG",), ("RANGE", "SUM")]
     assert "outside the captured graph" in model.explain()
+    assert model(int32(-3, -1, -5)).tolist() == [3, 0, 10]
+
+
+def test_a_loop_on_the_data_batches_and_can_be_traced():
+    model = tgo.load(counting_loop())
+    assert "outside" not in model.explain()
     assert model(int32(-3, 0, -5)).tolist() == [-9, 0, -25]
     assert {x.item() for x in model.trace(int32(-3)[0]).values()} == {-3, 3, -9}
-    assert "outside" not in tgo.load(counting_loop(7)).explain()
 
 
 def test_a_loop_that_does_not_end_is_stopped():
@@ -67,8 +79,8 @@ def test_a_loop_that_does_not_end_is_stopped():
 
 def test_a_loop_too_long_to_unroll_still_runs(monkeypatch):
     monkeypatch.setattr("tflite_gpu_ops.importer.walk._MAX_UNROLLED_OPERATORS", 200)
-    model = tgo.load(counting_loop(110))
-    assert model(int32(2)).tolist() == [220]
+    model = tgo.load(counted(lambda g, t, x: op(g, "CONCATENATION", x, g.integers([[1]], dtype="f"), axis=1), 110))
+    assert model(torch.zeros(1, 3)).sum() == 110
     assert "outside the captured graph" in model.explain()
 
 
@@ -160,5 +172,8 @@ def test_the_turns_of_a_loop_share_its_weights(dtype):
     add_function(g, described, body)
     model, x = tgo.load(g.content(), limits=tgo.Limits(total_bytes=2**17)), torch.randint(-1, 2, (3, 128)).float()
     assert_same(model(x), x.roll(40, 1))
-    values = {value for node in runner_of(model).declared_program.graph.nodes for value in node.inputs}
+    unrolled = Importer(runner_of(model).file, REFERENCE, tgo.Limits(total_bytes=2**17), evaluate).lower(
+        0, [(1, 128)], {}
+    )
+    values = {value for node in unrolled.context.nodes for value in node.inputs}
     assert sum(value.operand.size == 128**2 for value in values) == 1

@@ -9,7 +9,7 @@ from tflite_gpu_ops.ir.expansion import expanded, few_row_product
 
 from ..rounding_mode import can_compute
 from ..spec import ClKernelSpec, ClTarget
-from . import block, convolution, fully_connected, fused, matmul, movement, reduction
+from . import block, convolution, fully_connected, fused, loop, matmul, movement, reduction
 
 _MakeSpec = Callable[[Any, operations.Problem, int, ClTarget], ClKernelSpec | None]
 
@@ -31,6 +31,8 @@ def kernel_spec(problem: operations.Problem, batch: int, target: ClTarget) -> Cl
         return None
     if isinstance(op, operations.Concat):
         return movement.concat_spec(op, problem, batch, target)
+    if isinstance(op, operations.Loop):
+        return loop.loop_spec(op, problem, batch, target)
     if isinstance(op, operations.Move):
         return movement.move_spec(op, problem, batch, target)
     tail = op.epilogue.tail if isinstance(op, operations.Library) else None

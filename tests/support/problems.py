@@ -13,6 +13,7 @@ from . import networks
 from .backends import load_on_cpu
 from .calls import CALLS
 from .cases import CASES
+from .loops import greedy_decoder
 from .sketch import Sketch
 
 _GENERATORS = (
@@ -31,6 +32,7 @@ def _files():
     yield networks.segmenter(), {"precision": "float16"}
     yield networks.resized("uint8", 21, "ARG_MAX"), {}
     yield networks.detector("uint8", 300, 0.1), {}
+    yield greedy_decoder(), {}
     for dtype in "float32", "int8":
         s = Sketch(0, dtype)
         yield s.finish(s.transpose(s.input((3, 20, 24)), [2, 0, 1])), {}

@@ -5,7 +5,7 @@ A row kernel reduces over the columns, in a pass for each round of reductions, a
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Container, Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -30,7 +30,7 @@ from ..ir.regions import Stores, loads_in, reduced_axes
 from .spec import MAX_TENSOR_BYTES, Argument, Input, Output, Scratch
 from .staging import next_reductions
 
-_SAMPLE = index((-(2**10),), MAX_TENSOR_BYTES)
+SAMPLE = index((-(2**10),), MAX_TENSOR_BYTES)
 
 
 class Generated(str):
@@ -63,11 +63,19 @@ class Grid(NamedTuple):
 def grid_of(roots: Sequence[Expr], problem: Problem, inner: Sequence[Expr] = ()) -> Grid:
     """The `inner` axes are the columns."""
     outer = [axis for axis in axes_in(roots) if axis not in set(inner)]
-    row, column = index((0,), size_of(outer) * _SAMPLE.value.size), index((1,), size_of(inner))
+    row, column = index((0,), size_of(outer) * SAMPLE.value.size), index((1,), size_of(inner))
     located = rewritten(roots, lambda node, new: _located(node, new, problem))
     return Grid(
-        unravelled(located, ([_SAMPLE, *outer], row), (inner, column)), size_of(outer), size_of(inner), row, column
+        unravelled(located, ([SAMPLE, *outer], row), (inner, column)), size_of(outer), size_of(inner), row, column
     )
+
+
+def grid_of_sample(roots: Sequence[Expr], problem: Problem, inner: Sequence[Expr], given: Container[Expr]) -> Grid:
+    """For a block that has one sample to itself. SAMPLE and the `given` axes are neither rows nor columns."""
+    outer = [axis for axis in axes_in(roots) if axis not in set(inner) and axis not in given]
+    row, column = index((0,), size_of(outer)), index((1,), size_of(inner))
+    located = rewritten(roots, lambda node, new: _located(node, new, problem))
+    return Grid(unravelled(located, (outer, row), (inner, column)), size_of(outer), size_of(inner), row, column)
 
 
 def _located(node: Expr, new: Mapping[Expr, Expr], problem: Problem) -> Expr | None:
@@ -77,11 +85,11 @@ def _located(node: Expr, new: Mapping[Expr, Expr], problem: Problem) -> Expr | N
     place, *rest = (new[x] for x in node.args)
     key = node.value[0] if node.op == "load" else node.value
     if key is ACCUMULATOR:
-        return Expr("accumulator", node.dtype, (_SAMPLE,))
+        return Expr("accumulator", node.dtype, (SAMPLE,))
     memory, step = _memory(key, node.op == "store", problem)
-    place = affine([(_SAMPLE, step), (place, 1)])
+    place = affine([(SAMPLE, step), (place, 1)])
     if node.op == "load":
-        return load(memory, node.dtype, step * _SAMPLE.value.size or node.value[1], place, *rest)
+        return load(memory, node.dtype, step * SAMPLE.value.size or node.value[1], place, *rest)
     if isinstance(key, int) and (slot := problem.slots.get(key)):
         run, within_run = divided(place, slot.run)
         place = affine([(run, slot.pitch), (within_run, 1)], slot.start)

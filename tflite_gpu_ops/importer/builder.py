@@ -32,7 +32,7 @@ from ..ir.packed import PackedArray
 from ..ir.regions import renamed, sources_of
 from ..quantization.profiles import Caveat, Feature, Profile
 from .checks import BadValueError, affine, broadcast_shape, known, require
-from .context import Context, stored_value
+from .context import Context, Fault, stored_value
 from .file import Operator, Subgraph, Tensor
 from .packed_values import PackedValue
 from .schema.model_generated import ActivationFunctionType
@@ -53,6 +53,7 @@ class Builder:
     operator: Operator
     options: defaultdict[str, Any]  # an absent table reads as zeros, as in LiteRT
     profile: Profile
+    merged: list[Value]  # see Visit
 
     def __init__(self, context: Context, index: int) -> None:
         self.context, self.limits, self.index = context, context.limits, index
@@ -113,8 +114,7 @@ class Builder:
             if context.is_run or not context.file.changes_state:
                 context.state[name] = literal(initial)
             else:
-                context.state[name] = Value(context.state_shapes.get(name, initial.shape), initial.dtype)
-                context.state_inputs[name] = context.state[name], initial
+                context.take_state(name, initial)
         require(context.state[name].dtype == tensor.dtype, f"{tensor.name!r} does not have its variable's type")
         return context.state[name]
 
@@ -258,7 +258,7 @@ class Builder:
         flag = self.fused(is_bad.amax(*(axis.value.label[0] for axis in is_bad.free)), (1,), np.uint8)
         message = f"{self.operator.name}: {message}"
         if flag.constant is None:
-            self.context.faults.append((flag, message))
+            self.context.faults.append(Fault(flag, message))
         elif flag.constant.any():
             raise BadValueError(message) if self.context.is_run else ModelError(message)
 

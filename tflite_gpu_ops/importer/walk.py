@@ -1,7 +1,7 @@
 """Turns a subgraph into a graph for given input shapes. Shapes are inferred, as in LiteRT; declared ones may be stale.
 
-Lowering stops at an operator whose shapes or control flow depend on the data. The rest is lowered again for each
-sample, with its values as constants, which computes it.
+Lowering stops at an operator whose shapes depend on the data, or whose control flow cannot batch. The rest is
+lowered again for each sample, with its values as constants, which computes it.
 """
 
 from collections import defaultdict
@@ -26,6 +26,7 @@ from .table import LOWERINGS, Function
 _MAX_UNROLLED_OPERATORS = 20_000
 
 Arrays = Mapping[str, np.ndarray]
+Overrides = Mapping[int, Function | None]  # other lowerings for the operators at these positions; None skips one
 
 
 @dataclass(frozen=True)
@@ -57,8 +58,10 @@ class Lowered:
 
 
 class Importer:
-    def __init__(self, file: ModelFile, profile: Profile, limits: Limits, evaluate: Evaluate) -> None:
-        self._blank = lambda initial: Context(file, profile, limits, evaluate, _call, initial)
+    def __init__(
+        self, file: ModelFile, profile: Profile, limits: Limits, evaluate: Evaluate, keeps_loops: bool = False
+    ) -> None:
+        self._blank = lambda initial: Context(file, profile, limits, evaluate, _call, initial, keeps_loops=keeps_loops)
         self.file, context = file, replace(self._blank({}), is_run=True)
         for index in file.initializers:
             try:
@@ -98,7 +101,7 @@ class Importer:
         return Lowered(context, index, inputs, builder.values | outputs, len(subgraph.operators))
 
 
-def _call(context: Context, index: int, arguments: Sequence[Value]) -> list[Value]:
+def _call(context: Context, index: int, arguments: Sequence[Value], instead: Overrides | None = None) -> list[Value]:
     require(0 <= index < len(context.file.subgraphs), f"subgraph {index} does not exist")
     builder = Builder(context, index)
     dtypes = [builder.subgraph.tensors[tensor].dtype for tensor in builder.subgraph.inputs]
@@ -107,21 +110,23 @@ def _call(context: Context, index: int, arguments: Sequence[Value]) -> list[Valu
     context.depth += 1
     context.limits.check("subgraph_depth", context.depth, "the depth of nested subgraphs")
     for position, operator in enumerate(builder.subgraph.operators):
-        _lower_operator(builder, position, operator)
+        if function := (instead or {}).get(position, LOWERINGS[operator.name].function):
+            _lower_operator(builder, position, operator, function)
     context.depth -= 1
     return [builder.value(output) for output in builder.subgraph.outputs]
 
 
-def _lower_operator(b: Builder, position: int, operator: Operator) -> None:
+def _lower_operator(b: Builder, position: int, operator: Operator, function: Function | None = None) -> None:
     context, lowering = b.context, LOWERINGS[operator.name]
     context.operators += 1
     if context.operators > _MAX_UNROLLED_OPERATORS and not context.is_run:
         raise NeedsValueError
     b.operator, b.profile, types = operator, context.profile, lowering.types_of(operator, b.subgraph)
+    b.merged = []
     b.options = defaultdict(int, operator.options if operator.options_type == lowering.options_type else {})
     try:
         with np.errstate(all="ignore"):  # scales overflow in float32 as they do in the runtimes
-            while not _tried(b, lowering.function, types):
+            while not _tried(b, function or lowering.function, types):
                 b.profile = b.profile.fallback
     except BadValueError:
         raise
@@ -133,7 +138,7 @@ def _lower_operator(b: Builder, position: int, operator: Operator) -> None:
         ) from error
     if not context.is_run:
         outputs = [b.values[index] for index in operator.outputs if index in b.values]
-        context.visits.append(Visit(operator, b.subgraph, list(map(b.values.get, operator.inputs)), outputs))
+        context.visits.append(Visit(operator, b.subgraph, list(map(b.values.get, operator.inputs)), outputs, b.merged))
     if b.profile is REFERENCE and context.profile is not REFERENCE:
         context.approximated.add(operator.name)
 

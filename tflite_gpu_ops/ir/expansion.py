@@ -1,6 +1,7 @@
 """Operations as expressions, so that they can join a fused region, or run where a back end has no kernel for them."""
 
 import functools
+import math
 import operator
 
 import numpy as np
@@ -26,6 +27,7 @@ from .indexing import (
     within,
 )
 from .operations import (
+    Concat,
     Convolution,
     Copy,
     DynamicConvolution,
@@ -73,7 +75,7 @@ def expanded(problem: Problem) -> Fused | None:
         case Resize():
             name, value = "resize_bilinear", _resized(op, problem)
         case Convolution() | DynamicConvolution() if problem.inputs[0].dtype.itemsize == 1:
-            name, (shape, value) = "convolution_by_sums", _convolved(op, problem)
+            return convolution_by_sums(op, problem)
         case _:
             return None
     return Fused(name, (store(0, offset_in(shape, indices(shape)), value),))
@@ -130,6 +132,20 @@ def _taken(op: Take, problem: Problem) -> Expr:
     return _read(problem, 0, offset_in(x.shape, places))
 
 
+def concatenation_by_selects(op: Concat, problem: Problem) -> Fused:
+    """Each value costs a masked load from every input."""
+    shape = math.prod(problem.output.shape[: op.axis]), math.prod(problem.output.shape[op.axis :])
+    row, column = indices(shape)
+    parts, start = [], 0
+    for position, x in enumerate(problem.inputs):
+        run, at = x.size // shape[0], affine([(column, 1)], -start)
+        inside = within(at, run)
+        parts.append((inside, _read(problem, position, affine([(row, run), (at, 1)]), inside)))
+        start += run
+    value = functools.reduce(lambda others, part: select(part[0], part[1], others), parts[1:], parts[0][1])
+    return Fused("concat", (store(0, offset_in(shape, (row, column)), value),))
+
+
 def _listed(places: np.ndarray, at: Expr, size: int) -> Expr:
     repeats = len(places) // size
     if repeats and np.array_equal(places, np.arange(size).repeat(repeats)):
@@ -167,8 +183,8 @@ def _resized(op: Resize, problem: Problem) -> Expr:
     return total if is_floating(x.dtype) else ((total + 0.5).cast(INT32, fits=True) & 255).cast(x.dtype)
 
 
-def _convolved(op: Convolution | DynamicConvolution, problem: Problem) -> tuple[Shape, Expr]:
-    """Of integers with 32-bit sums. Its taps and inputs are axes after those of the result."""
+def convolution_by_sums(op: Convolution | DynamicConvolution, problem: Problem) -> Fused:
+    """Its taps and inputs are axes after those of the result."""
     window, groups = op.window, op.groups
     shape = *window.output_shape[:3], groups, window.out_channels // groups
     image, row, column, group, member = places = indices(shape)
@@ -179,14 +195,19 @@ def _convolved(op: Convolution | DynamicConvolution, problem: Problem) -> tuple[
     pixel = affine([(column, window.stride_x), (across, window.dilation_x)], -window.pad_left)
     inside = within(line, window.height) & within(pixel, window.width)
     place = offset_in(window.input_shape, (image, line, pixel, affine([(group, filter_shape[2]), (depth, 1)])))
-    x = select(inside, _read(problem, 0, place, inside) - param(op.zero_point, INT32), 0)
+    x = select(inside, _centered(_read(problem, 0, place, inside), op.zero_point), 0).cast(accumulator_dtype(problem))
     if isinstance(op, Convolution):
         total = (x * pick(op.weights, offset_in(op.weights.shape, (channel, *taps)))).sum(0, 1, 2)
     else:
         weight = _read(problem, 1, affine(zip((channel, *taps), op.weight_strides, strict=True)))
-        total = (x * (weight - param(op.weight_zero_point, INT32))).sum(0, 1, 2)
+        total = (x * _centered(weight, op.weight_zero_point)).sum(0, 1, 2)
         total = total + _read(problem, 2, channel) if op.has_bias else total
-    return shape, _finished(total, op.epilogue, problem, offset_in(shape, places), channel)
+    place = offset_in(shape, places)
+    return Fused("convolution_by_sums", (store(0, place, _finished(total, op.epilogue, problem, place, channel)),))
+
+
+def _centered(x: Expr, zero_point: int) -> Expr:
+    return x - param(zero_point, INT32) if zero_point else x
 
 
 def _finished(total: Expr, epilogue: Epilogue, problem: Problem, place: Expr, channel: Expr) -> Expr:

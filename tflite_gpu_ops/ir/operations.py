@@ -6,6 +6,7 @@ An operation describes one sample. Its tensors are contiguous, and it views them
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,6 +15,9 @@ from .epilogue import Epilogue
 from .expr import FLOAT32, INT32, INT64, Expr
 from .indexing import Shape
 from .packed import PackedArray
+
+if TYPE_CHECKING:
+    from .graph import Graph
 
 
 @dataclass(frozen=True)
@@ -287,6 +291,22 @@ class Extern:
     is_foreign: bool = False
 
 
+@dataclass(frozen=True, eq=False)
+class Loop:
+    """Runs a graph `turns` times, and carries values from each turn to the next.
+
+    The step takes the first carried values, and then what stays the same. The body takes the number of the turn, an
+    int32, in front of those. It gives the next carried values, and then any rows. The step gives the last carried
+    values, and the rows of all turns, stacked.
+    """
+
+    name: str
+    body: "Graph"
+    carried: int
+    turns: int
+    has_condition: bool = False  # a sample stops when its first carried value, an int32, is 0; there are no rows
+
+
 @dataclass(frozen=True)
 class View:
     """The same bytes under another shape, or those of the parts of a concatenation."""
@@ -300,7 +320,7 @@ def has_narrow_groups(group_depth: int, out_channels: int, groups: int) -> bool:
 # The operations that have kernels of their own, and end in an epilogue.
 Library = Convolution | DynamicConvolution | MatMul | FcFcAdd | Pool | Softmax
 Move = Copy | Pad | Take
-Computation = Library | Move | InvertedResidual | QuantizedGemm | Fused | Resize | Concat | Detection | Extern
+Computation = Library | Move | InvertedResidual | QuantizedGemm | Fused | Resize | Concat | Detection | Extern | Loop
 Operation = Computation | View
 
 

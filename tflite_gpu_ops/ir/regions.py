@@ -45,6 +45,13 @@ def cost_of(roots: Iterable[Expr]) -> int:
     return sum(node.op not in _FREE_OF_COST for node in walk(roots))
 
 
+def bytes_of_a_cell(stores: Stores) -> int:
+    """Of the widest load that a reduction makes for each term, or with none, that the region makes."""
+    inner = set(reduced_axes(stores))
+    loads = (node for node in walk(stores) if node.op == "load" and (node.free & inner or not inner))
+    return max((node.dtype.itemsize for node in loads), default=1)
+
+
 def renamed(roots: Iterable[Expr], sources: Mapping, targets: Mapping | None = None) -> Stores:
     def rule(node: Expr, new: Mapping[Expr, Expr]) -> Expr | None:
         args = (new[x] for x in node.args)

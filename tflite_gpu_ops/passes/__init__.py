@@ -9,6 +9,7 @@ from . import matmul, movement, tables
 from .byte_planes import in_byte_planes
 from .concat_in_place import join
 from .fusion import BLOCK_RULES, RULES, fc_fc_add, fuse, reshape_into_producer
+from .loops import arranged_loops
 from .precision import in_half
 from .regions import fuse_chains, fuse_regions
 from .rewriting import Evaluate, Rewriter
@@ -38,6 +39,7 @@ class Capabilities:
 
 
 def optimized(graph: Graph, capabilities: Capabilities, stores_halves: bool = False) -> Graph:
+    graph = arranged_loops(graph, capabilities.supports)
     graph = Rewriter(graph, _REWRITES, capabilities.evaluate).graph
     graph = in_byte_planes(graph, capabilities.supports)
     graph = fuse(graph, [*RULES, *[fc_fc_add] * capabilities.fuses_fc_fc_add])

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import torch
 
-from ..importer import BadValueError
+from ..importer.context import Fault
 from ..tensors import upload
 from .batching import Batch
 from .engine import Engine
@@ -42,11 +42,11 @@ def run(entry: Entry, engine: Engine, held: State, batch: Batch) -> list[torch.T
         return [result.to(home) for result in results]
 
 
-def _check(flags: torch.Tensor, messages: Sequence[str], is_captured: bool) -> None:
+def _check(flags: torch.Tensor, faults: Sequence[Fault], is_captured: bool) -> None:
     """Nothing can raise from inside the caller's graph. There a bad index is only clamped."""
     if not is_captured and (flags := flags.cpu()).any():
         sample, fault = flags.nonzero()[0].tolist()
-        raise BadValueError(f"{messages[fault]} (sample {sample})")
+        raise faults[fault].error(f"{faults[fault].message} (sample {sample})")
 
 
 def _finish(

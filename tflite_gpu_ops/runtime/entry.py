@@ -39,7 +39,7 @@ class Entry:
             if name not in self.reads or x is not context.state_inputs[name][0]
         ]
         self.writes *= context.file.changes_state
-        self.faults = [message for _, message in context.faults]
+        self.faults = context.faults
         self.is_plain = not (self.reads or self.writes or self.faults or lowered.remaining)
         # A call of a steady entry is one launch, and leaves its state in the shapes that it had.
         self.is_steady = not (self.faults or lowered.remaining) and all(
@@ -53,6 +53,6 @@ class Entry:
         outputs = [*(lowered.tensors[index] for index in self.carried), *(context.state[name] for name in self.writes)]
         if self.faults:
             outputs.append(Value((len(self.faults),), np.dtype(np.uint8)))
-            nodes.append(Node(Concat(0), tuple(flag for flag, _ in context.faults), (outputs[-1],), ()))
+            nodes.append(Node(Concat(0), tuple(fault.flag for fault in self.faults), (outputs[-1],), ()))
         graph = Graph(inputs, tuple(nodes), tuple(outputs)).pruned()
         return graph if self.traces else optimized(graph, capabilities, stores_halves)

@@ -80,7 +80,8 @@ class FreeAxis:
         limits = replace(own, tensor_bytes=own.tensor_bytes * factor, total_bytes=own.total_bytes * PROBED_ROWS)
         whole = [(rows, *shape[1:]) if position in grown else shape for position, shape in enumerate(shapes)]
         try:
-            return Importer(self._file, REFERENCE, limits, evaluate).lower(index, whole, state_shapes, visits)
+            importer = Importer(self._file, REFERENCE, limits, evaluate, keeps_loops=True)
+            return importer.lower(index, whole, state_shapes, visits)
         except ModelError:
             return None
 

@@ -15,7 +15,7 @@ from ..backends.kernel import Kernel, Launch
 from ..backends.placement import Placement
 from ..backends.spec import MAX_TENSOR_BYTES, ceil_div, round_up
 from ..ir.graph import Graph, Node, Value
-from ..ir.operations import Extern, InvertedResidual
+from ..ir.operations import Extern, InvertedResidual, Loop
 from ..limits import Limits
 from ..passes.memory import ALIGNMENT, MemoryPlan, plan_memory, plan_without_reuse
 from ..passes.order import prerequisites
@@ -47,12 +47,17 @@ class Program:
         self.graph, self.placement, self.memory = graph, placement, plan_memory(graph, self._packs_ends)
         results = sum(value.operand.nbytes for value in graph.outputs)
         limits.check("total_bytes", max(self.memory.size, results), "the size of the tensors that are alive at once")
-        self.is_recordable = not any(
-            isinstance(node.operation, Extern) and node.operation.is_foreign for node in graph.nodes
-        )
         self._kernels: dict[int, dict[Node, Kernel]] = {}
         self._loaded: set[int] = set()
         self._constants: dict[Value, torch.Tensor] = {}
+
+    @functools.cached_property
+    def is_recordable(self) -> bool:
+        """The host calls a user's operator, and reads the condition of a loop that is plain torch."""
+        in_torch = (node.operation for node, kernel in self.kernels(1).items() if kernel.backend == "reference")
+        return not any(
+            (isinstance(op, Extern) and op.is_foreign) or (isinstance(op, Loop) and op.has_condition) for op in in_torch
+        )
 
     def slice_size(self, batch: int) -> int:
         """A large batch runs in slices of nearly equal size."""

@@ -90,10 +90,13 @@ def _integers(visit: Visit, position: int) -> list[int]:
 def _slices_whole(p: _Pair, position: int, axis: int) -> bool:
     is_fixed = _integers(p.one, 2) == p.integers(2)
     reaches_end = p.integers(2)[axis] == -1 if is_fixed else p.ends_with_rows(axis, axis)
-    return position == 0 and p.integers(1)[axis] == 0 and reaches_end
+    is_moving = p.many.input(1).constant is None  # in a loop, which has checked that such an axis is whole
+    return position == 0 and (is_moving or p.integers(1)[axis] == 0) and reaches_end
 
 
 def _strides_whole(p: _Pair, position: int, axis: int) -> bool:
+    if any(p.many.input(at).constant is None for at in (1, 2)):  # in a loop, where each axis is whole or dropped
+        return position == 0 and not (p.option("ShrinkAxisMask") >> axis) & 1
     begins, ends, strides = map(p.integers, (1, 2, 3))
     is_fixed = _integers(p.one, 2) == ends
     entries: list[int | None] = [at for at in range(len(begins)) if not (p.option("NewAxisMask") >> at) & 1]
@@ -194,6 +197,9 @@ class Proof:
     def _follow(self, p: _Pair) -> None:
         name = p.many.operator.name
         _require(p.one.operator is p.many.operator)
+        _require(len(p.one.merged) == len(p.many.merged))
+        for x, same in zip(p.one.merged, p.many.merged, strict=True):  # what stands for it would hide a size or blocks
+            _require(self._blocks.get(same, 1) == 1 and (_row_axis(x, same) is not None or not _is_size(x, same)))
         if name in _TRANSPARENT:
             return
         axes = {}

@@ -53,7 +53,7 @@ class Runner:
         self._engine: Engine | None = None
         self._defers_trial = True
         self.unpromised: set[str] = set()  # the operators that it has warned of
-        importer = Importer(self.file, PROFILES[options.arithmetic], options.limits, evaluate)
+        importer = Importer(self.file, PROFILES[options.arithmetic], options.limits, evaluate, keeps_loops=True)
         self._initial_state = importer.initial_state
         self._entry = entry = functools.lru_cache(_MAX_ENTRIES)(functools.partial(Entry, importer))
         self.free_axis = FreeAxis(

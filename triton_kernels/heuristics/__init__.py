@@ -8,7 +8,7 @@ from tflite_gpu_ops.backends.spec import KernelSpec, Target, has_served_types
 from tflite_gpu_ops.ir import operations
 from tflite_gpu_ops.ir.expansion import expanded, few_row_product
 
-from . import concat, convolution, detection, fully_connected, fused, matmul, move, pool, softmax
+from . import concat, convolution, detection, fully_connected, fused, loop, matmul, move, pool, softmax
 
 _MakeSpec = Callable[[Any, operations.Problem, int, Target], KernelSpec | None]
 
@@ -30,6 +30,8 @@ def kernel_spec(problem: operations.Problem, batch: int, target: Target) -> Kern
     op = problem.operation
     if problem.output.dtype.kind == "c" or (problem.slots and isinstance(op, operations.DynamicConvolution)):
         return None
+    if isinstance(op, operations.Loop):
+        return loop.loop_spec(op, problem, batch, target)
     if isinstance(op, operations.Move):
         return move.move_spec(op, problem, batch, target)
     if product := few_row_product(problem, batch):

@@ -7,15 +7,15 @@ import numpy as np
 import torch
 
 from ...ir.expansion import expanded
-from ...ir.indexing import axes_in
-from ...ir.operations import Detection, Extern, Fused, Library, Problem, Resize
+from ...ir.operations import Detection, Extern, Fused, Library, Loop, Problem, Resize
 from ...tensors import torch_dtype, upload
 from ..kernel import Launch, Tensors
 from .detection import as_extern
 from .epilogue import finisher
-from .evaluator import Evaluator
 from .extern import extern
+from .loop import looped
 from .operations import ACCUMULATORS
+from .region import Region
 
 _Run = Callable[[Tensors, Tensors], None]
 
@@ -29,14 +29,15 @@ class ReferenceKernel:
         if isinstance(op, Detection):
             op = as_extern(op)
         self._operation = (expanded(problem) if isinstance(op, Resize) else None) or op
-        self.name = self._operation.name if isinstance(self._operation, Fused | Extern) else ACCUMULATORS[type(op)][0]
+        op = self._operation
+        self.name = op.name if isinstance(op, Fused | Extern | Loop) else ACCUMULATORS[type(op)][0]
 
     def compile(self) -> None:
         """Plain torch has nothing to compile."""
 
     def load(self, device: torch.device) -> None:
         op = self._operation
-        self._run = _fused(op, self.problem, device) if isinstance(op, Fused) else _whole(self._function(device))
+        self._run = Region(op, self.problem, device) if isinstance(op, Fused) else _whole(self._function(device))
 
     def bind(self, inputs: Tensors, outputs: Tensors, scratch: torch.Tensor | None) -> list[Launch]:
         pairs = zip(inputs, self.problem.inputs, strict=True)
@@ -47,6 +48,8 @@ class ReferenceKernel:
         op = self._operation
         if isinstance(op, Extern):
             return extern(op, self.problem)
+        if isinstance(op, Loop):
+            return looped(op, device, lambda problem: ReferenceKernel(problem, self.why))
         accumulate = ACCUMULATORS[type(op)][1](op, self.problem, device)
         if not isinstance(op, Library):
             return lambda *inputs: [accumulate(*inputs)]
@@ -58,18 +61,6 @@ def _whole(function: Callable[..., Tensors]) -> _Run:
     def run(inputs: Tensors, outputs: Tensors) -> None:
         for y, result in zip(outputs, function(*inputs), strict=True):
             y.view(len(y), *result.shape[1:]).copy_(result)
-
-    return run
-
-
-def _fused(op: Fused, problem: Problem, device: torch.device) -> _Run:
-    values = [x.args[1] for x in op.stores]
-    evaluator = Evaluator(values, functools.partial(upload, device=device), axes_in(op.stores))
-    views = [(x.value, evaluator.view(problem.outputs[x.value].size, x.args[0])) for x in op.stores]
-
-    def run(inputs: Tensors, outputs: Tensors) -> None:
-        for (position, view), result in zip(views, evaluator(dict(enumerate(inputs))), strict=True):
-            view(outputs[position]).copy_(result)
 
     return run
 

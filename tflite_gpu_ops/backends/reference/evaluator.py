@@ -4,6 +4,7 @@ A node's tensor has the samples and then a dimension for every axis, of size 1 w
 """
 
 import functools
+import math
 from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ import torch
 from ...ir.expr import INT32, INT64, REDUCTIONS, Expr, Table, walk_until
 from ...ir.indexing import affine, axes_in, dense_axes, size_of, terms_of
 from ...tensors import torch_dtype
+from ..kernel import Launch
 from ..primitives import primitive_of
 
 Tensor = torch.Tensor
@@ -56,12 +58,13 @@ class Evaluator:
         last_uses = {x: node for node in nodes for x in planned(node)[1]} | dict.fromkeys(roots)
         viewed = {node.args[0] for node in nodes if node.op == "bitcast"}
         self._known: dict[Expr, Tensor] = {}
-        self._steps = []
+        self._steps, self._plain_steps = [], []
         for node in nodes:
             step, needs = planned(node)
             if self._is_known(node, needs):
                 self._known[node] = step({}, *(self._known[x] for x in needs))
                 continue
+            self._plain_steps.append((node, step, needs))
             dead = [x for x in dict.fromkeys(needs) if last_uses[x] is node and x not in self._known]
             reusable = (x for x in dead if x not in viewed and _is_own(x, spare) and x.free == node.free)
             if not self.is_recorded and node.op in _WITH_OUT and (x := next(reusable, None)) is not None:
@@ -75,6 +78,25 @@ class Evaluator:
             for x in dead:
                 del values[x]
         return [values[root] for root in self._roots]
+
+    def bound(self, inputs: Inputs) -> tuple[list[Launch], list[Tensor]]:
+        """For inputs that are overwritten again and again: launches that update the results, and those results.
+
+        Every node keeps its tensor, so a view is made only once.
+        """
+        values, launches = dict(self._known), list[Launch]()
+        for node, step, needs in self._plain_steps:
+            operands = [values[x] for x in needs]
+            values[node] = y = step(inputs, *operands)
+            if _storage(y) in map(_storage, (*inputs.values(), *operands)):
+                continue
+            if node.op == "cast":
+                launches.append(functools.partial(y.copy_, operands[0]))
+            elif node.op in _WITH_OUT:
+                launches.append(functools.partial(step, inputs, *operands, out=y))
+            else:
+                launches.append(functools.partial(_recomputed, y, step, inputs, *operands))
+        return launches, [values[root] for root in self._roots]
 
     def view(self, size: int, place: Expr) -> Callable[[Tensor], Tensor]:
         """Of a tensor at a place that is a sum of axes. Negative strides make a copy."""
@@ -155,16 +177,15 @@ class Evaluator:
             return lambda inputs: self.widened(node, view(tensor(inputs))), ()
         run, row = self._rows(place, size)
         shape = size // size_of(run), *(axis.value.size for axis in run)
+        outer = self._sizes(row)[: len(self._axes) - len(run)]
 
         def gathered(inputs: Inputs, at: Any) -> Tensor:
-            x = tensor(inputs).reshape(-1, *shape)
-            at = self._ranked(row, at.clamp(0, shape[0] - 1) if mask else at)
-            at = at.flatten(-1 - len(run))  # it does not vary along the run
-            if table is None:
-                samples = torch.arange(x.shape[0], device=x.device).reshape(-1, *(1,) * (len(self._axes) - len(run)))
-                at = samples * shape[0] + at
-            rows = _rows_at(x.flatten(0, 1), at.flatten(), node.dtype)
-            return self.widened(node, rows.reshape(-1, *self._sizes(row)[: len(self._axes) - len(run)], *shape[1:]))
+            x, at = tensor(inputs).reshape(-1, *shape[1:]), at.clamp(0, shape[0] - 1) if mask else at
+            if table is None and (self.is_recorded or x.shape[0] > shape[0]):
+                firsts = torch.arange(0, x.shape[0], shape[0], device=x.device)  # of each sample's rows
+                at = firsts.reshape(-1, 1) + at.reshape(-1, math.prod(outer))
+            rows = _rows_at(x, at.reshape(-1), node.dtype)
+            return self.widened(node, rows.reshape(-1, *outer, *shape[1:]))
 
         return gathered, (row,)
 
@@ -234,8 +255,19 @@ def _is_own(node: Expr, spare: Container[Any]) -> bool:
 def _overwriting(step: Step, position: int, inputs: Inputs, *operands: Tensor) -> Tensor:
     """On a CPU a new tensor costs about as much as the arithmetic."""
     out = operands[position]
-    fits = all(x.dtype == out.dtype and x.shape[:1] <= out.shape[:1] for x in operands)
-    return step(inputs, *operands, out=out) if fits else step(inputs, *operands)
+    dtype, samples = out.dtype, out.shape[:1]
+    for x in operands:
+        if x is not out and (x.dtype is not dtype or x.shape[:1] > samples):
+            return step(inputs, *operands)
+    return step(inputs, *operands, out=out)
+
+
+def _storage(x: Tensor) -> int:
+    return x.untyped_storage().data_ptr()
+
+
+def _recomputed(y: Tensor, step: Step, inputs: Inputs, *operands: Tensor) -> None:
+    y.copy_(step(inputs, *operands))
 
 
 def _as_clamp(node: Expr) -> tuple[Expr, float, float] | None:

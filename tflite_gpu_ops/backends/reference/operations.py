@@ -74,7 +74,10 @@ def _convolve(x: torch.Tensor, zero_point: int, weights: torch.Tensor, window: W
     _, weight_samples, groups, depth, width = weights.shape
     centred = x.to(weights.dtype, copy=True).sub_(zero_point) if zero_point else x.to(weights.dtype)
     samples = max(len(x), weight_samples)
-    if depth == 1:
+    if weight_samples == groups == 1 and window == Window(window.images, 1, 1, depth, 1, 1, width):  # fully connected
+        rows = centred.reshape(-1, depth)
+        total = rows.new_empty(rows.shape[0], width).addmm_(rows, weights.view(depth, width), beta=0)
+    elif depth == 1:
         total = centred.new_zeros(samples, *window.output_shape[:3], groups, width)
         for seen, cell in zip(_taps(centred, window), weights, strict=True):
             total.addcmul_(seen[..., None], cell.view(-1, 1, 1, 1, groups, width))

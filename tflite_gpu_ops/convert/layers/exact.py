@@ -35,7 +35,7 @@ class ExactLayer:
         self._graph = graph = _with_strided_weights(graph)
         self._device, self._is_loaded = placement.device, False
         self._count = len(layer.outputs)
-        self._faults = [message for _, message in lowered.context.faults]
+        self._faults = [fault.message for fault in lowered.context.faults]
         read = {*graph.outputs, *(x for node in graph.nodes for x in node.inputs)}
         self._constants = {x: upload(x.constant[None], placement.device) for x in read if x.constant is not None}
         shared = {*self._constants, *graph.inputs[len(layer.inputs) :]}

@@ -65,7 +65,7 @@ class Layer:
         shapes = [subgraph.tensors[index].shape for index in subgraph.inputs]
         lowered = Importer(file, profile, self.limits, evaluate).lower(self.subgraph, shapes, {})
         _check_lowered(lowered)
-        outputs = *(lowered.tensors[index] for index in subgraph.outputs), *(x for x, _ in lowered.context.faults)
+        outputs = *(lowered.tensors[index] for index in subgraph.outputs), *(x.flag for x in lowered.context.faults)
         return Graph(lowered.inputs, tuple(lowered.context.nodes), outputs).pruned(), lowered
 
 

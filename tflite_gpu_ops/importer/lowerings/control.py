@@ -1,32 +1,44 @@
-"""Control flow, composites and resource variables. A subgraph is lowered in place, once for each time that it runs."""
+"""Control flow, composites and resource variables.
+
+A subgraph is lowered in place, once for each time that it runs, unless it is a loop's body or a branch on the data.
+"""
+
+import contextlib
 
 import numpy as np
 
-from ...ir.graph import Value
 from ..builder import Builder, literal
-from ..checks import known, require
+from ..checks import NeedsValueError, known, require
 from ..file import resource_name
 from ..table import lowers
-
-
-def _is_true(condition: Value) -> bool:
-    require(condition.dtype == bool and condition.operand.size == 1, "the condition must be one bool")
-    return known(condition).item()
+from .branches import selected
+from .loops import kept_loop
+from .loops.turn import condition_of
 
 
 @lowers("IF", "IfOptions", None)
 def if_(b: Builder) -> None:
-    branch = b.options["ThenSubgraphIndex" if _is_true(b.input(0)) else "ElseSubgraphIndex"]
-    b.define(*b.context.call(b.context, branch, b.inputs[1:]))
+    condition, *arguments = b.inputs
+    require(condition.dtype == bool and condition.operand.size == 1, "the condition must be one bool")
+    then, otherwise = b.options["ThenSubgraphIndex"], b.options["ElseSubgraphIndex"]
+    if condition.constant is None:
+        return b.define(*selected(b, [then, otherwise], [b.load(0), ~b.load(0)], arguments))
+    b.define(*b.context.call(b.context, then if condition.constant.item() else otherwise, arguments))
 
 
 @lowers("WHILE", "WhileOptions", None)
 def while_(b: Builder) -> None:
     context, values = b.context, b.inputs
-    while _is_true(*context.call(context, b.options["CondSubgraphIndex"], values)):
+    goes_on = condition_of(b, values)
+    is_skipped = goes_on.constant is not None and not goes_on.constant.item()
+    if context.keeps_loops and not (context.is_run or is_skipped):
+        with contextlib.suppress(NeedsValueError):
+            return b.define(*kept_loop(b, goes_on))
+    while known(goes_on).item():
         context.turns += 1
         b.limits.check("loop_turns", context.turns, "the number of loop turns")
         values = context.call(context, b.options["BodySubgraphIndex"], values)
+        goes_on = condition_of(b, values)
     b.define(*values)
 
 

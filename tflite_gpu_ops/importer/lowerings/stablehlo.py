@@ -3,13 +3,14 @@
 import math
 from collections.abc import Sequence
 
-from ...ir.expr import INT32, INT64, Expr
+from ...ir.expr import INT32, INT64, Expr, select
 from ...ir.graph import Value
 from ...ir.indexing import ZERO, affine, clipped, indices, offset_in
 from ..builder import Builder, loaded, loaded_at
 from ..checks import require
 from ..table import ANY, INDICES, lowers, same
 from .bits import computable, reinterpreted
+from .branches import selected
 from .combiners import STABLEHLO_COMBINERS, operand_for, result_of
 from .operands import require_type, vector_option
 from .scatter import row_at, scattered
@@ -50,6 +51,9 @@ def case(b: Builder) -> None:
     branches = vector_option(b, "BranchSubgraphIndices")
     require(branches, "it has no branches")
     require_type(b, ("int32",), 0)
+    if b.input(0).constant is None and b.input(0).operand.size == 1:
+        taken = select(b.load(0) < 0, len(branches), b.load(0)).clip(None, len(branches) - 1)
+        return b.define(*selected(b, branches, [taken == at for at in range(len(branches))], b.inputs[1:]))
     (number,) = b.integers(0)
     b.define(*b.context.call(b.context, branches[number if 0 <= number < len(branches) else -1], b.inputs[1:]))
 

@@ -3,18 +3,17 @@
 import math
 from collections.abc import Callable
 
-import torch
-
+from ....ir.expr import FLOAT32, INT32, Expr, call, select
 from ...builder import ACTIVATIONS, Builder
 from ...checks import require
 from ...schema.model_generated import ActivationFunctionType
 
-Activation = Callable[[torch.Tensor], torch.Tensor]
+Activation = Callable[[Expr], Expr]
 
 _FUNCTIONS: dict[int, Activation] = {
     ActivationFunctionType.NONE: lambda x: x,
-    ActivationFunctionType.TANH: torch.tanh,
-    ActivationFunctionType.SIGN_BIT: lambda x: x.signbit().float(),
+    ActivationFunctionType.TANH: lambda x: call("tanh", x),
+    ActivationFunctionType.SIGN_BIT: lambda x: (x.view(INT32) < 0).cast(INT32).cast(FLOAT32),
 }
 
 
@@ -24,6 +23,6 @@ def fused_activation(b: Builder) -> Activation:
     if number in ACTIVATIONS:
         low, high = ACTIVATIONS[number]
         for_nan = high if b.profile.floats.activates_nan_to_high and math.isfinite(high) else low
-        return lambda x: x.clamp(low, high).masked_fill(x.isnan(), for_nan)
+        return lambda x: select(x != x, for_nan, x.clip(low, high))
     require(number in _FUNCTIONS, f"the fused activation {number} does not exist")
     return _FUNCTIONS[number]

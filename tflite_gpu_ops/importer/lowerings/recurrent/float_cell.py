@@ -1,71 +1,82 @@
 """One step of a float LSTM, whose weights may be dynamic-range."""
 
-import torch
-from torch.nn import functional
-
-from ...builder import Builder
-from ...checks import quantization
+from ....ir.expr import FLOAT32, Expr, call, param
+from ....ir.graph import Value
+from ....ir.indexing import indices
+from ...builder import Builder, loaded
 from ...schema.model_generated import ActivationFunctionType
 from . import cell as at
 from .activations import fused_activation
-from .cell import Cell, Step, Tensors, dynamic_mode, gates_of, multiplied, multiplied_dynamically, weights_of
+from .cell import early_biases, gates_of, of_gate
+from .products import joined, real_products, real_weights
+from .sequence import Cell
+
+_EPSILON = 1e-8  # of the layer norm
 
 
 def float_cell(b: Builder) -> Cell:
-    values, gates, options = weights_of(b), gates_of(b), b.options
-    activation = fused_activation(b)
-    cell_clip, projection_clip = options["CellClip"], options["ProjClip"]
-    product_clip = torch.finfo(torch.float32).max if b.profile.floats.sums_finite else 0
+    gates, activation = gates_of(b), fused_activation(b)
     # With no activation LiteRT never fills the buffer for the activated cell, and the candidate is still in it.
-    outputs_candidate = options["FusedActivationFunction"] == ActivationFunctionType.NONE
-    positions = [position for position in range(len(b.operator.inputs)) if position in values]
-    scales = {p: float(quantization(b.tensor(p), True).scales[0]) for p in positions if values[p].dtype.itemsize == 1}
-    mode = dynamic_mode(b) if scales else None
+    outputs_candidate = b.options["FusedActivationFunction"] == ActivationFunctionType.NONE
 
-    is_all_float = not scales and not options["DiagonalRecurrentTensors"]
+    def step(start: Expr, output: Value, cells: Value) -> list[Value]:
+        rows, units = cells.shape
+        (unit,) = indices([units])
+        totals = b.fused(start + loaded(_recurrent_products(b, output, units)), (rows, len(gates) * units), FLOAT32)
 
-    def make_step(x: torch.Tensor, tensors: Tensors) -> tuple[torch.Tensor, Step]:
-        # Converted once, and not at each step.
-        matrices = {p: tensors[p].double() for p in positions if tensors[p].dim() == 2 and p not in scales}
+        def gate(number: int, cell: Expr) -> Expr:
+            total, normalizer = of_gate(totals, gates, number), at.NORMALIZERS + number
+            if number in at.PEEPHOLES and b.has(at.PEEPHOLES[number]):
+                total += cell * real_weights(b, at.PEEPHOLES[number], unit)
+            if b.has(normalizer):
+                total = _normalized(total, units) * b.load(normalizer) + b.load(at.BIASES + number)
+            return activation(total) if number == at.CANDIDATE else call("sigmoid", total)
 
-        def real(position: int) -> torch.Tensor:
-            return tensors[position].view(torch.int8) * scales[position] if position in scales else tensors[position]
+        cell = loaded(cells)
+        forget = gate(at.FORGET, cell)
+        admitted = gate(at.INPUT, cell) if at.INPUT in gates else 1 - forget
+        candidate = gate(at.CANDIDATE, cell)
+        cell = _clipped(forget * cell + admitted * candidate, b.options["CellClip"])
+        result = gate(at.OUTPUT, cell) * (candidate if outputs_candidate else activation(cell))
+        output, cells = b.fused_all([result, cell], [(cells.shape, FLOAT32)] * 2)
+        return [_projected(b, output) if b.has(at.PROJECTION) else output, cells]
 
-        def product(x: torch.Tensor, position: int) -> torch.Tensor:
-            if tensors[position].dim() == 1:
-                return x * real(position)
-            if mode is None or position not in scales:
-                return _clipped(multiplied(x, matrices[position]).float(), product_clip)
-            return multiplied_dynamically(x, tensors[position], scales[position], mode)
-
-        def gate(number: int, start: torch.Tensor, output: torch.Tensor, cell: torch.Tensor) -> torch.Tensor:
-            bias, normalizer = tensors[at.BIASES + number], tensors.get(at.NORMALIZERS + number)
-            total = start[gates.index(number)] + (bias if normalizer is None else 0)
-            total = total + product(output, at.RECURRENT_WEIGHTS + number)
-            if at.PEEPHOLES.get(number) in tensors:
-                total = total + cell * real(at.PEEPHOLES[number])
-            if normalizer is not None:
-                total = functional.layer_norm(total, total.shape[-1:], eps=1e-8) * normalizer + bias
-            return activation(total) if number == at.CANDIDATE else total.sigmoid()
-
-        def step(start: torch.Tensor, output: torch.Tensor, cell: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-            output = output.double() if is_all_float else output
-            forget = gate(at.FORGET, start, output, cell)
-            admitted = gate(at.INPUT, start, output, cell) if at.INPUT in gates else 1 - forget
-            candidate = gate(at.CANDIDATE, start, output, cell)
-            cell = _clipped(forget * cell + admitted * candidate, cell_clip)
-            output = gate(at.OUTPUT, start, output, cell) * (candidate if outputs_candidate else activation(cell))
-            if at.PROJECTION in tensors:
-                output = _clipped(product(output, at.PROJECTION) + tensors.get(at.PROJECTION_BIAS, 0), projection_clip)
-            return output, cell
-
-        starts = torch.stack([product(x, at.INPUT_WEIGHTS + number) for number in gates], 1)
-        if (second := tensors.get(at.AUXILIARY_INPUT)) is not None:
-            starts = starts + torch.stack([product(second, at.AUXILIARY_WEIGHTS + number) for number in gates], 1)
-        return starts, step
-
-    return values, make_step
+    return Cell(_starts(b), step)
 
 
-def _clipped(x: torch.Tensor, limit: float) -> torch.Tensor:
-    return x.clamp(-limit, limit) if limit > 0 else x
+def _starts(b: Builder) -> Value:
+    gates = gates_of(b)
+    products = _products(b, b.input(0), [at.INPUT_WEIGHTS + number for number in gates])
+    total = loaded(products)
+    if b.has(at.AUXILIARY_INPUT):
+        total += loaded(_products(b, b.input(at.AUXILIARY_INPUT), [at.AUXILIARY_WEIGHTS + number for number in gates]))
+    return b.fused(total + loaded(early_biases(b)), products.shape, FLOAT32)
+
+
+def _products(b: Builder, x: Value, positions: list[int]) -> Value:
+    return real_products(b, x, positions, b.profile.floats.sums_finite)
+
+
+def _recurrent_products(b: Builder, output: Value, units: int) -> Value:
+    positions, (rows, size) = [at.RECURRENT_WEIGHTS + number for number in gates_of(b)], output.shape
+    if not b.options["DiagonalRecurrentTensors"]:
+        return _products(b, output, positions)
+    weights = joined(b, [b.fused(real_weights(b, each, *indices([units])), (1, units), FLOAT32) for each in positions])
+    return b.fused(loaded(output, (rows, 1, size)) * loaded(weights), (rows, weights.operand.size), FLOAT32)
+
+
+def _projected(b: Builder, hidden: Value) -> Value:
+    products = _products(b, hidden, [at.PROJECTION])
+    total = loaded(products)
+    if b.has(at.PROJECTION_BIAS):
+        total += b.load(at.PROJECTION_BIAS)
+    return b.fused(_clipped(total, b.options["ProjClip"]), products.shape, FLOAT32)
+
+
+def _normalized(x: Expr, cells: int) -> Expr:
+    centered = x - x.sum(-1) / cells
+    return centered * call("rsqrt", (centered * centered).sum(-1) / cells + _EPSILON)
+
+
+def _clipped(x: Expr, limit: float) -> Expr:
+    return x.clip(param(-limit, FLOAT32), param(limit, FLOAT32)) if limit > 0 else x

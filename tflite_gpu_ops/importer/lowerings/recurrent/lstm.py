@@ -1,9 +1,6 @@
 """The fused LSTMs: their tensors and their loop over time. The cells are in float_cell.py and integer_cell.py."""
 
-import torch
-
 from ....ir.graph import Value
-from ....ir.operations import Extern
 from ....quantization.profiles import Feature
 from ...builder import Builder
 from ...checks import require
@@ -11,7 +8,6 @@ from ...schema.model_generated import ActivationFunctionType, LSTMKernelType
 from ...table import lowers
 from .basic_cell import basic_lstm
 from .cell import (
-    AUXILIARY_INPUT,
     AUXILIARY_WEIGHTS,
     CELL_STATE,
     FORGET,
@@ -24,7 +20,7 @@ from .cell import (
 )
 from .float_cell import float_cell
 from .integer_cell import integer_cell
-from .sequence import both_ways, steps_of
+from .sequence import both_ways, scanned, steps_of
 
 _FLOAT_TYPES = [("float32", weights, "float32") for weights in ("float32", "int8", "uint8")]
 _TYPES = [*_FLOAT_TYPES, ("int8",) * 3]
@@ -54,30 +50,11 @@ def bidirectional_lstm(b: Builder) -> None:
 
 
 def _layer(b: Builder, is_backward: bool) -> Value:
-    steps, x, output, cell = steps_of(b, is_backward), b.input(0), b.input(OUTPUT_STATE), b.input(CELL_STATE)
-    cells, outputs = check_shapes(b, steps.rows)
+    steps = steps_of(b, is_backward)
+    check_shapes(b, steps.rows)
     has_extras = any(map(b.has, (PEEPHOLES[FORGET], PROJECTION, NORMALIZERS + FORGET))) or not b.has(INPUT_WEIGHTS)
     b.profile.needs(
         Feature.LSTM_VARIANTS, has_extras or b.options["FusedActivationFunction"] != ActivationFunctionType.TANH
     )
-    constants, make_step = (float_cell if x.dtype.kind == "f" else integer_cell)(b)
-
-    def run(x: torch.Tensor, output: torch.Tensor, cell: torch.Tensor, *others: torch.Tensor) -> list[torch.Tensor]:
-        tensors = dict(zip(constants, others, strict=True))
-        if AUXILIARY_INPUT in tensors:
-            tensors[AUXILIARY_INPUT] = steps.in_order(tensors[AUXILIARY_INPUT])
-        results = []
-        starts, step = make_step(steps.in_order(x), tensors)
-        output, cell = output.reshape(steps.rows, outputs), cell.reshape(steps.rows, cells)
-        for start in starts:
-            output, cell = step(start, output, cell)
-            results.append(output)
-        return [steps.stacked(results), output, cell]
-
-    shapes = [((*x.shape[:-1], outputs), x.dtype), (output.shape, output.dtype), (cell.shape, cell.dtype)]
-    result, output, cell = b.add_all(
-        Extern(b.operator.name.lower(), run), [x, output, cell, *constants.values()], shapes
-    )
-    b.write_variable(OUTPUT_STATE, output)
-    b.write_variable(CELL_STATE, cell)
-    return result
+    cell = float_cell if b.input(0).dtype.kind == "f" else integer_cell
+    return scanned(b, steps, (OUTPUT_STATE, CELL_STATE), cell(b))

@@ -1,21 +1,18 @@
 """The plain recurrent layers: the activation of a bias, and of products with the input and the last output."""
 
-from collections.abc import Callable
+from dataclasses import replace
 
-import torch
-
+from ....ir.expr import FLOAT32, Expr
 from ....ir.graph import Value
 from ....ir.indexing import Shape
-from ....ir.operations import Extern
-from ...builder import Builder
-from ...checks import quantization, require
+from ...builder import Builder, loaded
+from ...checks import require
 from ...table import FLOAT, lowers
 from ..operands import require_type
 from .activations import fused_activation
-from .cell import dynamic_mode, multiplied, multiplied_dynamically
-from .sequence import both_ways, steps_of
+from .products import real_products
+from .sequence import Cell, both_ways, scanned, steps_of
 
-Tensor = torch.Tensor
 _INPUT, _WEIGHTS, _RECURRENT_WEIGHTS, _BIAS, _STATE, _AUXILIARY_INPUT, _AUXILIARY_WEIGHTS = range(7)
 _TYPES = [("float32", weights, weights, "float32") for weights in ("float32", "int8", "uint8")]
 
@@ -40,35 +37,25 @@ def bidirectional_rnn(b: Builder) -> None:
 
 
 def _layer(b: Builder, is_backward: bool) -> Value:
-    steps, x, state = steps_of(b, is_backward), b.input(_INPUT), b.input(_STATE)
+    steps = steps_of(b, is_backward)
     sources = {_WEIGHTS: _INPUT} | ({_AUXILIARY_WEIGHTS: _AUXILIARY_INPUT} if b.has(_AUXILIARY_WEIGHTS) else {})
-    units = _check_shapes(b, steps.rows, sources)
-    activation, products = fused_activation(b), {at: _product(b, at) for at in (*sources, _RECURRENT_WEIGHTS)}
+    _check_shapes(b, steps.rows, sources)
     # LiteRT's two-way layer with quantized weights and time major goes over the sequence once for each of its steps.
     is_repeated = b.operator.name.startswith("BI") and steps.is_time_major and b.tensor(_WEIGHTS).type != "float32"
     rounds = steps.turns if is_repeated else 1
     b.limits.check("loop_turns", rounds * steps.turns, "the number of steps")
-    positions = list(filter(b.has, range(len(b.operator.inputs))))
+    activation = fused_activation(b)
+    products = [real_products(b, b.input(source), [weights]) for weights, source in sources.items()]
+    starts = b.fused(sum(map(loaded, products), b.load(_BIAS)), products[0].shape, FLOAT32)
 
-    def run(*inputs: Tensor) -> list[Tensor]:
-        tensors = dict(zip(positions, inputs, strict=True))
-        starts, output = tensors[_BIAS], tensors[_STATE]
-        for weights, source in sources.items():
-            starts = starts + products[weights](steps.in_order(tensors[source]), tensors[weights])
-        results = []
-        for start in starts.unbind() * rounds:
-            output = activation(start + products[_RECURRENT_WEIGHTS](output, tensors[_RECURRENT_WEIGHTS]))
-            results.append(output)
-        return [steps.stacked(results[-steps.turns :]), output]
+    def step(start: Expr, output: Value) -> list[Value]:
+        total = start + loaded(real_products(b, output, [_RECURRENT_WEIGHTS]))
+        return [b.fused(activation(total), output.shape, output.dtype)]
 
-    shapes = [((*x.shape[:-1], units), x.dtype), (state.shape, state.dtype)]
-    result, state = b.add_all(Extern(b.operator.name.lower(), run), list(map(b.input, positions)), shapes)
-    b.write_variable(_STATE, state)
-    return result
+    return scanned(b, replace(steps, rounds=rounds), [_STATE], Cell(starts, step))
 
 
-def _check_shapes(b: Builder, rows: int, sources: dict[int, int]) -> int:
-    """Gives the number of units."""
+def _check_shapes(b: Builder, rows: int, sources: dict[int, int]) -> None:
     units = b.input(_BIAS).operand.size
     require_type(b, FLOAT, _BIAS, _STATE, *sources.values())
     require_type(b, (b.tensor(_WEIGHTS).type,), _RECURRENT_WEIGHTS, *sources)
@@ -79,11 +66,3 @@ def _check_shapes(b: Builder, rows: int, sources: dict[int, int]) -> int:
     for position, shape in needed.items():
         fits = b.input(position).shape == shape and 0 not in shape
         require(fits, f"{b.tensor(position).name!r} must have the shape {list(shape)}")
-    return units
-
-
-def _product(b: Builder, position: int) -> Callable[[Tensor, Tensor], Tensor]:
-    if b.tensor(position).type == "float32":
-        return lambda x, weights: multiplied(x, weights).float()
-    mode, scale = dynamic_mode(b), float(quantization(b.tensor(position), allow_zero_scale=True).scales[0])
-    return lambda x, weights: multiplied_dynamically(x, weights, scale, mode)

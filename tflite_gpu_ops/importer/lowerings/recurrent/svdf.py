@@ -1,19 +1,19 @@
 """SVDF: each filter keeps a window of its last features, and weighs them over time."""
 
-from collections.abc import Callable
-
 import numpy as np
-import torch
 
-from ....ir.rounding import scaling
+from ....ir.expr import INT32, Expr, param, select
+from ....ir.indexing import affine as sum_of
+from ....ir.indexing import indices, offset_in
+from ....ir.rounding import FixedPoint, double_rounding, split
+from ....ir.stages import rounded
 from ....quantization import fixed_point as fixed
-from ...builder import Builder, literal
-from ...checks import affine, quantization, require
+from ...builder import Builder, literal, loaded, loaded_at
+from ...checks import affine, require
 from ...table import lowers
 from .activations import fused_activation
-from .cell import dynamic_mode, multiplied, multiplied_dynamically
+from .products import integer_products, real_products, real_weights
 
-Tensor = torch.Tensor
 _STATE = 4
 _TYPES = [("float32", weights, weights, "float32") for weights in ("float32", "int8", "uint8")]
 
@@ -27,48 +27,38 @@ def svdf(b: Builder) -> None:
     )
     fits = feature_weights.shape == (filters, depth) and state.shape == (rows, filters * memory)
     require(fits and rank > 0 and bias.shape == (filters / rank,) and state.operand.size, "its shapes do not agree")
-    features = b.extern(_feature_function(b), [x, feature_weights], (rows, filters), state.dtype)
-
-    def remembered(state: Tensor, features: Tensor) -> Tensor:
-        return torch.cat([state.reshape(rows, filters, memory)[..., 1:], features[..., None]], 2)
-
-    state = b.extern(remembered, [state, features], state.shape, state.dtype)
+    row, filter_, age = indices((rows, filters, memory))
+    is_older = age < memory - 1
+    later = sum_of([(offset_in((rows, filters, memory), (row, filter_, age)), 1)], 1).clip(None, state.operand.size - 1)
+    remembered = select(is_older, loaded_at(state, later), _feature(b, offset_in((rows, filters), (row, filter_))))
+    state = b.fused(remembered, state.shape, state.dtype)
     b.write_variable(_STATE, state)
+    shape = rows, filters // rank, rank * memory
+    past, bias_at = loaded(state, shape), loaded(bias, (shape[1], 1))
     if x.dtype.kind == "f":
-        activation = fused_activation(b)
-        scale = float(quantization(b.tensor(2)).scales[0]) if time_weights.dtype.kind != "f" else None
-
-        def weighed(state: Tensor, weights: Tensor, bias: Tensor) -> Tensor:
-            weights = weights if scale is None else weights.view(torch.int8) * scale
-            return activation((state * weights.flatten()).reshape(rows, -1, rank * memory).sum(2) + bias)
-
+        weights = real_weights(b, 2, offset_in(shape[1:], indices(shape[1:])))
+        y = fused_activation(b)((past * weights).sum(-1) + bias_at)
     else:  # the runtimes ignore the activation here
-        factor, zero_point = _factor(b, _STATE, 2, affine(b.result).scale), affine(b.result).zero_point
-        state_zero = affine(b.tensor(_STATE)).zero_point if state.dtype == np.int8 else 0
-
-        def weighed(state: Tensor, weights: Tensor, bias: Tensor) -> Tensor:
-            totals = ((state.long() - state_zero) * weights.flatten()).reshape(rows, -1, rank * memory).sum(2) + bias
-            return fixed.saturated(fixed.rescaled(totals, *factor) + zero_point, 8)
-
-    b.define(b.extern(weighed, [state, time_weights, bias], (rows, filters // rank)))
+        result = affine(b.result)
+        totals = ((past - _state_zero_point(b)) * loaded(time_weights, shape[1:])).sum(-1) + bias_at
+        y = fixed.saturated(rounded(totals, _rounding(b, _STATE, 2, result.scale)) + param(result.zero_point, INT32), 8)
+    b.compute(y, shape[:2])
 
 
-def _feature_function(b: Builder) -> Callable[[Tensor, Tensor], Tensor]:
-    if b.tensor(1).type == "float32":
-        return multiplied
+def _feature(b: Builder, place: Expr) -> Expr:
     if b.tensor(0).type == "float32":
-        mode, scale = dynamic_mode(b), float(quantization(b.tensor(1)).scales[0])
-        return lambda x, weights: multiplied_dynamically(x, weights, scale, mode)
-    state, zero_point = affine(b.tensor(_STATE)), affine(b.tensor(0)).zero_point
-    factor, width = _factor(b, 0, 1, state.scale), 8 * state.dtype.itemsize
-    state_zero = state.zero_point if width == 8 else 0
-    return lambda x, weights: fixed.wrapped(
-        fixed.saturated(fixed.rescaled(multiplied(x.long() - zero_point, weights).long(), *factor), width) + state_zero,
-        width,
-    )
+        return loaded_at(real_products(b, b.input(0), [1]), place)
+    state = affine(b.tensor(_STATE))
+    sums = loaded_at(integer_products(b, b.input(0), affine(b.tensor(0)).zero_point, [1]), place)
+    feature = fixed.saturated(rounded(sums, _rounding(b, 0, 1, state.scale)), 8 * state.dtype.itemsize)
+    return (feature + _state_zero_point(b)).cast(state.dtype)
 
 
-def _factor(b: Builder, first: int, second: int, result: float) -> tuple[int, int]:
-    return scaling(
-        np.float32(affine(b.tensor(first)).scale) * np.float32(affine(b.tensor(second)).scale) / np.float32(result)
-    )
+def _state_zero_point(b: Builder) -> Expr:
+    state = affine(b.tensor(_STATE))
+    return param(state.zero_point if state.dtype == np.int8 else 0, INT32)
+
+
+def _rounding(b: Builder, first: int, second: int, result: float) -> FixedPoint:
+    product = np.float32(affine(b.tensor(first)).scale) * np.float32(affine(b.tensor(second)).scale)
+    return double_rounding(*split(product / np.float32(result)))
