@@ -52,7 +52,8 @@ class Decoder:
         inputs["mask"] = is_seen if mask.dtype == torch.bool else torch.where(is_seen, 0.0, -math.inf)
         if "param_tensor" in infos:  # the converter's GPU composites read the positions from it
             inputs["param_tensor"] = torch.tensor([start, end, end, 0, 0, 0, 0]).view(infos["param_tensor"].shape)
-        result = signature(**{key: x.to(self.model.device) for key, x in inputs.items()}, **self.caches)
+        inputs = {key: x.to(self.model.device, infos[key].dtype) for key, x in inputs.items()}
+        result = signature.in_place(**inputs, **self.caches)
         self.caches = {key: result[key] for key in self.caches}
         self.position = end
         return dict(result)

@@ -102,7 +102,9 @@ def test_every_back_end_sums_the_bytes_exactly(name, backend):
         g = Generator(seed, "float32")
         with launched_kernels() as kernels:
             check(g, layer(g, name), arithmetic, backend, tolerance_of(name), samples=1)
-        assert any(kernel.split(".")[1].startswith(("convolution", "depthwise", "fully")) for kernel in kernels)
+        assert any(
+            kernel.split(".")[1].startswith(("convolution", "depthwise", "fully", "linear")) for kernel in kernels
+        )
 
 
 @each_general_backend

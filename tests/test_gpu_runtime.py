@@ -19,6 +19,7 @@ from tflite_gpu_ops.runtime.batching import InputChecker
 from tflite_gpu_ops.runtime.model import runner_of
 
 from .support import networks
+from .support.generators import Generator
 from .support.litert import LiteRT, assert_same, check_against_litert
 
 pytestmark = pytest.mark.gpu
@@ -95,6 +96,21 @@ def test_repeated_calls_carry_the_state_on_until_it_is_reset():
             results += [model(x) for _ in range(3)]
         assert_same(torch.stack(results), torch.stack([reference(x.cpu()) for _ in results]).numpy())
         model.reset_state(samples), reference.reset_state(samples)
+
+
+def test_a_repeated_call_reports_a_bad_index_while_the_gpu_is_busy():
+    g = Generator(0, "float32")
+    table, picks = np.arange(40, dtype=np.float32).reshape(10, 4), g.tensor((3,), "int32")
+    model = tgo.load(g.done([picks], g.operator("GATHER", [g.constant(table), picks], g.tensor((3, 4), "float32"))))
+    good = torch.tensor([[1, 2, 3], [9, 0, 4]], dtype=torch.int32, device="cuda")
+    bad = good + 1
+    model(good), model(good)
+    for _ in range(3):
+        keep_busy()
+        with pytest.raises(ValueError, match="sample 1"):
+            model(bad)
+        with mock.patch.object(InputChecker, "__call__", side_effect=AssertionError):
+            assert_same(model(good), table[good.cpu()])
 
 
 def test_inputs_that_kernels_cannot_read_in_place_are_copied(network):

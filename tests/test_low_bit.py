@@ -118,7 +118,8 @@ def test_few_rows_read_the_weights_packed(kind, rows, backend):
     if kind == "float16 scales":  # which only this profile keeps, so that the weights need float32
         oracle, arithmetic = LiteRT(content, BLOCK_RESOLVERS["reference"]), "reference"
     kernels = check_against_litert(content, backend, None, 2, tolerance, oracle, arithmetic=arithmetic)
-    assert (f"{backend}.packed_product" in kernels) == (rows == 2 and backend != "reference")
+    assert ("opencl.packed_product" in kernels) == (rows < 9 and backend == "opencl")
+    assert ("triton.linear" in kernels) == (backend == "triton")
 
 
 TABLES = {

@@ -8,9 +8,10 @@ import numpy as np
 
 from tflite_gpu_ops.backends.primitives import primitive_of
 from tflite_gpu_ops.backends.printer import Generated, Grid, Memory, Printer, identity_of
-from tflite_gpu_ops.backends.spec import Argument
+from tflite_gpu_ops.backends.spec import Argument, Scratch
 from tflite_gpu_ops.ir.expr import BOOL, FLOAT32, Expr
 from tflite_gpu_ops.ir.indexing import affine, terms_of
+from tflite_gpu_ops.ir.regions import loads_in, masked
 
 _FINISHERS = {"sum": "tl.sum({}, {},", "largest": "tl.max({}, {},", "least": "tl.min({}, {},"}
 _FINISHERS["product"] = "tl.reduce({}, {}, multiply,"
@@ -81,6 +82,9 @@ class TritonPrinter(Printer):
                 return f"small_to_float({x})"
             case "cast" | "bitcast":
                 return f"{x}.to({_type(node.dtype)}{', bitcast=True' * (node.op == 'bitcast')})"
+            case "clip" if _has_bounds_around_zero(node):
+                is_symmetric = node.args[1].number.item() == -node.args[2].number.item()
+                return f"clip_size({x}, {operands[2]})" if is_symmetric else f"clamp({', '.join(operands)})"
             case "affine":
                 terms = (
                     name if k == 1 else f"{name} * {self._stride(k)}"
@@ -178,6 +182,64 @@ class TritonPrinter(Printer):
 
     def _function(self, options: str, head: str) -> Generated:
         return Generated("\n".join([f"@triton.jit{options}", f"def {head}:", *self.lines, ""]))
+
+
+class UpdatePrinter(TritonPrinter):
+    """For a region that changes a part of a tensor. Where the result is that very tensor, the rest is not moved."""
+
+    def print_stores(self) -> None:
+        (node,) = self.grid.roots
+        place, value = node.args
+        is_new, new, old = value.args
+        source, target = self._pointer(old.value[0]), self._pointer(node.value)
+        outside = dict(self._names)
+        self._line(f"if {source}.to(tl.int64) == {target}.to(tl.int64):")
+        self._indent += 1
+        at, changed, mask = map(self.name, (place, masked(new, place, is_new), is_new))
+        self._line(f"tl.store({target} + {at}, {changed}, is_row & {mask})")
+        self._indent -= 1
+        self._names = outside
+        self._line("else:")
+        self._indent += 1
+        super().print_stores()
+        self._indent -= 1
+
+
+class LayerPrinter(TritonPrinter):
+    """A load of `sums` is a tile of a fully connected layer. A row is shared among `chunks` programs."""
+
+    def __init__(self, grid: Grid, tile: Tile, sums: Scratch, chunks: int, function: str = "layer_sums") -> None:
+        super().__init__(grid, tile)
+        self._sums, self._chunks, self._sums_function = sums, chunks, function
+        self._loops = False
+
+    def kernel(self, prefetches: bool = False) -> Generated:
+        """A program that `prefetches` asks for all that it needs at once, since few others hide its waits."""
+        tile = self._tile
+        self._line(f"row = program(C) // {self._chunks} * {tile.rows} + tl.arange(0, {tile.rows})[:, None]")
+        self._line(f"is_row = row < as_index(samples, C) * {self.grid.rows}")
+        self._line(f"first = program(C) % {self._chunks} * {tile.columns}")
+        if prefetches:
+            self._line("prefetch(weights, first, C)")
+        self._line("wait_for_input(C)")
+        self._columns_from("first")
+        for node in loads_in(self.grid.roots) if prefetches else ():
+            if node.value[0].source is not self._sums and not loads_in(node.args):
+                self.name(node)
+        self._line(f"sums = {self._sums_function}(x, weights, row, is_row, first, C)")
+        self.print_stores()
+        head = "kernel(arguments, samples, x, weights, C: tl.constexpr)"
+        return self._function("(do_not_specialize=['samples'])", head)
+
+    def _load(self, node: Expr, place: str, *own_mask: str) -> str:
+        return "sums" if node.value[0].source is self._sums else super()._load(node, place, *own_mask)
+
+
+def _has_bounds_around_zero(clip: Expr) -> bool:
+    """Then a minimum and a maximum keep the sign of a zero, as the comparisons of `clip` do."""
+    _, low, high = clip.args
+    are_numbers = {low.op, high.op} <= {"constant", "param"}
+    return clip.dtype == FLOAT32 and are_numbers and low.number.item() < 0 < high.number.item()
 
 
 def _type(dtype: np.dtype) -> str:

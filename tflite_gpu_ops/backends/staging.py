@@ -2,9 +2,9 @@
 
 from collections.abc import Container, Sequence
 
-from ..ir.expr import REDUCTIONS, Expr, ordered, walk_until, widened_dtype
-from ..ir.indexing import flat, load, size_of, split_axis, store, substituted
-from ..ir.regions import Stores, reduced_axes
+from ..ir.expr import REDUCTIONS, Expr, ordered, walk, walk_until, widened_dtype
+from ..ir.indexing import axes_in, flat, index, load, size_of, split_axis, store, substituted, terms_of
+from ..ir.regions import Stores, loads_in, reduced_axes
 from .spec import Scratch
 
 _LEAST_PART = 8  # terms
@@ -43,10 +43,20 @@ def staged(stores: Stores, parts: int, interleaves: bool) -> list[Stores]:
         stores = substituted(stores, joined)
         finished, carried = _of_rows_alone(stores, set(joined.values()), axes)
         pairs = {node: _through_scratch(node, ordered(node.free)) for node in carried}
-        launches += [tuple(partial), (*finished, *(written for written, _ in pairs.values()))]
+        launches += [_in_memory_order(tuple(partial)), (*finished, *(written for written, _ in pairs.values()))]
         left = (x for x in stores if x not in set(finished))
         stores = substituted(left, {node: read for node, (_, read) in pairs.items()})
     return [*launches, stores] if stores else launches
+
+
+def _in_memory_order(stores: Stores) -> Stores:
+    """Extremes are the same in any order, so they walk along a transposed tensor as it lies."""
+    loads, axes = loads_in(stores), reduced_axes(stores)
+    if len(loads) != 1 or any(node.op in ("sum", "product") for node in walk(stores)):
+        return stores
+    strides, label = terms_of(loads[0].args[0])[0], max(axis.value.label for axis in axes_in(stores))
+    by_stride = enumerate(sorted(axes, key=lambda axis: -abs(strides.get(axis, 0))))
+    return substituted(stores, {axis: index((*label, rank), axis.value.size) for rank, axis in by_stride})
 
 
 def _with_part_axes(stores: Stores, parts: int, interleaves: bool) -> tuple[Stores, list[Expr]]:

@@ -3,6 +3,7 @@
 import functools
 import math
 import operator
+from dataclasses import replace
 
 import numpy as np
 
@@ -81,6 +82,22 @@ def expanded(problem: Problem) -> Fused | None:
     return Fused(name, (store(0, offset_in(shape, indices(shape)), value),))
 
 
+def concatenated(op: Concat, problem: Problem) -> Fused:
+    shape = problem.output.shape
+    places, start, value = indices(shape), 0, None
+    for position, x in enumerate(problem.inputs):
+        if x.size:
+            own = affine([(places[op.axis], 1)], -start)
+            inside = within(own, x.shape[op.axis])
+            part = _read(
+                problem, position, offset_in(x.shape, [*places[: op.axis], own, *places[op.axis + 1 :]]), inside
+            )
+            value = part if value is None else select(inside, part, value)
+            start += x.shape[op.axis]
+    assert value is not None
+    return Fused("concatenation", (store(0, offset_in(shape, places), value),))
+
+
 def few_row_product(problem: Problem, batch: int) -> Fused | None:
     """A layer that unpacks its low-bit weights as it reads them. More rows are worth matrix tiles and unpacked ones."""
     op = problem.operation
@@ -110,6 +127,22 @@ def few_row_product(problem: Problem, batch: int) -> Fused | None:
         term = term * weights.factor_at(weights.scales, first)
     place = offset_in(shape, (row, channel))
     return Fused("packed_product", (store(0, place, _finished(term.sum(0), op.epilogue, problem, place, channel)),))
+
+
+def layer_store(op: Convolution, problem: Problem) -> Expr:
+    """A pointwise layer's result, by row and channel. The accumulator holds the sums of x, as stored, times weights."""
+    shape = op.window.places, op.window.out_channels
+    row, channel = indices(shape)
+    place, epilogue = offset_in(shape, (row, channel)), op.epilogue
+    total = load_all(ACCUMULATOR, accumulator_dtype(problem), shape)
+    if not total.is_float:
+        # It is subtracted, since Triton moves an addend into the accumulator, which saturates.
+        excess = np.zeros(shape[1], total.dtype) - (0 if epilogue.bias is None else epilogue.bias)
+        if op.zero_point:
+            excess += op.zero_point * op.weights.sum((1, 2, 3), total.dtype)
+        total = total - pick(excess, channel) if excess.any() else total
+        epilogue = replace(epilogue, bias=None)
+    return store(0, place, _finished(total, epilogue, problem, place, channel))
 
 
 def _read(problem: Problem, position: int, place: Expr, mask: Expr = TRUE) -> Expr:

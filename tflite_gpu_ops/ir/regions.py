@@ -52,6 +52,18 @@ def bytes_of_a_cell(stores: Stores) -> int:
     return max((node.dtype.itemsize for node in loads), default=1)
 
 
+def updated_load(stores: Stores) -> Expr | None:
+    """If a region only selects between new values and a tensor's own, that tensor's one load."""
+    place, value = stores[0].args
+    if len(stores) > 1 or value.op != "select" or reduced_axes(stores):
+        return None
+    is_new, new, old = value.args
+    is_same_place = old.op == "load" and len(old.args) == 1 and old.args[0] is place
+    if not is_same_place or isinstance(old.value[0], Table) or old.value[1] != size_of(place.free):
+        return None
+    return None if old.value[0] in sources_of([is_new, new]) else old
+
+
 def renamed(roots: Iterable[Expr], sources: Mapping, targets: Mapping | None = None) -> Stores:
     def rule(node: Expr, new: Mapping[Expr, Expr]) -> Expr | None:
         args = (new[x] for x in node.args)
@@ -71,12 +83,12 @@ def inlined(producer: Stores, consumer: Stores) -> Stores:
             return None
         (own_place, value), (place, *mask) = stores[node.value[0]].args, (new[x] for x in node.args)
         (value,) = unravelled([value], (dense_axes(own_place) or [], place))
-        return (_masked(value, place, *mask) if mask else value).cast(node.dtype)
+        return (masked(value, place, *mask) if mask else value).cast(node.dtype)
 
     return without_divisions(rewritten(consumer, rule))
 
 
-def _masked(value: Expr, place: Expr, mask: Expr) -> Expr:
+def masked(value: Expr, place: Expr, mask: Expr) -> Expr:
     """The loads that `place` and `mask` are made of belong to the consumer, and are safe already."""
     own = set(walk([place, mask]))
 

@@ -7,11 +7,13 @@ from ..ir.graph import Graph
 from ..ir.operations import Problem
 from . import matmul, movement, tables
 from .byte_planes import in_byte_planes
+from .concat_as_region import concats_as_regions
 from .concat_in_place import join
 from .fusion import BLOCK_RULES, RULES, fc_fc_add, fuse, reshape_into_producer
 from .loops import arranged_loops
 from .precision import in_half
 from .regions import fuse_chains, fuse_regions
+from .repeats import without_repeats
 from .rewriting import Evaluate, Rewriter
 
 _REWRITES = (
@@ -41,10 +43,11 @@ class Capabilities:
 def optimized(graph: Graph, capabilities: Capabilities, stores_halves: bool = False) -> Graph:
     graph = arranged_loops(graph, capabilities.supports)
     graph = Rewriter(graph, _REWRITES, capabilities.evaluate).graph
+    graph = without_repeats(graph)
     graph = in_byte_planes(graph, capabilities.supports)
     graph = fuse(graph, [*RULES, *[fc_fc_add] * capabilities.fuses_fc_fc_add])
     graph = in_half(graph) if stores_halves else graph
     graph = fuse(graph, BLOCK_RULES, capabilities.supports)
-    graph = fuse_chains(graph, capabilities.supports)
+    graph = fuse_chains(concats_as_regions(graph), capabilities.supports)
     graph = join(graph, capabilities.supports)
     return fuse(fuse_regions(graph), [reshape_into_producer])

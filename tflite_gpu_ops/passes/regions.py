@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 
+from ..ir.expr import INT32
 from ..ir.graph import Graph
 from ..ir.indexing import axes_in, size_of
-from ..ir.operations import Problem
+from ..ir.operations import Convolution, Problem
 from ..ir.regions import Stores, cost_of, inlined, joined, loads_in, reduced_axes, sources_of
 from .steps import Step, StepGraph
 from .tails import into_tail
@@ -20,7 +21,7 @@ _Rule = Callable[[StepGraph, Step], Step | None]
 
 def fuse_chains(graph: Graph, supports: Supports) -> Graph:
     """Only results with one reader vanish. What is left behind a library kernel then becomes its tail."""
-    steps = _grown(graph, [_inline_private])
+    steps = _grown(graph, [_inline_unless_tail])
     for step in steps:
         into_tail(steps, step, supports)
     return steps.graph()
@@ -40,9 +41,26 @@ def _grown(graph: Graph, *rounds: list[_Rule]) -> StepGraph:
     return steps
 
 
+def _inline_unless_tail(steps: StepGraph, step: Step) -> Step | None:
+    """What turns a layer's bare sums into floats stays with the layer: a reduction may pass over them many times."""
+    producers = _pointwise_producers(steps, step)
+    if reduced_axes(step.stores):
+        producers = [each for each in producers if not any(map(_gives_bare_sums, steps.producers_of(each)))]
+    return _inline_first(steps, step, producers)
+
+
+def _gives_bare_sums(step: Step) -> bool:
+    is_layer = step.node is not None and isinstance(step.node.operation, Convolution)
+    return is_layer and step.outputs[0].dtype == INT32
+
+
 def _inline_private(steps: StepGraph, step: Step) -> Step | None:
+    return _inline_first(steps, step, _pointwise_producers(steps, step))
+
+
+def _inline_first(steps: StepGraph, step: Step, producers: list[Step]) -> Step | None:
     """A move costs nothing but its index, so every reader may do it itself."""
-    for producer in _pointwise_producers(steps, step):
+    for producer in producers:
         is_move = cost_of(producer.stores) == 1 and not producer.parts
         is_shared_move = is_move and all(other.stores for other in steps.other_readers(producer, step))
         is_single = steps.is_private(producer, step) and _repeats(producer, step) <= _LITTLE_MORE

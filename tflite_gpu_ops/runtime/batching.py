@@ -18,6 +18,7 @@ class Batch:
     shapes: tuple[Shape, ...]  # of one sample
     size: int
     has_axis: bool  # the caller put an axis in front
+    in_place: bool = False  # an output that updates an input may be written over it
 
     @property
     def replaces_leading_one(self) -> bool:

@@ -18,14 +18,15 @@ def run(entry: Entry, engine: Engine, held: State, batch: Batch) -> list[torch.T
     device = engine.placement.device
     home = batch.inputs[0].device if batch.inputs else device
     if entry.is_plain:
-        return engine.run(entry, batch.inputs, batch.size, home)
+        return engine.run(entry, batch.inputs, batch.size, home, batch.in_place)
     with engine.turn() as order:
         state = State(held.tensors)
         state.check_batch(batch.size)
         if not state.is_ready(entry.reads, device):
             with order.setting_up():
                 state.start(entry.reads, batch.size, device)
-        results = engine.run(entry, [*batch.inputs, *(state.tensors[name] for name in entry.reads)], batch.size, device)
+        inputs = [*batch.inputs, *(state.tensors[name] for name in entry.reads)]
+        results = engine.run(entry, inputs, batch.size, device, batch.in_place)
         if entry.faults:
             _check(results.pop(), entry.faults, order.is_captured())
         results, written = (

@@ -5,6 +5,7 @@ import functools
 import os
 import threading
 import weakref
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence, Sized
 
 import torch
@@ -47,13 +48,21 @@ class Engine:
         with self._lock:
             return self.program(entry).steps(batch)
 
-    def run(self, entry: Entry, inputs: Sequence[torch.Tensor], batch: int, home: torch.device) -> list[torch.Tensor]:
-        """Inputs lead with `batch` samples, or with one that all share. The results are new tensors on `home`."""
+    def run(
+        self, entry: Entry, inputs: Sequence[torch.Tensor], batch: int, home: torch.device, in_place: bool = False
+    ) -> list[torch.Tensor]:
+        """Inputs lead with `batch` samples, or with one that all share. The results are on `home`.
+
+        They are new tensors, but for those that `in_place` lets take the place of the inputs that they update.
+        """
         with self._lock, self._order.on_device():
             program = self.program(entry)
+            reused = _overwritten(program, entry, inputs, batch, home) if in_place else {}
             results = [
-                torch.empty((batch, *value.shape), dtype=torch_dtype(value.dtype), device=home)
-                for value in program.graph.outputs
+                reused[position].view(batch, *value.shape)
+                if position in reused
+                else torch.empty((batch, *value.shape), dtype=torch_dtype(value.dtype), device=home)
+                for position, value in enumerate(program.graph.outputs)
             ]
             if batch and results and self._order.is_captured():
                 self._private_plan(program, program.slice_size(batch)).run(inputs, results)
@@ -81,7 +90,7 @@ class Engine:
         with self._lock:
             program = self._programs.get(entry)
             plan = self._plans.get((program, size)) if program else None
-            if plan and plan.takes_whole(inputs):
+            if plan and plan.takes_whole(inputs) and (not entry.faults or len(plan.aliases) - 1 in plan.rebinders):
                 if len(self._repeats) >= _MAX_PLANS:
                     self._repeats.clear()
                 self._repeats[key] = repeat(plan)
@@ -156,6 +165,22 @@ class Engine:
         if self.placement.opencl:
             forking.abandon((self._programs, self._plans, self._repeats, self._arena))
             self._programs, self._plans, self._repeats, self._arena = {}, {}, {}, None
+
+
+def _overwritten(
+    program: Program, entry: Entry, inputs: Sequence[torch.Tensor], batch: int, home: torch.device
+) -> dict[int, torch.Tensor]:
+    """By the output's position. State is never overwritten, nor memory that two inputs or two samples share."""
+    storages = [x.untyped_storage().data_ptr() for x in inputs]
+    counts, found = Counter(storages), {}
+    for output, position in program.updated_inputs.items():
+        x = inputs[position]
+        is_callers = position < len(entry.lowered.inputs) and output < len(entry.carried)
+        is_whole = x.shape[0] == batch and x.device == home and x.is_contiguous() and not x.is_neg()
+        if is_callers and is_whole and counts[storages[position]] == 1:
+            torch.autograd.graph.increment_version(x)
+            found[output] = x
+    return found
 
 
 def _enter_child() -> None:

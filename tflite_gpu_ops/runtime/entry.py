@@ -5,7 +5,7 @@ import numpy as np
 from ..importer import Importer
 from ..ir.graph import Graph, Node, Value
 from ..ir.indexing import Shape
-from ..ir.operations import Concat
+from ..ir.operations import Concat, Loop
 from ..passes import Capabilities, optimized
 
 
@@ -41,8 +41,9 @@ class Entry:
         self.writes *= context.file.changes_state
         self.faults = context.faults
         self.is_plain = not (self.reads or self.writes or self.faults or lowered.remaining)
-        # A call of a steady entry is one launch, and leaves its state in the shapes that it had.
-        self.is_steady = not (self.faults or lowered.remaining) and all(
+        rewrites_flags = self.faults and any(isinstance(node.operation, Loop) for node in context.nodes)
+        # A call of a steady entry is one launch, writes each flag once, and leaves its state in the shapes that it had.
+        self.is_steady = not (lowered.remaining or rewrites_flags) and all(
             name in self.reads and context.state[name].shape == context.state_inputs[name][0].shape
             for name in self.writes
         )

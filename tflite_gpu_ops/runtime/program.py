@@ -19,6 +19,7 @@ from ..ir.operations import Extern, InvertedResidual, Loop
 from ..limits import Limits
 from ..passes.memory import ALIGNMENT, MemoryPlan, plan_memory, plan_without_reuse
 from ..passes.order import prerequisites
+from ..passes.updates import updated_inputs
 from ..tensors import torch_dtype, upload_constant
 from .plan import Plan
 
@@ -58,6 +59,10 @@ class Program:
         return not any(
             (isinstance(op, Extern) and op.is_foreign) or (isinstance(op, Loop) and op.has_condition) for op in in_torch
         )
+
+    @functools.cached_property
+    def updated_inputs(self) -> dict[int, int]:
+        return updated_inputs(self.graph, self.memory.owners)
 
     def slice_size(self, batch: int) -> int:
         """A large batch runs in slices of nearly equal size."""

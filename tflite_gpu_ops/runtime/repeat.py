@@ -1,5 +1,6 @@
 """Checking and batching a call takes longer than launching its graph. A call like an earlier one skips both."""
 
+import itertools
 import operator
 from collections.abc import Sequence
 
@@ -12,6 +13,7 @@ from .state import State
 from .stream_order import StreamOrder
 
 Tensors = Sequence[torch.Tensor]
+_UNWRITTEN = 255  # a flag is 0 or 1
 
 
 class Repeat:
@@ -28,25 +30,41 @@ class Repeat:
         self._held = [state.tensors[name] for name in self._names]
         self._read, self._written = self._held[: len(entry.reads)], self._held[len(entry.reads) :]
         # The new state lands in the arena, since kernels may still be reading the old.
-        self._new_state = plan.outputs[len(results) :]
+        self._new_state = plan.outputs[len(results) :][: len(entry.writes)]
+        self._flags = [_Flags(plan.outputs[-1])] if entry.faults else []
+        addresses = {x.data_ptr(): position for position, x in enumerate(inputs) if x.numel()}
+        self._overwritten = {at: addresses[y.data_ptr()] for at, y in enumerate(results) if y.data_ptr() in addresses}
         self._own = [*plan.inputs, *plan.outputs]
         self._ends = [*ends, *range(len(ends), len(self._own))]
 
     def run(self, inputs: Tensors, state: State, order: StreamOrder) -> list[torch.Tensor] | None:
-        """The results, or None if this call is not alike."""
+        """The results, or None if this call is not alike or has a fault, which the long way then reports."""
         if not all(map(operator.call, self._guards, inputs)) or any(map(needs_gradient, inputs)):
             return None
         if not all(map(operator.is_, self._held, map(state.tensors.get, self._names))):
             return None
-        results = [inputs[0].new_empty(shape, dtype=dtype) for shape, dtype in self._results]
+        if self._overwritten and len({x.untyped_storage().data_ptr() for x in inputs}) < len(inputs):
+            return None
+        results = self._results_for(inputs)
         order.begin_turn()
         try:
-            self._launch((*inputs, *self._read, *results, *self._new_state))
+            flags = (each.cleared() for each in self._flags)
+            is_sound = self._launch((*inputs, *self._read, *results, *self._new_state, *flags))
         finally:
             order.end_turn()
-        return results
+        return results if is_sound else None
 
-    def _launch(self, tensors: Tensors) -> None:
+    def _results_for(self, inputs: Tensors) -> list[torch.Tensor]:
+        if not self._overwritten:
+            return [inputs[0].new_empty(shape, dtype=dtype) for shape, dtype in self._results]
+        reused = {at: inputs[position] for at, position in self._overwritten.items()}
+        torch.autograd.graph.increment_version(reused.values())
+        return [
+            inputs[0].new_empty(shape, dtype=dtype) if x is None else x if x.shape == shape else x.view(shape)
+            for x, (shape, dtype) in zip(map(reused.get, itertools.count()), self._results, strict=False)
+        ]
+
+    def _launch(self, tensors: Tensors) -> bool:
         plan, targets, sources = self.plan, [], []
         for end, x in zip(self._ends, tensors, strict=True):
             rebind, address, own = plan.rebinders.get(end), x.data_ptr(), self._own[end]
@@ -61,5 +79,30 @@ class Repeat:
                 targets.append(x.view_as(own))
                 sources.append(own)
         plan.launch()
+        if self._flags and self._flags[0].any():
+            return False
         if targets or self._written:
             torch._foreach_copy_([*targets, *self._written], [*sources, *self._new_state])
+        return True
+
+
+class _Flags:
+    """Kernels write these into the host's memory. So a call waits for its checks alone, which mostly come first."""
+
+    def __init__(self, own: torch.Tensor) -> None:
+        with torch.inference_mode(False):
+            self._tensor = torch.zeros(own.shape, dtype=own.dtype, device="cpu", pin_memory=True)
+        self._array = self._tensor.numpy()
+
+    def cleared(self) -> torch.Tensor:
+        self._array.fill(_UNWRITTEN)
+        return self._tensor
+
+    def any(self) -> bool:
+        try:
+            while _UNWRITTEN in self._array.tobytes() and not torch.cuda.current_stream().query():
+                pass
+        except BaseException:  # after an interrupt, a late write would pass for the next call's
+            torch.cuda.current_stream().synchronize()
+            raise
+        return bool(self._array.any())

@@ -7,6 +7,7 @@ import threading
 import warnings
 import weakref
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -147,14 +148,17 @@ class Runner:
     def entry(self, subgraph: int, shapes: tuple[Shape, ...], traces: bool = False) -> Entry:
         return self._entry(subgraph, shapes, self.state.shapes(self._initial_state), traces)
 
-    def call(self, name: str | None, inputs: Sequence[Any], named: Mapping[str, Any]) -> list[torch.Tensor]:
+    def call(
+        self, name: str | None, inputs: Sequence[Any], named: Mapping[str, Any], in_place: bool = False
+    ) -> list[torch.Tensor]:
         """The model's own call or a signature's, with inputs and results in the caller's form."""
         given, engine = (*inputs, *named.values()), self._engine
-        key = (name, len(inputs), *named, given[0].shape) if given and type(given[0]) is torch.Tensor else None
+        has_key = given and type(given[0]) is torch.Tensor
+        key = (name, in_place, len(inputs), *named, given[0].shape) if has_key else None
         if engine and (repeated := engine.repeat(key, given, self.state)):
             return repeated
         subgraph, checker = self.subgraph_index(name), self.checkers[name]
-        batch = checker(inputs, named)
+        batch = replace(checker(inputs, named), in_place=in_place)
         entry = self.entry(subgraph, batch.shapes)
         results = batch.present_all(self._run(entry, batch))
         if key and (given[0].is_cuda or (entry.is_plain and self.placement.opencl)):
@@ -165,7 +169,7 @@ class Runner:
     def _remember(
         self, key: Hashable, entry: Entry, batch: Batch, given: Tensors, ends: Sequence[int], results: Tensors
     ) -> None:
-        """Not a call whose inputs were cast, whose flags must be read, or whose state changes its shape."""
+        """Not a call whose inputs were cast, or whose state changes its shape."""
         state = State(self.state.tensors)
         is_cast = any(x.dtype != batch.inputs[end].dtype for x, end in zip(given, ends, strict=True))
         if is_cast or not entry.is_steady or not entry.reads.keys() <= state.tensors.keys():

@@ -51,7 +51,15 @@ class Signature:
         return _under_keywords(self._model._runner.results[self.name])
 
     def __call__(self, /, *inputs: torch.Tensor, **named: torch.Tensor) -> torch.Tensor | Outputs:
-        results = self._model._call(self.name, inputs, named)
+        return self._presented(self._model._call(self.name, inputs, named))
+
+    def in_place(self, /, *inputs: torch.Tensor, **named: torch.Tensor) -> torch.Tensor | Outputs:
+        """A call that may write an output over the input that it updates, so that a decoder's caches are not copied."""
+        if torch.compiler.is_compiling() or torch.jit.is_tracing():
+            return self(*inputs, **named)
+        return self._presented(self._model._runner.call(self.name, inputs, named, in_place=True))
+
+    def _presented(self, results: Sequence[torch.Tensor]) -> torch.Tensor | Outputs:
         if len(results) == 1:
             return results[0]
         return _named(results, self._model._runner.positions[self.name])

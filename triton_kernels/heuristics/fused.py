@@ -5,7 +5,7 @@ import math
 from tflite_gpu_ops.backends.printer import grid_of, has_rows_inside
 from tflite_gpu_ops.backends.spec import Call, KernelSpec, LaunchSpec, Scratch, Target, ceil_div, power_of_two
 from tflite_gpu_ops.backends.staging import next_reductions, staged
-from tflite_gpu_ops.ir.expr import REDUCTIONS, Expr, ordered, walk
+from tflite_gpu_ops.ir.expr import BOOL, REDUCTIONS, Expr, ordered, walk
 from tflite_gpu_ops.ir.indexing import (
     INDEX_OPS,
     Shape,
@@ -23,9 +23,9 @@ from tflite_gpu_ops.ir.indexing import (
     terms_of,
 )
 from tflite_gpu_ops.ir.operations import Fused, Problem
-from tflite_gpu_ops.ir.regions import Stores, cost_of, loads_in, reduced_axes
+from tflite_gpu_ops.ir.regions import Stores, cost_of, loads_in, reduced_axes, updated_load
 
-from ..printer import Tile, TritonPrinter
+from ..printer import Tile, TritonPrinter, UpdatePrinter
 
 _LONG_ROW = 2048
 _MOST_HELD = 8192  # values of a row that stay in registers from one pass to the next
@@ -124,7 +124,8 @@ def _itemsize(stores: Stores) -> int:
 
 def _printed(stores: Stores, problem: Problem, inner: list[Expr], tile: Tile) -> LaunchSpec:
     grid = grid_of(stores, problem, inner)
-    printer = TritonPrinter(grid, tile)
+    is_update = updated_load(stores) is not None and not problem.slots and stores[0].dtype != BOOL
+    printer = (UpdatePrinter if is_update else TritonPrinter)(grid, tile)
     source = printer.kernel()
     arguments = tuple(printer.arguments), Call.SAMPLES
     return LaunchSpec(source, arguments, {}, lambda samples: ceil_div(samples * grid.rows, tile.rows), tile.warps)

@@ -10,6 +10,7 @@ import triton.language as tl
 from triton.language.extra import libdevice
 
 from .common import as_index, program, wait_for_input  # noqa: F401
+from .linear import layer_sums, prefetch  # noqa: F401
 
 
 def _from_libdevice(name: str, in_numpy: Callable[..., np.ndarray]) -> Any:
@@ -26,19 +27,18 @@ def _from_libdevice(name: str, in_numpy: Callable[..., np.ndarray]) -> Any:
     return interpreted
 
 
-def _in_torch(name: str, *operands: np.ndarray) -> np.ndarray:
+def _fma_in_torch(*operands: np.ndarray) -> np.ndarray:
     """The compiler's process does not import torch."""
     import torch
 
     from tflite_gpu_ops.backends import primitives
 
-    return (primitives.fma if name == "fma" else getattr(torch, name))(*map(torch.tensor, operands)).numpy()
+    return primitives.fma(*map(torch.tensor, operands)).numpy()
 
 
 atan2 = _from_libdevice("atan2", np.arctan2)
-erfc = _from_libdevice("erfc", functools.partial(_in_torch, "erfc"))
 expm1 = _from_libdevice("expm1", np.expm1)
-fma = _from_libdevice("fma", functools.partial(_in_torch, "fma"))
+fma = _from_libdevice("fma", _fma_in_torch)
 fmod = _from_libdevice("fmod", np.fmod)
 power = _from_libdevice("pow", np.power)
 rint = _from_libdevice("rint", np.rint)
@@ -68,9 +68,37 @@ def clip(x: tl.tensor, low: tl.tensor, high: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def clamp(x: tl.tensor, low: tl.tensor, high: tl.tensor) -> tl.tensor:
+    return tl.minimum(tl.maximum(x, low, tl.PropagateNan.ALL), high, tl.PropagateNan.ALL)
+
+
+@triton.jit
+def clip_size(x: tl.tensor, limit: tl.tensor) -> tl.tensor:
+    """From Hopper on this is one instruction. Triton finds it only where the negation has the shape of `x`."""
+    x, limit = tl.broadcast(x, limit)
+    return tl.clamp(x, -limit, limit, tl.PropagateNan.ALL)
+
+
+@triton.jit
 def round_away(x: tl.tensor) -> tl.tensor:
     whole = trunc(x)
     return tl.where(tl.abs(x - whole) >= 0.5, whole + tl.where(x < 0, -1.0, 1.0), whole)
+
+
+@triton.jit
+def gelu(x: tl.tensor) -> tl.tensor:
+    """The normal tail over exp(-x²/2) is fitted to 4e-7 of its value. That takes half the instructions of `erfc`."""
+    u = tl.fma(tl.abs(x), 0.3125, 1.0)
+    t = tl.rsqrt(u * u)
+    ratio = tl.fma(t, 0.035325523, -0.13579229)
+    ratio = tl.fma(ratio, t, 0.14034028)
+    ratio = tl.fma(ratio, t, -0.00450738)
+    ratio = tl.fma(ratio, t, 0.10539366)
+    ratio = tl.fma(ratio, t, 0.109675005)
+    ratio = tl.fma(ratio, t, 0.12490291)
+    ratio = tl.fma(ratio, t, 0.12466238)
+    tail = ratio * t * tl.exp2(x * x * -0.72134752)
+    return x * tl.where(x < 0, tail, 1 - tail)
 
 
 @triton.jit

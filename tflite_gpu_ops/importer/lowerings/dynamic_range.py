@@ -19,28 +19,31 @@ class Rows(NamedTuple):
 
 
 def quantized_rows(x: Expr, length: int, mode: DynamicQuantMode) -> Rows:
+    is_in_vector = _is_in_vector(indices([length])[0], length, VALUES_AT_A_TIME)
+    if mode == DynamicQuantMode.SYMMETRIC:
+        return _symmetric(x, is_in_vector)
+    if mode == DynamicQuantMode.PORTABLE_SYMMETRIC:
+        return _symmetric(x, ~TRUE)
     low, high = minimum(x.amin(-1), 0.0), maximum(x.amax(-1), 0.0)
     high = select(low == high, 1.0, high)  # any step serves a row of zeros
     if mode == DynamicQuantMode.XNNPACK:
         return _xnnpack(x, low, high)
-    if mode == DynamicQuantMode.PORTABLE_SYMMETRIC:
-        return _symmetric(x, low, high, ~TRUE)
     if mode == DynamicQuantMode.PORTABLE_ASYMMETRIC:
         return _portable_asymmetric(x, low, high)
-    is_in_vector = _is_in_vector(indices([length])[0], length, VALUES_AT_A_TIME)
-    return (_symmetric if mode == DynamicQuantMode.SYMMETRIC else _asymmetric)(x, low, high, is_in_vector)
+    return _asymmetric(x, low, high, is_in_vector)
 
 
-def _symmetric(x: Expr, low: Expr, high: Expr, is_in_vector: Expr) -> Rows:
+def _symmetric(x: Expr, is_in_vector: Expr) -> Rows:
     """LiteRT's SymmetricQuantizeFloats."""
-    largest = maximum(high, -low)
-    return Rows(_byte(_rounded(x * (127 / largest), is_in_vector), -127), largest / 127)
+    largest = abs(x).amax(-1)
+    largest = select(largest > 0, largest, 1.0)  # any step serves a row of zeros
+    return Rows(_byte(_nudged(x * (127 / largest), is_in_vector), -127), largest / 127)
 
 
 def _asymmetric(x: Expr, low: Expr, high: Expr, is_in_vector: Expr) -> Rows:
     """LiteRT's AsymmetricQuantizeFloats. The span is float32, and the zero point follows from it in float64."""
     step, zero_point = _step_and_zero_point(low, high, (high - low).cast(FLOAT64))
-    return Rows(_byte(_rounded(x * (1 / step), is_in_vector) + zero_point), step, _byte(zero_point))
+    return Rows(_byte(call("trunc", _nudged(x * (1 / step), is_in_vector)) + zero_point), step, _byte(zero_point))
 
 
 def _portable_asymmetric(x: Expr, low: Expr, high: Expr) -> Rows:
@@ -84,11 +87,11 @@ def _is_in_vector(place: Expr, length: int, vector: int) -> Expr:
     return within(place, length // vector * vector)
 
 
-def _rounded(x: Expr, is_in_vector: Expr) -> Expr:
-    """Vector code adds a half and truncates, which takes the last float below a half to 1."""
-    return select(is_in_vector, call("trunc", x + select(x < 0, -0.5, 0.5)), round_away(x))
+def _nudged(x: Expr, is_in_vector: Expr) -> Expr:
+    """What truncates to the rounded value. Vector code adds a half, which takes the last float below a half to 1."""
+    return select(is_in_vector, x + select(x < 0, -0.5, 0.5), round_away(x))
 
 
 def _byte(x: Expr, low: int = -128) -> Expr:
-    """A step too small to invert leaves NaN, where the runtimes have bytes that the step then makes vanish."""
+    """It truncates. A step too small to invert leaves NaN, where the runtimes have bytes that it then makes vanish."""
     return select(x != x, 0.0, x.clip(low, 127)).cast("int8", fits=True)

@@ -174,6 +174,8 @@ def _dynamic_range(b: Builder, x: Value, filters: Filters, window: Window, shape
     results: list[Result] = [((runs, length), np.int8), ((runs,), FLOAT32), ((runs,), INT32)]
     stored, step, *zero_point = b.fused_all(values, results[: len(values)])
     weights = b.context.once((filters.weights, "signed"), lambda: _signed(b, filters.weights))
+    if _takes_patches(window, weights):
+        stored, weights, window = _as_patches(b, stored, weights, window)
     sums = _sums(b, stored, weights, window)
     run = divided(offset_in(sums.shape, indices(sums.shape)), sums.operand.size // runs)[0]
     centered = loaded(sums)
@@ -186,6 +188,23 @@ def _dynamic_range(b: Builder, x: Value, filters: Filters, window: Window, shape
         centered, loaded_at(step, run), loaded(scales), loaded(_bias(b, filters, x, channels)), scaling, channels
     )
     return b.fused(_activated(b, y), shape)
+
+
+def _takes_patches(window: Window, weights: Value) -> bool:
+    """Whether the window's places tile the image, as in the first layer of a vision transformer."""
+    kernel = window.kernel_height, window.kernel_width
+    is_dense = weights.shape[3] == window.channels and window.dilation_y == window.dilation_x == 1
+    covers = (window.out_height * kernel[0], window.out_width * kernel[1]) == (window.height, window.width)
+    are_apart = kernel == (window.stride_y, window.stride_x) and not any(window.pads)
+    return window.taps > 1 and is_dense and covers and are_apart
+
+
+def _as_patches(b: Builder, x: Value, weights: Value, window: Window) -> tuple[Value, Value, Window]:
+    """The same layer as a pointwise one, with a patch for each pixel."""
+    depth, size = window.taps * window.channels, (window.out_height, window.out_width)
+    shape = window.images * size[0], window.kernel_height, size[1], window.kernel_width * window.channels
+    pointwise = Window(window.images, *size, depth, *size, window.out_channels)
+    return b.permuted(x, (0, 2, 1, 3), shape), b.reshaped(weights, (window.out_channels, 1, 1, depth)), pointwise
 
 
 def _blockwise(b: Builder, x: Value, filters: Filters, window: Window, shape: Shape) -> Value:
