@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -27,6 +28,7 @@ def loader(
         num_workers=min(workers, len(batches)),
         collate_fn=_as_it_is,
         pin_memory=pins,
+        worker_init_fn=_give_way if pins else None,
         generator=torch.Generator(),  # or it would draw from the user's random numbers
     )
 
@@ -45,6 +47,12 @@ def cores_for_workers(model: Model) -> Iterator[None]:
 
 def _computes_on_cpu(model: Model) -> bool:
     return model.device.type == "cpu" and not runner_of(model).placement.opencl
+
+
+def _give_way(worker: int) -> None:
+    """The workers fill every core, and the threads that feed the GPU must not queue behind them."""
+    if sys.platform != "win32":
+        os.nice(5)
 
 
 def _as_it_is(loaded: Any) -> Any:

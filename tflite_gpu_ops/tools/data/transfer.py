@@ -102,7 +102,10 @@ class PixelShipment(Shipment):
         self._sources = {}
 
     def _fetch(self) -> Iterator[Part]:
-        pixels = self.buffer.memory[: self._pixel_bytes].to(self._device, copy=True)
+        pixels = self.buffer.memory[: self._pixel_bytes]
+        if self._device.type == "cuda":  # a copy from unpinned memory would hold up the other thread's small ones
+            pixels = pixels.pin_memory()
+        pixels = pixels.to(self._device, non_blocking=True, copy=True)
         (groups,) = self._unpacked_plans()
         self.buffer.release()
         yield Part(pixels, groups, {})
