@@ -19,7 +19,7 @@ MODES = "called", "replayed"
 def microseconds(network: torch.nn.Module, x: torch.Tensor, is_replayed: bool) -> float:
     call = functools.partial(network, x)
     call(), call()
-    return seconds(as_graph(call) if is_replayed else call, 20, rounds=5) * 1e6
+    return seconds(as_graph(call) if is_replayed else call, 10, rounds=3) * 1e6
 
 
 def prepared(name: str, batch: int, layout: str) -> tuple[torch.Tensor, torch.nn.Module]:
@@ -27,27 +27,36 @@ def prepared(name: str, batch: int, layout: str) -> tuple[torch.Tensor, torch.nn
     form = {"device": DEVICE, "dtype": torch.half, "memory_format": LAYOUTS[layout]}
     torch.backends.cudnn.benchmark = True
     torch.manual_seed(0)
-    eager = torchvision.models.get_model(name)
+    with torch.device(DEVICE):
+        eager = torchvision.models.get_model(name)
     for norm in eager.modules():
         if isinstance(norm, torch.nn.BatchNorm2d):
             norm.momentum = 1.0
             norm.weight.fill_(0.5)  # which keeps a random network from magnifying rounding errors
-    eager(torch.randn(4, 3, 224, 224))
-    return torch.randn(batch, 3, 224, 224).to(**form), eager.eval().to(**form)
+    x = torch.randn(batch, 3, 224, 224, device=DEVICE).to(**form)
+    eager.to(**form)(x)
+    return x, eager.eval()
 
 
-def compiled(eager: torch.nn.Module) -> torch.nn.Module:
+def compiled(name: str, batch: int) -> tuple[torch.nn.Module, torch.Tensor]:
+    """The peer for both layouts is channels-last, to which the compiler would copy NCHW images and weights."""
+    x, eager = prepared(name, batch, "channels_last")
     torch.compiler.reset()
-    return torch.compile(eager, dynamic=False)  # type: ignore[return-value]
+    return torch.compile(eager, dynamic=False), x  # type: ignore[return-value]
 
 
 @torch.no_grad()
-def warm(name: str, batch: int, layout: str, is_ours: bool) -> None:
-    x, eager = prepared(name, batch, layout)
-    (tgo.optimize if is_ours else compiled)(eager)(x)
+def warm(name: str, batch: int, layouts: list[str] | None) -> None:
+    """Our kernels for those layouts, or else the compiler's."""
+    if layouts is None:
+        network, x = compiled(name, batch)
+        network(x)
+    for layout in layouts or ():
+        x, eager = prepared(name, batch, layout)
+        tgo.optimize(eager)(x)
 
 
-def measured(name: str, batch: int, layout: str, modes: list[str], compiles: bool) -> Row:
+def measured(name: str, batch: int, layout: str, modes: list[str], compiled_us: float | None) -> Row:
     x, eager = prepared(name, batch, layout)
     ours = tgo.optimize(eager)
     want = eager(x)
@@ -58,7 +67,6 @@ def measured(name: str, batch: int, layout: str, modes: list[str], compiles: boo
         row |= {"called_ours_us": ours_us, "called_eager_us": eager_us, "called_speedup": eager_us / ours_us}
     if "replayed" in modes:
         ours_us, eager_us = (microseconds(network, x, is_replayed=True) for network in (ours, eager))
-        compiled_us = microseconds(compiled(eager), x, is_replayed=True) if compiles else None
         row |= {"ours_us": ours_us, "eager_us": eager_us, "compiled_us": compiled_us}
         row |= {"speedup_over_eager": eager_us / ours_us, "speedup": compiled_us and compiled_us / ours_us}
     return row
@@ -74,11 +82,12 @@ def main() -> None:
     options = parser.parse_args()
     run = Run("optimize", options, gpu_name())
     compiles = "replayed" in options.modes and not options.quick
-    cases = list(itertools.product(options.networks, options.batch_size, options.layouts))
-    jobs = [(*case, True) for case in cases if case[2] == options.layouts[0]]  # our kernels serve both layouts
-    warm_caches(warm, jobs + [(*case, False) for case in cases if compiles])
+    cases = list(itertools.product(options.networks, options.batch_size))
+    warm_caches(warm, [(*case, None) for case in cases if compiles] + [(*case, options.layouts) for case in cases])
     for case in cases:
-        run.add(**measured(*case, options.modes, compiles))
+        compiled_us = microseconds(*compiled(*case), is_replayed=True) if compiles else None
+        for layout in options.layouts:
+            run.add(**measured(*case, layout, options.modes, compiled_us))
     rows = run.record.rows
     run.summarize(
         least_called_speedup=min(row["called_speedup"] for row in rows) if "called" in options.modes else None,

@@ -141,7 +141,7 @@ FORWARDS = {
     "a computed weight": (lambda m, x: functional.conv2d(x, -m.conv.weight), 0, {"neg": 1, "convolution": 1}),
     "arithmetic": (lambda m, x: (m.gain[:, None, None] * m.conv(x) - 0.5) / m.gain.sqrt().view(1, -1, 1, 1), 1, {}),
     "a scale for each pixel": (lambda m, x: m.conv(x) * m.picture, 1, {"mul": 1}),
-    "a scale for each column": (lambda m, x: m.conv(x[..., :4]) * m.gain, 1, {"mul": 1, "copy": 1}),
+    "a scale for each column": (lambda m, x: m.conv(x[..., :4]) * m.gain, 1, {"mul": 1}),
     "subtracted from a number": (lambda m, x: 2 - m.conv(x), 1, {"rsub": 1}),
     "a changed scale": (scale_changed_before_its_use, 1, {"mul": 3}),
     "a gate that overwrites": (lambda m, x: (y := m.conv(x)) * y.sigmoid_(), 1, {"sigmoid": 1, "mul": 1}),
@@ -191,17 +191,17 @@ def from_timm(name):
     return vision.timm().create_model(name, drop_path_rate=0.1, num_classes=10)
 
 
-HEAD = {"mean", "addmm"}
+GATES = {"our image_mean", "our scale_channels"}
 
 
 @pytest.mark.parametrize(
     ("make", "left"),
     [
-        (lambda: vision.network("mobilenet_v3_small"), {"mul", "hardswish"}),
-        (lambda: vision.network("efficientnet_b0"), {"mul"}),
-        (frozen_resnet, {"max_pool2d_with_indices"}),
-        (lambda: from_timm("tf_mobilenetv3_small_075"), {"mul"}),
-        (lambda: from_timm("regnety_002"), {"mul"}),
+        (lambda: vision.network("mobilenet_v3_small"), {"hardswish", *GATES}),
+        (lambda: vision.network("efficientnet_b0"), GATES),
+        (frozen_resnet, {"our max_pool", "our image_mean"}),
+        (lambda: from_timm("tf_mobilenetv3_small_075"), GATES),
+        (lambda: from_timm("regnety_002"), GATES),
         (lambda: from_timm("convnext_atto"), {"native_layer_norm"}),
     ],
     ids=["MobileNetV3", "EfficientNet", "frozen norms", "timm's TF MobileNetV3", "timm's RegNet", "timm's ConvNeXt"],
@@ -210,7 +210,7 @@ def test_a_network(make, left):
     module = make()
     convolutions, operators = left_to_torch(module, random(1, 3, 33, 32))
     assert convolutions == sum(isinstance(each, nn.Conv2d) for each in module.modules())
-    assert operators.keys() - {"copy"} == HEAD | left
+    assert operators.keys() - {"copy", "mean"} == {"addmm", *left}  # torch takes the mean of a single pixel
 
 
 def timm_block():

@@ -63,17 +63,17 @@ def excited(m, x):
 
 
 FORWARDS = {
-    "a chain": (lambda m, x: m.c(m.pool(m.b(m.a(x)))), 2),
-    "a view": (lambda m, x: (y := m.b(m.a(x))).view(y.size(0), -1), 2),
+    "a chain": (lambda m, x: m.c(m.pool(m.b(m.a(x)))), 1),
+    "a view": (lambda m, x: (y := m.b(m.a(x))).view(y.size(0), -1), 1),
     "a residual block": (lambda m, x: m.relu(m.b(m.relu(m.a(x))) + x), 2),
     "branches": (lambda m, x: m.c(torch.cat([m.a(x), m.b(x)], 2)), 2),
-    "squeeze and excite": (excited, 2),
-    "two results": (lambda m, x: (y := m.a(x), m.b(functional.interpolate(y, scale_factor=2))), 3),
-    "indices": (lambda m, x: functional.max_pool2d(m.a(x), 2, return_indices=True)[0], 2),
-    "a transposed operand": (lambda m, x: x.mT * m.a(x), 2),
-    "written through a view": (written_through_a_view, 4),
-    "viewed and then written": (viewed_and_then_written, 2),
-    "input changed between": (input_changed_between, 3),
+    "squeeze and excite": (excited, 1),
+    "two results": (lambda m, x: (y := m.a(x), m.b(functional.interpolate(y, scale_factor=2))), 2),
+    "indices": (lambda m, x: functional.max_pool2d(m.a(x), 2, return_indices=True)[0], 1),
+    "a transposed operand": (lambda m, x: x.mT * m.a(x), 1),
+    "written through a view": (written_through_a_view, 2),
+    "viewed and then written": (viewed_and_then_written, 1),
+    "input changed between": (input_changed_between, 1),
 }
 
 
@@ -175,24 +175,30 @@ def deep(m, x):
 
 @pytest.mark.usefixtures("_as_on_a_gpu")
 class TestRules:
-    def test_an_nchw_model_is_turned_only_if_enough_fuses(self):
+    def test_an_nchw_model_is_turned_only_for_a_row_of_convolutions(self):
         x = random(2, 4, 6, 6)
         assert operators_of(twins(deep)[0], x) == {"copy": 2, "our conv2d": 6}
-        lone, original = twins(lambda m, x: m.a[0](x))
-        assert "our conv2d" not in operators_of(lone, x)
-        assert_same_calls(lone, original, x)
-        assert operators_of(lone, x.contiguous(memory_format=torch.channels_last)) == {"our conv2d": 1}
+        block, original = twins(FORWARDS["a residual block"][0])
+        for layout in LAYOUTS:
+            assert operators_of(block, x.contiguous(memory_format=layout)) == {"our conv2d": 2}
+            assert_same_calls(block, original, x.contiguous(memory_format=layout))
+
+    @pytest.mark.parametrize("seed", range(40, 60))
+    def test_a_drawn_graph_keeps_its_layouts(self, seed):
+        module, x = drawn_net(seed)
+        assert_same_calls(tgo.optimize(module), module, x, exact_device="cpu")
 
     @pytest.mark.parametrize("is_tf32", [False, True])
     def test_a_large_deep_float32_convolution_goes_to_torch_if_that_has_tf32(self, is_tf32, monkeypatch):
         monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", is_tf32)
         monkeypatch.setattr(costs, "_CALL", 0.01)  # so a small image stands for a large one
         monkeypatch.setattr(costs, "_LEVEL", 0.0)
+        monkeypatch.setattr(costs, "_TF32_WAIT", 0.0)
         optimized, original = twins(deep, channels=64)
         x = random(1, 64, 8, 8)
         assert_same_calls(optimized, original, x, tolerance=1e-2 if x.is_cuda else 2e-5)
         operators = operators_of(optimized, x)
-        assert (operators["our conv2d"], operators["copy"]) == (3 if is_tf32 else 6, 2)
+        assert (operators["our conv2d"], operators.get("convolution", 0)) == ((3, 3) if is_tf32 else (6, 0))
 
     def test_a_compiler_follows_them_for_any_batch(self):
         torch.compiler.reset()
@@ -237,4 +243,4 @@ def test_on_a_gpu_cudnn_takes_a_large_float32_convolution_between_ours(capsys):
     assert "a.0 + a.1 + relu: Conv2d, but torch's kernel for large inputs (cuDNN is faster)" in capsys.readouterr().out
     assert_same_calls(optimized, original, x, tolerance=1e-2)
     operators = operators_of(optimized, x)
-    assert (operators["our conv2d"], operators["convolution"], operators["copy"]) == (3, 3, 2)
+    assert (operators["our conv2d"], operators["convolution"]) == (3, 3)

@@ -20,6 +20,7 @@ static int succeed() { return 0; }
 static int make_handle(long* handle) { *handle = 7; return 0; }
 static int get_device(int* device) { *device = 0; return 0; }
 static int get_version(int* version) { *version = 13000; return 0; }
+static int get_context(long* context) { *context = contexts ? 7 : 0; return 0; }
 static int push_context() { contexts++; return 0; }
 static int pop_context() { contexts--; return 0; }
 static int exchange_mode(int* mode) { int old = capture_mode; capture_mode = *mode; *mode = old; return 0; }
@@ -64,6 +65,7 @@ static int launch_graph(long graph, long stream) {
 static const struct { char* name; void* function; } FUNCTIONS[] = {
     {"cuInit", succeed}, {"cuDeviceGet", get_device}, {"cuDriverGetVersion", get_version},
     {"cuDevicePrimaryCtxRetain", make_handle}, {"cuCtxPushCurrent", push_context}, {"cuCtxPopCurrent", pop_context},
+    {"cuCtxGetCurrent", get_context},
     {"cuThreadExchangeStreamCaptureMode", exchange_mode}, {"cuStreamCreate", make_stream},
     {"cuModuleLoadData", load_module}, {"cuModuleGetFunction", make_handle}, {"cuFuncSetAttribute", set_attribute},
     {"cuLaunchKernelEx", launch_kernel}, {"cuGraphCreate", make_handle}, {"cuGraphAddKernelNode", add_node},

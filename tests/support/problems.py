@@ -58,4 +58,5 @@ def operator_problems():
         for generate in make.convolution, make.aligned_depthwise:
             net = tgo.Trainable(generate(make.Generator(1, "uint8")), device="cpu")
             net(torch.zeros(net.inputs[0].shape))
+        tgo.ops.conv2d(torch.ones(1, 256, 8, 8).half(), torch.ones(64, 256, 3, 3).half())  # programs share its tile
     return [made.args[1:] for made in select.call_args_list]

@@ -108,7 +108,7 @@ ON_FLOATS = _ON_ANY | {
     "pow": Primitive(torch.pow, "power({0}, {1})", "pow({0}, {1})"),
     "atan2": Primitive(torch.atan2, "atan2({0}, {1})", "atan2({0}, {1})"),
     "tanh": Primitive(torch.tanh, "tanh({0})", "saturating_tanh({0})"),
-    "sigmoid": Primitive(torch.sigmoid, "1 / (1 + tl.exp(-{0}))", "1 / (1 + exp(-{0}))"),
+    "sigmoid": Primitive(torch.sigmoid, "sigmoid({0})", "1 / (1 + exp(-{0}))"),
     "elu": Primitive(functional.elu, "tl.where({0} < 0, expm1({0}), {0})", "{0} < 0 ? expm1({0}) : {0}"),
     "hard_swish": Primitive(
         functional.hardswish, "{0} * clip({0} + 3, 0.0, 6.0) * (1 / 6)", "{0} * clamp({0} + 3, 0.0f, 6.0f) / 6"

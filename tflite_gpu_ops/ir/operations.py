@@ -139,6 +139,22 @@ class DynamicConvolution:
 
 
 @dataclass(frozen=True)
+class Layouts:
+    """Which of a convolution's images lie channel by channel. A residual lies as the output does."""
+
+    input_is_nchw: bool = False
+    output_is_nchw: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class NchwConvolution:
+    """A float convolution with some NCHW images. Only Triton has kernels for it."""
+
+    convolution: DynamicConvolution
+    layouts: Layouts
+
+
+@dataclass(frozen=True)
 class Strided:
     """Where the values of a stack of matrices lie: a stride for each axis of the stack, then for rows and columns."""
 
@@ -320,7 +336,8 @@ def has_narrow_groups(group_depth: int, out_channels: int, groups: int) -> bool:
 # The operations that have kernels of their own, and end in an epilogue.
 Library = Convolution | DynamicConvolution | MatMul | FcFcAdd | Pool | Softmax
 Move = Copy | Pad | Take
-Computation = Library | Move | InvertedResidual | QuantizedGemm | Fused | Resize | Concat | Detection | Extern | Loop
+Composite = InvertedResidual | NchwConvolution  # of convolutions
+Computation = Library | Move | Composite | QuantizedGemm | Fused | Resize | Concat | Detection | Extern | Loop
 Operation = Computation | View
 
 

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import torch
 
 from ..ir.indexing import Shape
-from ..ir.operations import DynamicConvolution, Window
+from ..ir.operations import DynamicConvolution, Layouts, NchwConvolution, Window
 from ..selectors import ConvolutionKernel
 from .activations import NEGATIVE_SLOPE, activation_epilogue, check_activation
 from .arguments import FLOATS, check_tensor, is_channels_last, new_result
 from .call_forms import either, in_lower_precision
-from .dispatch import CACHED_CALLS, Run, run
+from .dispatch import CACHED_CALLS, Run, run, runs_triton
 from .library import define
 
 Tensor = torch.Tensor
@@ -138,6 +138,18 @@ def unmet_need(algorithm: str, weight: Tensor, settings: Settings) -> str | None
     return None
 
 
+def result_shape(x: Tensor, weight: Tensor, settings: Settings) -> Shape | None:
+    """None if the kernel does not fit the image."""
+    stride, pads, dilation = settings[:3]
+    sizes = []
+    for axis in 0, 1:
+        room = x.shape[2 + axis] + sum(pads[2 * axis : 2 * axis + 2]) - (weight.shape[2 + axis] - 1) * dilation[axis]
+        if room < 1 or x.shape[2 + axis] == 0:
+            return None
+        sizes.append((room - 1) // stride[axis] + 1)
+    return x.shape[0], weight.shape[0], *sizes
+
+
 def _pair(name: str, value: Pair) -> tuple[int, int]:
     if type(value) is int:
         return value, value
@@ -151,20 +163,15 @@ def _allocate(
     x: Tensor, weight: Tensor, bias: Tensor | None, filters: Tensor | None, channels_last: bool | None, *rest: Any
 ) -> Tensor:
     *fields, residual = rest
-    stride, pads, dilation, groups, *_ = settings = Settings._make(fields)
+    settings = Settings._make(fields)
     check_settings(weight, settings)
-    check_tensor("input", x, FLOATS, x.device, ("batch", weight.shape[1] * groups, "height", "width"))
+    check_tensor("input", x, FLOATS, x.device, ("batch", weight.shape[1] * settings.groups, "height", "width"))
     check_tensor("weight", weight, (x.dtype,), x.device)
     check_tensor("bias", bias, (x.dtype,), x.device, weight.shape[:1])
     check_tensor("winograd_filters", filters, (torch.float32,), x.device, (36, *weight.shape[:2]))
-    sizes = []
-    for axis in 0, 1:
-        room = x.shape[2 + axis] + sum(pads[2 * axis : 2 * axis + 2]) - (weight.shape[2 + axis] - 1) * dilation[axis]
-        if room < 1 or x.shape[2 + axis] == 0:
-            raise ValueError(f"the kernel {list(weight.shape[2:])} does not fit the image {list(x.shape[2:])}")
-        sizes.append((room - 1) // stride[axis] + 1)
+    if (shape := result_shape(x, weight, settings)) is None:
+        raise ValueError(f"the kernel {list(weight.shape[2:])} does not fit the image {list(x.shape[2:])}")
     channels_last = is_channels_last(x) or (is_channels_last(weight) if channels_last is None else channels_last)
-    shape = x.shape[0], weight.shape[0], *sizes
     check_tensor("residual", residual, FLOATS, x.device, shape)
     dtype = x.dtype if residual is None else torch.promote_types(x.dtype, residual.dtype)
     return new_result(x, shape, dtype, channels_last)
@@ -178,8 +185,23 @@ def _fill(
     kernel, (stored, strides) = weight.shape[2:], _in_memory_order(weight.permute(0, 2, 3, 1))
     present = [each is not None for each in (bias, filters, residual)]
     operation = _convolution(x.shape[1:], y.shape[1:], kernel, strides, settings, *present)
-    residual = None if residual is None else residual.permute(0, 2, 3, 1)
-    return run(operation, [x.permute(0, 2, 3, 1)], [stored, bias, filters], y.permute(0, 2, 3, 1), residual)
+    layouts = _layouts(x, y)
+    x = x if layouts.input_is_nchw else x.permute(0, 2, 3, 1)
+    if not layouts.output_is_nchw:
+        y = y.permute(0, 2, 3, 1)
+        residual = None if residual is None else residual.permute(0, 2, 3, 1)
+    return run(_in_layouts(operation, layouts), [x], [stored, bias, filters], y, residual)
+
+
+def _layouts(x: Tensor, y: Tensor) -> Layouts:
+    """Those in which the kernel takes the images. All back ends but Triton's get channels-last copies."""
+    are_nchw = [each.is_contiguous() and not each.is_contiguous(memory_format=torch.channels_last) for each in (x, y)]
+    return Layouts(*are_nchw) if any(are_nchw) and runs_triton(x.device) else Layouts()
+
+
+@functools.lru_cache(CACHED_CALLS)
+def _in_layouts(operation: DynamicConvolution, layouts: Layouts) -> DynamicConvolution | NchwConvolution:
+    return operation if layouts == Layouts() else NchwConvolution(operation, layouts)
 
 
 def _in_memory_order(weight: Tensor) -> tuple[Tensor, Shape]:

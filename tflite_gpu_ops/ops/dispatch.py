@@ -38,7 +38,7 @@ class Run(NamedTuple):
 
 _DEFAULT = _Choice()
 choice = ContextVar("choice", default=_DEFAULT)
-_records: ContextVar[tuple[list[str], ...]] = ContextVar("records", default=())
+records: ContextVar[tuple[list[str], ...]] = ContextVar("records", default=())
 
 
 @contextlib.contextmanager
@@ -61,11 +61,11 @@ def use_backend(
 def recorded_kernels() -> Iterator[list[str]]:
     """A list that gains "backend.kernel" for each operator that this thread runs."""
     names: list[str] = []
-    token = _records.set((*_records.get(), names))
+    token = records.set((*records.get(), names))
     try:
         yield names
     finally:
-        _records.reset(token)
+        records.reset(token)
 
 
 def run(
@@ -98,13 +98,15 @@ def run(
     if result is not output:
         output.copy_(result)
     done = Run(f"{kernel.backend}.{kernel.name}", list(zip(given, inputs, strict=True)), (output, result), launches)
-    record(done.kernel)
+    for names in records.get():
+        names.append(done.kernel)
     return done
 
 
-def record(kernel: str) -> None:
-    for names in _records.get():
-        names.append(kernel)
+def runs_triton(device: torch.device) -> bool:
+    """Whether Triton's kernels serve this thread's operators there."""
+    chosen = choice.get()
+    return chosen.backend != "opencl" and "triton" in place(chosen.backend, device).selectors
 
 
 def _bound_to_kept_weights(

@@ -84,7 +84,8 @@ class Replay:
             self._through_copies(tensors, result, addresses)
         else:
             self._relaunch(addresses)
-        dispatch.record(self._kernel)
+        for names in dispatch.records.get():
+            names.append(self._kernel)
         return result
 
     def _through_copies(self, tensors: Sequence[Any], result: Tensor, addresses: list[int]) -> None:
@@ -96,7 +97,8 @@ class Replay:
             self._copy_out.view_of(result).copy_(dense[-1])
 
 
-_replays: dict[Hashable, list[tuple[list[Callable[[Any], bool]], Replay]]] = {}
+_Guard = Callable[[Any], bool]
+_replays: dict[Hashable, list[tuple[_Guard, list[_Guard], Replay]]] = {}  # with the first tensor's guard apart
 
 
 def replayed(context: Hashable, tensors: Sequence[Any], options: tuple) -> tuple[Tensor, Replay] | tuple[None, None]:
@@ -107,8 +109,9 @@ def replayed(context: Hashable, tensors: Sequence[Any], options: tuple) -> tuple
         known = _replays.get((context, options, len(tensors), tensors[0].shape, dispatch.choice.get()), ())
     except (TypeError, RuntimeError):  # an option has no hash, or a nested tensor no shape
         return None, None
-    for guards, replay in known:
-        if all(map(operator.call, guards, tensors)) and (result := replay.run(tensors)) is not None:
+    for first, others, replay in known:
+        is_alike = first(tensors[0]) and (not others or all(map(operator.call, others, tensors[1:])))
+        if is_alike and (result := replay.run(tensors)) is not None:
             return result, replay
     return None, None
 
@@ -119,7 +122,7 @@ def remember(context: Hashable, tensors: Sequence[Any], options: tuple, replay: 
     if len(_replays) >= dispatch.CACHED_CALLS:
         _replays.clear()
     key = context, options, len(tensors), tensors[0].shape, dispatch.choice.get()
-    entry = [_is_none if x is None else guard_of(x) for x in tensors], replay
+    entry = guard_of(tensors[0]), [_is_none if x is None else guard_of(x) for x in tensors[1:]], replay
     _replays[key] = [entry, *_replays.get(key, ())][:_MOST_UNDER_A_KEY]  # a new list, since others may be reading
 
 
@@ -140,7 +143,10 @@ def _first_positions(addresses: list[int]) -> dict[int, int]:
 
 def _allocator(first: Tensor, result: Tensor) -> Callable[[Tensor], Tensor]:
     """A function of the first input. The fewer arguments torch has to parse, the sooner it allocates."""
-    shape, strides, dtype = result.shape, result.stride(), result.dtype
+    shape, strides, dtype = tuple(result.shape), result.stride(), result.dtype
+    if result.is_cuda and torch.cuda.device_count() == 1:  # the compiler's allocator knows only the current GPU
+        allocate = torch._C._dynamo.guards._empty_strided_cuda  # type: ignore[attr-defined]
+        return lambda _: allocate(shape, strides, dtype)
     if (first.shape, first.stride(), first.dtype) == (shape, strides, dtype):
         return torch.empty_like
     if first.dtype == dtype:

@@ -116,8 +116,9 @@ def _getters(parameters: Sequence[torch.Argument]) -> tuple[Callable, Callable]:
 
 
 def _getter(positions: list[int]) -> Callable:
-    if len(positions) == 1:  # which `itemgetter` would not put in a tuple
-        return operator.itemgetter(slice(positions[0], positions[0] + 1))
+    if len(positions) < 2:  # of which `itemgetter` would not make a tuple
+        first = min(positions, default=0)
+        return operator.itemgetter(slice(first, first + len(positions)))
     return operator.itemgetter(*positions)
 
 

@@ -15,6 +15,7 @@ _MakeSpec = Callable[[Any, operations.Problem, int, Target], KernelSpec | None]
 _LIBRARY: dict[type, _MakeSpec] = {
     operations.Convolution: convolution.convolution_spec,
     operations.DynamicConvolution: convolution.convolution_spec,
+    operations.NchwConvolution: convolution.nchw_spec,
     operations.MatMul: matmul.matmul_spec,
     operations.FcFcAdd: fully_connected.fc_fc_add_spec,
     operations.QuantizedGemm: fully_connected.quantized_gemm_spec,
@@ -23,7 +24,7 @@ _LIBRARY: dict[type, _MakeSpec] = {
     operations.Concat: concat.concat_spec,
     operations.Detection: detection.detection_spec,
 }
-_WRITE_SLOTS = "convolution.matrix", "depthwise", "move", "pool"
+_WRITE_SLOTS = "convolution.matrix", "convolution.summed", "depthwise", "move", "pool"
 
 
 def kernel_spec(problem: operations.Problem, batch: int, target: Target) -> KernelSpec | None:

@@ -5,9 +5,13 @@ from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 
-from tflite_gpu_ops.backends.packing import ParamOffset, pack_epilogue
+from tflite_gpu_ops.backends.packing import PackedEpilogue, ParamOffset, pack_epilogue
 from tflite_gpu_ops.backends.spec import (
+    Argument,
+    Input,
     KernelSpec,
+    LaunchSpec,
+    Scratch,
     Target,
     ceil_div,
     pack_convolution_epilogue,
@@ -15,13 +19,24 @@ from tflite_gpu_ops.backends.spec import (
     round_up,
 )
 from tflite_gpu_ops.ir.dtypes import is_floating
-from tflite_gpu_ops.ir.operations import Convolution, DynamicConvolution, Problem, Window, has_narrow_groups
+from tflite_gpu_ops.ir.epilogue import Epilogue
+from tflite_gpu_ops.ir.expr import FLOAT32
+from tflite_gpu_ops.ir.operations import (
+    Convolution,
+    DynamicConvolution,
+    Layouts,
+    NchwConvolution,
+    Problem,
+    Window,
+    has_narrow_groups,
+)
 from tflite_gpu_ops.selectors import ConvolutionKernel
 
 from . import tiling as tilings
 from .epilogue import epilogue_launch
-from .matrix import Matrix, geometry, matrix_launch, product_of
+from .matrix import CHANNELS_LAST, Matrix, geometry, matrix_launch, product_of
 from .run_time_weights import run_time_weights_spec, takes_run_time_weights
+from .transpose import with_transposes
 from .weights import HWIO, OHWI, AnyConvolution, bias_of, float_matrix, float_weights
 from .winograd import winograd_spec, winograd_wins
 
@@ -44,12 +59,7 @@ def convolution_spec(op: AnyConvolution, problem: Problem, batch: int, target: T
         return run_time_weights_spec(op, problem, target)
     if problem.inputs[0].shared or not (is_float or takes_integers):
         return None
-    is_narrow = has_narrow_groups(window.channels // op.groups, window.out_channels, op.groups)
-    if (
-        (is_narrow if is_float else op.is_depthwise)
-        and window.taps <= _MAX_UNROLLED_TAPS
-        and _shares_weights(op, problem)
-    ):
+    if _unrolls_taps(op, problem):
         return _depthwise_spec(op, problem, _depthwise_tiling(window, op.groups, batch, target))
     if isinstance(op, Convolution) and not is_float:
         return _integer_spec(op, problem, batch, target)
@@ -59,6 +69,35 @@ def convolution_spec(op: AnyConvolution, problem: Problem, batch: int, target: T
         case ConvolutionKernel.CONSTANTS:
             return _constants_spec(op, problem)
     return _float_spec(op, problem, batch, target, is_simd=algorithm == ConvolutionKernel.SIMD)
+
+
+def nchw_spec(op: NchwConvolution, problem: Problem, batch: int, target: Target) -> KernelSpec | None:
+    conv, layouts = op.convolution, op.layouts
+    problem = replace(problem, operation=conv)
+    if _unrolls_taps(conv, problem):
+        if layouts.input_is_nchw and layouts.output_is_nchw:
+            return _depthwise_spec(conv, problem, _nchw_depthwise_tiling(conv.window, batch, target), is_nchw=True)
+    elif (algorithm := _algorithm(conv, problem, batch, target)) in (ConvolutionKernel.GENERIC, ConvolutionKernel.SIMD):
+        is_simd = algorithm == ConvolutionKernel.SIMD
+        is_transposed = layouts.input_is_nchw and not (is_simd and _reads_nchw(conv.window))
+        own = replace(layouts, input_is_nchw=False) if is_transposed else layouts
+        direct = _float_spec(conv, problem, batch, target, is_simd, own)
+        return with_transposes(direct, conv, problem, Layouts(input_is_nchw=is_transposed))
+    spec = convolution_spec(conv, problem, batch, target)
+    return spec and with_transposes(spec, conv, problem, layouts)
+
+
+def _reads_nchw(window: Window) -> bool:
+    """Unaligned loads are slow, so they must be made only once: not for each tap, or each tile of output channels."""
+    return window.is_pointwise and (window.places % 2 == 0 or window.out_channels <= 128)
+
+
+def _unrolls_taps(op: AnyConvolution, problem: Problem) -> bool:
+    """Whether it is for the depthwise kernel."""
+    window = op.window
+    is_narrow = has_narrow_groups(window.channels // op.groups, window.out_channels, op.groups)
+    suits = is_narrow if is_floating(op.epilogue.dtype) else op.is_depthwise
+    return suits and window.taps <= _MAX_UNROLLED_TAPS and _shares_weights(op, problem)
 
 
 def _multiplies_plain_bytes(op: AnyConvolution, problem: Problem) -> bool:
@@ -92,14 +131,56 @@ def _algorithm(op: AnyConvolution, problem: Problem, batch: int, target: Target)
     return ConvolutionKernel.SIMD if op.window.is_pointwise else ConvolutionKernel.GENERIC
 
 
-def _float_spec(op: AnyConvolution, problem: Problem, batch: int, target: Target, is_simd: bool) -> KernelSpec:
+def _float_spec(
+    op: AnyConvolution, problem: Problem, batch: int, target: Target, is_simd: bool, layouts: Layouts = CHANNELS_LAST
+) -> KernelSpec:
     matrix, conversion = float_matrix(op, problem)
     itemsize = (op.weights if isinstance(op, Convolution) else problem.inputs[0]).dtype.itemsize
     product = product_of(op.window, op.groups, batch, itemsize, matrix.differs_by_sample)
-    tiling = tilings.choose_tiling(product, target)
+    tiling = _float_tiling(op, problem, product, target)
     epilogue = pack_epilogue(op.epilogue, _row_length(op, tiling) if isinstance(op, Convolution) else 1)
-    launches = [*conversion, matrix_launch(problem, op.window, op.groups, matrix, epilogue, tiling, is_simd)]
-    return KernelSpec("convolution_simd" if is_simd else "convolution", f"a matrix product in {tiling}", launches)
+    if tiling.splits == 1:
+        launches = [matrix_launch(problem, op.window, op.groups, matrix, epilogue, tiling, is_simd, layouts=layouts)]
+    else:
+        totals = Scratch(op.window.places * tiling.splits * op.window.out_channels, FLOAT32)
+        bare = pack_epilogue(Epilogue(FLOAT32))
+        launches = [
+            matrix_launch(problem, op.window, op.groups, matrix, bare, tiling, is_simd, y=totals, layouts=layouts),
+            _summing_launch(op, problem, totals, epilogue, tiling, layouts),
+        ]
+    name = "convolution_simd" if is_simd else "convolution"
+    return KernelSpec(name, f"a matrix product in {tiling}", [*conversion, *launches])
+
+
+def _float_tiling(
+    op: AnyConvolution, problem: Problem, product: tilings.Product, target: Target
+) -> tilings.MatrixTiling:
+    may_share = _shares_weights(op, problem)  # `summed` has one bias for all samples
+    return (may_share and tilings.shared_tiling(product, target)) or tilings.choose_tiling(product, target)
+
+
+def _summing_launch(
+    op: AnyConvolution,
+    problem: Problem,
+    totals: Scratch,
+    epilogue: PackedEpilogue,
+    tiling: tilings.MatrixTiling,
+    layouts: Layouts,
+) -> LaunchSpec:
+    window = op.window
+    rows = 32 if layouts.output_is_nchw else 8
+    columns = 16 if layouts.output_is_nchw else 64
+    chunks = ceil_div(window.out_channels, columns)
+    constants = {"block_rows": rows, "block_columns": columns, "chunks": chunks, "splits": tiling.splits}
+    return epilogue_launch(
+        problem,
+        "convolution.summed",
+        geometry(window, layouts) | constants,
+        epilogue,
+        lambda samples: ceil_div(samples * window.places, rows) * chunks,
+        x=totals,
+        more=(bias_of(op),),
+    )
 
 
 def _integer_spec(op: Convolution, problem: Problem, batch: int, target: Target) -> KernelSpec | None:
@@ -147,22 +228,30 @@ def _constants_spec(op: AnyConvolution, problem: Problem) -> KernelSpec:
     return KernelSpec("convolution_constants", "unrolled, with all outputs of a pixel together", [*conversion, last])
 
 
-def _depthwise_spec(op: AnyConvolution, problem: Problem, tiling: DepthwiseTiling) -> KernelSpec:
+def _depthwise_spec(op: AnyConvolution, problem: Problem, tiling: DepthwiseTiling, is_nchw: bool = False) -> KernelSpec:
     window = op.window
     runs = ceil_div(window.out_width * window.out_channels, tiling.block)
     strips = ceil_div(window.out_height, tiling.rows)
-    weights, conversion = float_weights(op, problem, HWIO)
+    group_depth = window.channels // op.groups
+    weights: Argument
+    conversion: list[LaunchSpec]
+    if is_nchw and isinstance(op, DynamicConvolution):  # each lane loads its own weights, wherever they lie
+        weights, conversion, strides = Input(1), [], op.weight_strides
+    else:
+        weights, conversion = float_weights(op, problem, HWIO)
+        tap = group_depth * window.out_channels
+        strides = 1, window.kernel_width * tap, tap, window.out_channels
     if isinstance(op, Convolution) and op.weights.dtype.kind != "f":
         weights = op.weights.transpose(HWIO).astype(np.int32)
         epilogue = pack_convolution_epilogue(op, window.out_channels, op.zero_point)
     else:
         epilogue = pack_epilogue(op.epilogue, window.out_channels)
     constants = {"runs": runs, "strips": strips, "waits_for_weights": isinstance(op, DynamicConvolution)}
-    constants |= {"group_depth": window.channels // op.groups, "group_columns": window.out_channels // op.groups}
+    constants |= {"group_depth": group_depth, "group_columns": window.out_channels // op.groups}
     last = epilogue_launch(
         problem,
         "depthwise",
-        asdict(window) | asdict(tiling) | constants,
+        asdict(window) | asdict(tiling) | constants | {"is_nchw": is_nchw, "weight_strides": strides},
         epilogue,
         lambda samples: samples * window.images * strips * runs,
         tiling.warps,
@@ -175,8 +264,17 @@ def _depthwise_spec(op: AnyConvolution, problem: Problem, tiling: DepthwiseTilin
 def _depthwise_tiling(window: Window, groups: int, batch: int, target: Target) -> DepthwiseTiling:
     run = window.out_width * window.out_channels
     block = min(max(power_of_two(run), 128), 512 if groups == window.channels else 128)
+    return DepthwiseTiling(block, _rows(window, block, batch, target), block // 128 if groups == window.channels else 4)
+
+
+def _nchw_depthwise_tiling(window: Window, batch: int, target: Target) -> DepthwiseTiling:
+    """A lane has one column, since a row's neighbours are not aligned for wider loads."""
+    return DepthwiseTiling(128, _rows(window, 128, batch, target))
+
+
+def _rows(window: Window, block: int, batch: int, target: Target) -> int:
+    run = window.out_width * window.out_channels
     most_lines = 48 // window.kernel_width
     most = (most_lines - window.kernel_height) // window.stride_y + 1 if window.dilation_y == 1 else 1
     most = min(most, 7, batch * window.images * window.out_height * ceil_div(run, block) // (8 * target.processors))
-    rows = ceil_div(window.out_height, ceil_div(window.out_height, max(most, 1)))
-    return DepthwiseTiling(block, rows, block // 128 if groups == window.channels else 4)
+    return ceil_div(window.out_height, ceil_div(window.out_height, max(most, 1)))

@@ -5,10 +5,12 @@ from typing import Any
 
 from tflite_gpu_ops.backends.packing import PackedEpilogue
 from tflite_gpu_ops.backends.spec import Argument, Call, Input, LaunchSpec, ceil_div
-from tflite_gpu_ops.ir.operations import Problem, Window
+from tflite_gpu_ops.ir.operations import Layouts, Problem, Window
 
 from .epilogue import epilogue_launch
 from .tiling import MatrixTiling, Product
+
+CHANNELS_LAST = Layouts()
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,8 +32,8 @@ class Matrix:
         return bool(self.weights_stride or self.bias_stride)
 
 
-def geometry(window: Window) -> dict[str, Any]:
-    return asdict(window) | {"places": window.places, "pads": any(window.pads)}
+def geometry(window: Window, layouts: Layouts = CHANNELS_LAST) -> dict[str, Any]:
+    return asdict(window) | asdict(layouts) | {"places": window.places, "pads": any(window.pads)}
 
 
 def product_of(window: Window, groups: int, batch: int, itemsize: int, differs_by_sample: bool = False) -> Product:
@@ -52,10 +54,12 @@ def matrix_launch(
     is_pointwise: bool,
     x: Argument = Input(0),
     y: Argument = Call.OUTPUT,
+    layouts: Layouts = CHANNELS_LAST,
 ) -> LaunchSpec:
     chunks = ceil_div(window.out_channels // groups, tiling.block_columns)
     sample_strips = ceil_div(window.places, tiling.block_rows) * matrix.differs_by_sample
-    constants = geometry(window) | asdict(tiling) | {name: n for name, n in vars(matrix).items() if isinstance(n, int)}
+    constants = geometry(window, layouts) | asdict(tiling)
+    constants |= {name: n for name, n in vars(matrix).items() if isinstance(n, int)}
     # Few channels are gathered one by one. Unrolled, their places and masks become constants.
     steps = ceil_div(window.taps * window.channels // groups, tiling.block_depth)
     is_scattered = not is_pointwise and window.channels // groups % 2 == 1
@@ -72,7 +76,8 @@ def matrix_launch(
     }
 
     def blocks(samples: int) -> int:
-        return (samples * sample_strips or ceil_div(samples * window.places, tiling.block_rows)) * groups * chunks
+        strips = samples * sample_strips or ceil_div(samples * window.places, tiling.block_rows)
+        return strips * tiling.splits * groups * chunks
 
     more = matrix.weights, matrix.bias
     return epilogue_launch(

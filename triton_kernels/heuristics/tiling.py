@@ -19,6 +19,8 @@ _TILES = (
     (16, 32, 0.3),
     (16, 16, 0),
 )
+# For programs that share a tile's depth: rows, columns, how many a processor runs at once, and their fewest steps.
+_SHARED_TILES = (128, 256, 1, 32), (64, 128, 2, 16), (64, 64, 2, 8)
 
 
 @dataclass(frozen=True)
@@ -28,9 +30,11 @@ class MatrixTiling:
     block_depth: int
     warps: int = 4
     stages: int = 3
+    splits: int = 1  # of the depth, among that many programs
 
     def __str__(self) -> str:
-        return f"tiles of {self.block_rows}x{self.block_columns}x{self.block_depth}"
+        shared = f", {self.splits} programs to each" if self.splits > 1 else ""
+        return f"tiles of {self.block_rows}x{self.block_columns}x{self.block_depth}{shared}"
 
 
 @dataclass(frozen=True)
@@ -71,6 +75,22 @@ def choose_tiling(product: Product, target: Target) -> MatrixTiling:
         shared_bytes // ((rows + columns) * depth * product.itemsize),
     )
     return MatrixTiling(rows, columns, depth, 8 if columns == 256 else 2 if rows == columns == 16 else 4, stages)
+
+
+def shared_tiling(product: Product, target: Target) -> MatrixTiling | None:
+    """For a deep float product with too few large tiles for the GPU. Small ones would wait for the L2 cache."""
+    depth = 128 // product.itemsize
+    steps, rest = divmod(product.depth, depth)
+    if not target.has_matrix_cores or product.count > 1 or product.rows < 32 or rest or steps < 32:
+        return None
+    takes_large_tiles = product.itemsize == 2 and target.architecture == "90"
+    for rows, columns, at_once, fewest_steps in _SHARED_TILES if takes_large_tiles else _SHARED_TILES[-1:]:
+        tiles, room = _tile_count(product, rows, columns), at_once * target.processors
+        splits = max((n for n in range(1, min(room // tiles, steps // fewest_steps) + 1) if steps % n == 0), default=1)
+        is_busy = tiles * splits >= 0.7 * room or columns == 64
+        if splits > 1 and is_busy and round_up(product.columns, columns) <= 1.34 * product.columns:
+            return MatrixTiling(rows, columns, depth, 8 if columns == 256 else 4, 4, splits)
+    return None
 
 
 def _suits(product: Product, rows: int, columns: int, tiles_per_processor: float, target: Target) -> bool:

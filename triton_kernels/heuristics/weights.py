@@ -9,10 +9,11 @@ from tflite_gpu_ops.ir.operations import Convolution, DynamicConvolution, Proble
 
 from .fused import gathering_launch
 from .matrix import Matrix
+from .transpose import transpose_launch
 
 AnyConvolution = Convolution | DynamicConvolution
 
-OHWI, HWIO = (0, 1, 2, 3), (1, 2, 3, 0)
+OHWI, HWIO, OIHW = (0, 1, 2, 3), (1, 2, 3, 0), (0, 3, 1, 2)
 
 
 def float_weights(op: AnyConvolution, problem: Problem, layout: Shape) -> tuple[Argument, list[LaunchSpec]]:
@@ -22,6 +23,8 @@ def float_weights(op: AnyConvolution, problem: Problem, layout: Shape) -> tuple[
         return Input(1), []
     shape, strides = (tuple(values[axis] for axis in layout) for values in (op.weight_shape, op.weight_strides))
     converted = Scratch(math.prod(shape), problem.inputs[1].dtype, problem.inputs[1].shared)
+    if layout == OHWI and converted.shared and _has_layout(op, OIHW):  # each filter is an NCHW image
+        return converted, [transpose_launch((1, *shape[1:]), Input(1), converted, to_nchw=False).for_samples(shape[0])]
     return converted, [gathering_launch(problem, 1, shape, strides, converted)]
 
 

@@ -6,6 +6,7 @@ import triton.language as tl
 from .common import as_index, program, slotted, wait_for_input, widened
 from .epilogue import finish, load_epilogue, load_padding, with_bias
 from .matrix import below, dot
+from .transpose import by_channel, by_row, nchw_offsets
 
 
 @triton.jit(do_not_specialize=["samples"])
@@ -21,6 +22,9 @@ def matrix(
 ) -> None:
     """Any convolution, as a matrix product. Integer weights are the sum of their int8 planes."""
     chunk, group, strip = program(C) % C.chunks, program(C) // C.chunks % C.groups, program(C) // (C.chunks * C.groups)
+    if C.splits > 1:  # that many programs share a tile's depth, and `summed` adds their totals
+        split = strip % C.splits
+        strip //= C.splits
     first, end = strip * C.block_rows, as_index(samples, C) * C.places
     if C.sample_strips:  # weights differ by sample, so a tile stays within one
         sample = strip // C.sample_strips
@@ -34,15 +38,22 @@ def matrix(
     has_weights = below(column, C.stored_columns, C.block_columns)
     constants, padding = load_epilogue(words, channel, C), load_padding(words, x, C)
     weights += (group * C.stored_columns + column) * C.column_stride
-    x += group * C.group_depth
+    x += group * C.group_depth * (C.places if C.input_is_nchw else 1)
     wait_for_input(C)
 
     total = tl.zeros((C.block_rows, C.block_columns), tl.float32 if C.is_float else tl.int32)
-    for start in tl.range(0, C.depth, C.block_depth, loop_unroll_factor=C.unrolled):
+    for turn in tl.range(0, C.depth // C.splits, C.block_depth, loop_unroll_factor=C.unrolled):
+        start = turn
+        if C.splits > 1:
+            start += split * (C.depth // C.splits)
         step = tl.arange(0, C.block_depth)
         k, across = start + step[None, :], start + step[:, None]
         mask = is_row & below(k, C.depth, C.block_depth)
-        if C.is_pointwise:
+        if C.input_is_nchw:
+            tl.static_assert(C.is_pointwise)
+            seen = tl.load(x + nchw_offsets(row, as_index(k, C), C.places, C.channels), by_channel(mask, C.places), 0)
+            seen = by_row(seen, C.block_rows, C.block_depth)
+        elif C.is_pointwise:
             seen = tl.load(x + row * C.channels + k, mask, 0)
         elif C.group_depth % C.block_depth == 0:  # the step stays within a tap
             tap = start // C.group_depth
@@ -54,9 +65,51 @@ def matrix(
             total = dot(seen, tl.load(cells + plane * C.plane_size, has_weights & is_cell, 0), total, C)
 
     is_column = below(column, C.group_columns, C.block_columns)
+    if C.splits > 1:
+        tl.store(y + (row * C.splits + split) * C.out_channels + channel, total, is_row & is_column)
+    else:
+        _store(total, constants, other, y, words, bias, row, channel, is_row, is_column, C)
+
+
+@triton.jit(do_not_specialize=["samples"])
+def summed(
+    x: tl.tensor, other: tl.tuple, y: tl.tensor, words: tl.tensor, samples: int, bias: tl.tensor, C: tl.constexpr
+) -> None:
+    """Ends a product whose depth was split. x is [rows, splits, channels]."""
+    row = program(C) // C.chunks * C.block_rows + tl.arange(0, C.block_rows)[:, None]
+    channel = program(C) % C.chunks * C.block_columns + tl.arange(0, C.block_columns)[None, :]
+    is_row = row < as_index(samples, C) * C.places
+    is_column = below(channel, C.out_channels, C.block_columns)
+    constants = load_epilogue(words, channel, C)
+    wait_for_input(C)
+
+    total = tl.zeros((C.block_rows, C.block_columns), tl.float32)
+    for split in tl.static_range(C.splits):
+        total += tl.load(x + (row * C.splits + split) * C.out_channels + channel, is_row & is_column, 0)
+    _store(total, constants, other, y, words, bias, row, channel, is_row, is_column, C)
+
+
+@triton.jit
+def _store(
+    total: tl.tensor,
+    constants: tl.tuple,
+    other: tl.tuple,
+    y: tl.tensor,
+    words: tl.tensor,
+    bias: tl.tensor,
+    row: tl.tensor,
+    channel: tl.tensor,
+    is_row: tl.tensor,
+    is_column: tl.tensor,
+    C: tl.constexpr,
+) -> None:
     if bias is not None:
         total = with_bias(total, widened(tl.load(bias + channel, is_column, 0)))
     offset, stored = row * C.out_channels + channel, is_row & is_column
+    if C.output_is_nchw:
+        tl.static_assert(words is None)
+        offset = nchw_offsets(row, channel, C.places, C.out_channels)
+        total, stored = by_channel(total, C.places), by_channel(stored, C.places)
     tl.store(y + slotted(offset, C), finish(total, constants, words, other, offset, stored, C), stored)
 
 
@@ -118,6 +171,7 @@ def _read(
     down, right = tap // C.kernel_width * C.dilation_y - C.pad_top, tap % C.kernel_width * C.dilation_x - C.pad_left
     top, left = row // C.out_width % C.out_height * C.stride_y, row % C.out_width * C.stride_x
     anchor = ((row // (C.out_width * C.out_height) * C.height + top) * C.width + left) * C.channels
+    shift = (as_index(down, C) * C.width + right) * C.channels + channel
     if C.pads:
         mask &= ((top + down).to(tl.uint32) < C.height) & ((left + right).to(tl.uint32) < C.width)
-    return tl.load(x + (anchor + ((as_index(down, C) * C.width + right) * C.channels + channel)), mask, padding)
+    return tl.load(x + (anchor + shift), mask, padding)

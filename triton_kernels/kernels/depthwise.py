@@ -18,13 +18,22 @@ def kernel(
     bias: tl.tensor,
     C: tl.constexpr,
 ) -> None:
-    """Weights are [taps, inputs of a group, channels], and integer ones 32 bits. A dilated height has one row."""
+    """Integer weights are 32 bits. A dilated height has one row. In NCHW the pairs are (channel, column)."""
     run: tl.constexpr = C.out_width * C.out_channels
     index = program(C) % C.runs * C.block + tl.arange(0, C.block)
     row, image = program(C) // C.runs % C.strips * C.rows, program(C) // (C.runs * C.strips)
-    channel, left = index % C.out_channels, index // C.out_channels * C.stride_x - C.pad_left
     top = row * C.stride_y - C.pad_top
-    x += ((image * C.height + top) * C.width + left) * C.channels + channel // C.group_columns * C.group_depth
+    if C.is_nchw:
+        channel = index // C.out_width % C.out_channels
+        left = index % C.out_width * C.stride_x - C.pad_left
+        x += ((image * C.channels + channel // C.group_columns * C.group_depth) * C.height + top) * C.width + left
+        offset = ((image * C.out_channels + channel) * C.out_height + row) * C.out_width + index % C.out_width
+    else:
+        channel = index % C.out_channels
+        left = index // C.out_channels * C.stride_x - C.pad_left
+        x += ((image * C.height + top) * C.width + left) * C.channels + channel // C.group_columns * C.group_depth
+        offset = (image * C.out_height + row) * run + index
+    weights += channel * C.weight_strides[0]
     constants, padding = load_epilogue(words, channel, C), load_padding(words, x, C)
     if C.waits_for_weights:
         wait_for_input(C)
@@ -37,27 +46,31 @@ def kernel(
         totals += (first,)
     for depth in tl.static_range(C.group_depth):
         filters = ()
-        for tap in tl.static_range(C.kernel_height * C.kernel_width):
-            filters += (widened(tl.load(weights + (tap * C.group_depth + depth) * C.out_channels + channel)),)
+        for down in tl.static_range(C.kernel_height):
+            for right in tl.static_range(C.kernel_width):
+                cell = down * C.weight_strides[1] + right * C.weight_strides[2] + depth * C.weight_strides[3]
+                filters += (widened(tl.load(weights + cell)),)
         if depth == 0 and not C.waits_for_weights:
             wait_for_input(C)
-        totals = _with_products(totals, _lines(x + depth, top, left, padding, C), filters, C)
+        seen = _lines(x + depth * (C.height * C.width if C.is_nchw else 1), top, left, padding, C)
+        totals = _with_products(totals, seen, filters, C)
 
-    offset = (image * C.out_height + row) * run + index
+    pitch: tl.constexpr = C.out_width if C.is_nchw else run
     for r in tl.static_range(C.rows):
         stored = index < tl.where(row + r < C.out_height, run, 0)
-        value = finish(totals[r], constants, words, other, offset + r * run, stored, C)
-        tl.store(y + slotted(offset + r * run, C), value, stored)
+        value = finish(totals[r], constants, words, other, offset + r * pitch, stored, C)
+        tl.store(y + slotted(offset + r * pitch, C), value, stored)
 
 
 @triton.jit
 def _lines(x: tl.tensor, top: tl.tensor, left: tl.tensor, padding: tl.tensor, C: tl.constexpr) -> tl.tuple:
+    pitch: tl.constexpr = 1 if C.is_nchw else C.channels
     seen = ()
     for line in tl.static_range((C.rows - 1) * C.stride_y + C.kernel_height):
         width = tl.where((top + line * C.dilation_y).to(tl.uint32) < C.height, C.width, 0).to(tl.uint32)
         for pixel in tl.static_range(C.kernel_width):
             inside = (left + pixel * C.dilation_x).to(tl.uint32) < width
-            seen += (tl.load(x + (line * C.dilation_y * C.width + pixel * C.dilation_x) * C.channels, inside, padding),)
+            seen += (tl.load(x + (line * C.dilation_y * C.width + pixel * C.dilation_x) * pitch, inside, padding),)
     return seen
 
 

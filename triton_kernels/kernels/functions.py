@@ -38,6 +38,7 @@ def _fma_in_torch(*operands: np.ndarray) -> np.ndarray:
 
 atan2 = _from_libdevice("atan2", np.arctan2)
 expm1 = _from_libdevice("expm1", np.expm1)
+fast_divide = _from_libdevice("fast_dividef", np.divide)
 fma = _from_libdevice("fma", _fma_in_torch)
 fmod = _from_libdevice("fmod", np.fmod)
 power = _from_libdevice("pow", np.power)
@@ -60,6 +61,12 @@ def divide(a: tl.tensor, b: tl.tensor) -> tl.tensor:
 @triton.jit
 def rsqrt(x: tl.tensor) -> tl.tensor:
     return divide(tl.full((), 1, tl.float32), tl.sqrt_rn(x))
+
+
+@triton.jit
+def sigmoid(x: tl.tensor) -> tl.tensor:
+    """`tl.sigmoid` has the same accuracy, and spends two thirds of its instructions on subnormal numbers."""
+    return fast_divide(tl.full(x.shape, 1, tl.float32), 1 + tl.exp2(x * -1.4426950408889634))
 
 
 @triton.jit

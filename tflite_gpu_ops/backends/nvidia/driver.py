@@ -62,7 +62,7 @@ def version() -> int:
 
 @functools.cache
 def primary_context(index: int) -> Any:
-    """torch's context. Every launch pushes it, since a new thread lacks it even after torch has allocated for it."""
+    """torch's context. Each launch sees to it, since a new thread lacks it even after torch has allocated for it."""
     call(api().cuInit, 0)
     return call(api().cuDevicePrimaryCtxRetain, call(api().cuDeviceGet, index))
 

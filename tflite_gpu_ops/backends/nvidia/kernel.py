@@ -81,14 +81,16 @@ class KernelLaunch:
         cuda, stream = driver.api(), driver.current_stream(self.device)
         if stream != self._stream:
             self._config.hStream = self._stream = stream
-        # `driver.call` would take half as long again as these calls do.
-        if status := cuda.cuCtxPushCurrent(self.context)[0]:
-            raise driver.error(cuda.cuCtxPushCurrent, status)
+        # `driver.call` would take half as long again as this call and the launch do.
+        is_elsewhere = cuda.cuCtxGetCurrent()[1] != self.context
+        if is_elsewhere:
+            driver.call(cuda.cuCtxPushCurrent, self.context)
         try:
             if status := cuda.cuLaunchKernelEx(self._config, self.function, self._table, 0)[0]:
                 raise driver.error(cuda.cuLaunchKernelEx, status)
         finally:
-            cuda.cuCtxPopCurrent()
+            if is_elsewhere:
+                cuda.cuCtxPopCurrent()
 
     @functools.cached_property
     def node(self) -> Any:

@@ -1,7 +1,7 @@
 """What stands for a convolution in a rewritten graph, with the padding before it and all that fuses after it."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,7 +10,8 @@ from torch.nn import functional
 
 from ...ir.operations import has_narrow_groups
 from ...ops.arguments import FLOATS, is_channels_last
-from ...ops.convolution import Settings, convolve
+from ...ops.convolution import Settings, convolve, result_shape
+from ...tensors import guard_of
 from . import costs
 from .activations import Activation
 from .folding import Chain
@@ -29,7 +30,7 @@ class Stretch:
     """The convolutions between which values can stay channels-last."""
 
     copies: int = 0  # into that layout and out of it, for an NCHW model
-    spared: int = 0  # torch's operators that they fuse
+    convolutions: int = 0
 
 
 class Sum(NamedTuple):
@@ -42,7 +43,7 @@ class _Route(NamedTuple):
 
     is_ours: bool  # the kernel
     weights: KeptWeights
-    copies_input: bool  # to channels-last
+    is_channels_last: bool  # the result
     is_turned: bool  # the result
     shape: tuple[int, ...]
     fused: Settings
@@ -57,11 +58,12 @@ class Conv2d:
         self.chain = chain
         self.sum = sum_
         self.activation = activation
-        self.spared = (chain.bias is not None) + len(chain.steps) + (sum_ is not None) + (activation.name is not None)
+        has_bias = chain.bias is not None or bool(chain.steps)
+        self._spared = has_bias + (sum_ is not None) + (activation.name is not None)  # of what follows torch's kernel
         self.stretch = Stretch()
         self._namespaces: list[Any] = [namespace_of(*holder) for holder in holders]
         self._names = [name for _, name in holders]
-        self._routes: dict[tuple, _Route | None] = {}
+        self._routes: dict[tuple, tuple[Callable, Callable, _Route | None]] = {}  # with guards of x and the weight
         self._plain = KeptWeights(holders[-1][0], chain, is_packed=False)
         self._packed = KeptWeights(holders[-1][0], chain, is_packed=True)
 
@@ -70,28 +72,30 @@ class Conv2d:
     ) -> tuple[Tensor, bool]:
         """The result, and whether it is turned. `pads` are those of `F.pad`."""
         sources = self.sources()
-        may_gain = self.chain.steps or costs.may_run_ours(x)
+        may_gain = self.chain.steps or getattr(x, "is_cuda", False) or costs.may_run_ours(x)
         route = self._route(x, is_turned, sources[0], pads) if may_gain else None
         weights = None if route is None else route.weights.for_call(x, sources)
         if route is None or weights is None:
             y = self.chain.run(_padded(restored(x, is_turned), pads), sources)
             return self._finished(y, False, residual, residual_is_turned)
         weight, bias, filters = weights
-        if route.copies_input:
-            x = x.contiguous(memory_format=torch.channels_last)
         if not route.is_ours:
+            if route.is_channels_last:
+                x = x.contiguous(memory_format=torch.channels_last)
             y = torch.conv2d(_padded(x, pads), weight, bias, *self.chain.geometry)
             return self._finished(y, route.is_turned, residual, residual_is_turned)
         if self.sum is None:
-            return convolve(x, weight, bias, route.fused, filters, True), route.is_turned
-        if not _can_be_added(residual, x, route.shape):
-            y = convolve(x, weight, bias, route.bare, filters, True)
+            return convolve(x, weight, bias, route.fused, filters, route.is_channels_last), route.is_turned
+        if not (_can_be_added(residual, x, route.shape) and (route.is_channels_last or is_plain(residual))):
+            y = convolve(x, weight, bias, route.bare, filters, route.is_channels_last)
             return self._finished(y, route.is_turned, residual, residual_is_turned)
-        y = convolve(x, weight, bias, route.fused, filters, True, residual)
-        return y, (residual_is_turned or is_plain(residual)) if self.sum.residual_leads else route.is_turned
+        y = convolve(x, weight, bias, route.fused, filters, route.is_channels_last, residual)
+        if self.sum.residual_leads and route.is_channels_last:
+            return y, residual_is_turned or is_plain(residual)
+        return y, route.is_turned
 
     def turned(self, x: Any) -> tuple[Any, bool]:
-        """One channels-last copy for all the convolutions that read `x`, if this one would make its own."""
+        """One channels-last copy for all the convolutions that read `x`, if this one's result is turned."""
         route = self._route(x, False, self.sources()[0], None)
         if route is not None and route.is_turned and is_plain(x) and are_served([x]):
             return x.contiguous(memory_format=torch.channels_last), True
@@ -115,15 +119,14 @@ class Conv2d:
             return self._choose(x, is_turned, weight, pads)
         if x.layout != torch.strided or x.is_nested:
             return None
-        settings = costs.is_forced(), x.dtype is torch.float32 and costs.uses_tf32("conv")
-        key = _layout(x), _layout(weight), is_turned, pads, settings
-        try:
-            return self._routes[key]
-        except KeyError:
-            if len(self._routes) >= _KEPT_ROUTES:
-                self._routes.clear()
-            route = self._routes[key] = self._choose(x, is_turned, weight, pads)
-            return route
+        key = x.shape, is_turned, pads, costs.is_forced(), x.dtype is torch.float32 and costs.uses_tf32("conv")
+        if (known := self._routes.get(key)) and known[0](x) and known[1](weight):
+            return known[2]
+        if len(self._routes) >= _KEPT_ROUTES:
+            self._routes.clear()
+        route = self._choose(x, is_turned, weight, pads)
+        self._routes[key] = guard_of(x), guard_of(weight), route
+        return route
 
     def _choose(self, x: Any, is_turned: bool, weight: Tensor, pads: tuple[int, ...] | None) -> _Route | None:
         if not isinstance(x, Tensor) or x.layout != torch.strided or x.is_nested or x.dim() != 4 or weight.dim() != 4:
@@ -140,28 +143,31 @@ class Conv2d:
             return None
         was_channels_last = (not is_turned and is_channels_last(x)) or is_channels_last(weight)
         outputs = costs.counted(shape[0] * shape[1] * shape[2] * shape[3])
-        if not self._runs_channels_last(x, outputs, is_so_already=is_turned or was_channels_last):
+        is_ours = costs.is_forced() or (costs.has_fast_kernels(x) and self.wins(weight, outputs))
+        runs_channels_last = self._runs_channels_last(x, outputs, is_so_already=is_turned or was_channels_last)
+        if not (is_ours or runs_channels_last):
             is_worth_folding = self.chain.steps and not torch.compiler.is_compiling()
             return _Route(False, self._plain, False, False, shape, bare, bare) if is_worth_folding else None
-        is_ours = costs.is_forced() or self.wins(weight, outputs)
-        copies_input = not x.is_contiguous(memory_format=torch.channels_last)
         fused = bare._replace(activation=self.activation.name, negative_slope=self.activation.negative_slope)
-        return _Route(is_ours, self._packed, copies_input, not was_channels_last, shape, fused, bare)
+        return _Route(
+            is_ours, self._packed, runs_channels_last, runs_channels_last and not was_channels_last, shape, fused, bare
+        )
 
     def _runs_channels_last(self, x: Tensor, outputs: int, is_so_already: bool) -> bool:
         if costs.is_forced():
             return True
         if not costs.has_fast_kernels(x):
             return False
-        return is_so_already or costs.copies_pay(outputs * x.dtype.itemsize, self.stretch.copies, self.stretch.spared)
+        return is_so_already or costs.copies_pay(
+            outputs * x.dtype.itemsize, self.stretch.copies, self.stretch.convolutions
+        )
 
     def wins(self, weight: Tensor, outputs: int) -> bool:
-        """Whether our kernel beats torch's on channels-last tensors, for a result of that many values."""
+        """Whether our kernel beats torch's, for a result of that many values."""
         if has_narrow_groups(weight.shape[1], weight.shape[0], self.chain.geometry[3]):
             return costs.depthwise_wins(weight.shape[2] * weight.shape[3])
         depth = weight.shape[1] * weight.shape[2] * weight.shape[3]
-        spared = self.spared - len(self.chain.steps) + int(self.chain.bias is None and len(self.chain.steps) > 0)
-        return costs.product_wins(outputs, depth, weight.dtype, spared, costs.uses_tf32("conv"))
+        return costs.product_wins(outputs, depth, weight.dtype, self._spared, costs.uses_tf32("conv"))
 
     def _finished(self, y: Tensor, is_turned: bool, residual: Any, residual_is_turned: bool) -> tuple[Tensor, bool]:
         """The sum and the activation, by torch."""
@@ -177,10 +183,6 @@ class Conv2d:
         return self.activation.apply(y), is_turned
 
 
-def _layout(x: Tensor) -> tuple:
-    return x.shape, x.stride(), x.dtype, x.get_device()
-
-
 def _padded(x: Tensor, pads: tuple[int, ...] | None) -> Tensor:
     return x if pads is None else functional.pad(x, pads)
 
@@ -192,13 +194,7 @@ def _result_shape(x: Tensor, weight: Tensor, settings: Settings) -> tuple[int, .
         return None
     if x.shape[1] != weight.shape[1] * groups or weight.shape[0] % groups or weight.numel() == 0:
         return None
-    sizes = []
-    for axis in 0, 1:
-        room = x.shape[2 + axis] + sum(pads[2 * axis : 2 * axis + 2]) - (weight.shape[2 + axis] - 1) * dilation[axis]
-        if room < 1 or x.shape[2 + axis] == 0:
-            return None
-        sizes.append((room - 1) // stride[axis] + 1)
-    return x.shape[0], weight.shape[0], *sizes
+    return result_shape(x, weight, settings)
 
 
 def _can_be_added(residual: Any, x: Tensor, shape: tuple[int, ...]) -> bool:

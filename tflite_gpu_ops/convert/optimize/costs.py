@@ -15,7 +15,9 @@ _COPY = 3.7e-6  # for each byte of a tensor that changes its layout
 # How much longer a multiply-add takes in our matrix kernels than in cuDNN's and cuBLAS's.
 _HALF_LAG = 1.5e-9
 _TF32_LAG = 24e-9  # we keep float32's accuracy, with three products for their one
+_TF32_WAIT = 3.5e-3  # and for each step of the depth, where too few tiles hide that
 _MOST_TAPS = 49  # that our depthwise kernel unrolls; more go to matrix tiles that are mostly empty
+_MOST_POOL_TAPS = 25  # each is a load of its own in the kernel's code
 _LARGE_BYTES = 2**24  # from here on, torch's softmax and cat take the GPU longer than our call takes the host
 _LONG_ROW = 100_000  # torch gives a softmax's row to one block, however long it is
 
@@ -60,17 +62,24 @@ def product_wins(outputs: int, depth: int, dtype: torch.dtype, spared: int, is_t
     """Whether a matrix product of ours beats torch's and the `spared` pointwise operators after that."""
     if dtype == torch.float32 and not is_tf32:
         return True
-    lag = _TF32_LAG if dtype == torch.float32 else _HALF_LAG
-    return outputs * depth * lag <= _LEVEL + spared * _pass(outputs * dtype.itemsize)
+    lag = outputs * _TF32_LAG + _TF32_WAIT if dtype == torch.float32 else outputs * _HALF_LAG
+    return depth * lag <= _LEVEL + spared * _pass(outputs * dtype.itemsize)
 
 
 def depthwise_wins(taps: int) -> bool:
     return taps <= _MOST_TAPS
 
 
-def copies_pay(nbytes: int, copies: int, spared: int) -> bool:
-    """Whether sparing pointwise operators makes up for copies between layouts, all on tensors of that size."""
-    return copies * max(_CALL, nbytes * _COPY) <= spared * _pass(nbytes)
+def max_pool_wins(taps: int) -> bool:
+    return taps <= _MOST_POOL_TAPS
+
+
+def copies_pay(nbytes: int, copies: int, convolutions: int) -> bool:
+    """Whether a row of convolutions gains more in channels-last than copies between layouts cost, at that size.
+
+    Each but the first gains about a pass over its input.
+    """
+    return copies * max(_CALL, nbytes * _COPY) < (convolutions - 1) * _pass(nbytes)
 
 
 def softmax_wins(nbytes: int, row: int, has_activation: bool) -> bool:

@@ -12,6 +12,7 @@ from torch import fx, nn
 
 from . import fused
 from .convolution import Conv2d, Stretch
+from .pooling import MaxPool, Mean, Scale
 from .reading import CATS, Reader, call_of, reads_metadata
 from .turning import aligned, restored
 
@@ -75,8 +76,8 @@ class LayoutPass:
             turn = self._graph.call_method("turned", (self._graph.get_attr(str(node.target)), x))
             self._turned_inputs[x] = self._track_pair(turn, Stretch(copies=1))
         operands = [self._turned_inputs.get(each, each) for each in (x, residual)]  # type: ignore[arg-type]
-        copies = sum(each is not None and each not in self._values for each in operands)
-        stretch = conv.stretch = self._join(Stretch(copies, conv.spared), *operands)
+        copies_residual = residual is not None and operands[1] not in self._values  # the kernel reads any input itself
+        stretch = conv.stretch = self._join(Stretch(int(copies_residual), convolutions=1), *operands)
         self._convolutions.append(conv)
         arguments = operands[0], self._flag(operands[0]), operands[1], self._flag(operands[1]), pads
         call = self._graph.create_node("call_module", node.target, arguments)
@@ -92,6 +93,10 @@ class LayoutPass:
         if call.name in CATS or isinstance(self._reader.module(node), fused.Cat):
             is_listed = isinstance(node.args[0], list | tuple)
             return is_listed and self._align(node, [x for x in node.args[0] if isinstance(x, fx.Node)])  # type: ignore[union-attr]
+        if isinstance(self._reader.module(node), MaxPool | Mean):
+            return self._follow(node, node.args[0], is_in_place=False)
+        if isinstance(self._reader.module(node), Scale):
+            return self._align(node, node.all_input_nodes)
         if layer := self._reader.layer(node, *_LAYERS):
             gives_pair = hasattr(layer, "return_indices") and self._reader.read(layer, "return_indices")
             return not gives_pair and self._follow(node, node.args[0], self._reader.may_write(node))
@@ -157,7 +162,7 @@ class LayoutPass:
         for x in operands:
             if x in self._values and (other := self._whole(self._values[x].stretch)) is not whole:
                 other.copies += whole.copies
-                other.spared += whole.spared
+                other.convolutions += whole.convolutions
                 self._joined[whole] = other
                 whole = other
         return whole

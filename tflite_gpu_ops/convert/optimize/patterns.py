@@ -11,6 +11,7 @@ from .chains import ChainFinder, Unfit, is_convolution, is_norm
 from .convolution import Conv2d
 from .guards import Guards
 from .layout import LayoutPass
+from .pooling import max_pool_at, mean_at, scale_at
 from .reading import CATS, Match, Reader, call_of, only_user
 from .symbols import Recording
 
@@ -46,8 +47,16 @@ class Rewriter:
                 erased.update(self._replace(match))
             elif is_norm(self._reader, node):
                 self.left.append(Left(self._part(node), self._why_unfolded(node)))
+        if any(isinstance(change.replacement, Conv2d) for change in self.changes):
+            self._replace_pools()
         self._reader.recording.drop_unused_reads()
         LayoutPass(self._reader).run()
+
+    def _replace_pools(self) -> None:
+        """Alone they would not repay the checks of a rewritten graph."""
+        for node in list(self._graph.nodes):
+            if match := max_pool_at(self._reader, node) or mean_at(self._reader, node) or scale_at(self._reader, node):
+                self._replace(match)
 
     def _skip_identities(self) -> None:
         for node in list(self._graph.nodes):

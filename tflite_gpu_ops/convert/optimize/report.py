@@ -40,10 +40,6 @@ def _exceptions(replacement: Any) -> Iterator[str]:
     if isinstance(replacement, Conv2d) and (weight := replacement.sources()[0]).is_cuda:
         if not replacement.wins(weight, costs.LARGE):
             yield "for large inputs (cuDNN is faster)" if replacement.wins(weight, 1) else "always (cuDNN is faster)"
-        stretch = replacement.stretch
-        if not costs.copies_pay(costs.LARGE, stretch.copies, stretch.spared):
-            size = "large " if costs.copies_pay(1, stretch.copies, stretch.spared) else ""
-            yield f"for {size}NCHW inputs (too little fuses to repay the copies)"
     elif isinstance(replacement, fused.TwoLinears) and replacement.first.weight.is_cuda:
         if not replacement.wins(costs.LARGE):
             yield "for large inputs (cuBLAS is faster)"

@@ -1,0 +1,119 @@
+"""Triton's convolutions take NCHW images with no copy by torch, and share a deep product among programs."""
+
+import itertools
+import math
+
+import pytest
+import torch
+from torch.nn import functional
+
+from tflite_gpu_ops.backends import triton_kernels
+from tflite_gpu_ops.backends.spec import Target
+from tflite_gpu_ops.backends.triton_kernels.heuristics import convolution as heuristics
+from tflite_gpu_ops.backends.triton_kernels.heuristics.tiling import MatrixTiling, Product, shared_tiling
+from tflite_gpu_ops.ops import conv2d, convolution
+
+from ..support.generators import Generator
+from ..support.litert import check_against_litert
+from ..support.operators import assert_close, exactly, random
+from .test_convolution import channels_last, operands
+
+MATRIX, SUMMED, DEPTHWISE, TRANSPOSE = "convolution.matrix", "convolution.summed", "depthwise", "transpose"
+
+
+@pytest.fixture
+def launched(monkeypatch):
+    """The library kernels of a call, which fails if torch copies one of its tensors."""
+    sources = []
+
+    def kernel_spec(*arguments, real=triton_kernels.kernel_spec):
+        spec = real(*arguments)
+        sources.extend(each.source for each in (spec.launches if spec else ()) if type(each.source) is str)
+        return spec
+
+    def run(*arguments, real=convolution.run):
+        done = real(*arguments)
+        assert all(given is taken for given, taken in (*done.inputs, done.output))
+        return done
+
+    monkeypatch.setattr(triton_kernels, "kernel_spec", kernel_spec)
+    monkeypatch.setattr(convolution, "run", run)
+    return sources
+
+
+def check(triton, kernel, x, weight, bias, algorithm="auto", **options):
+    """With a residual, and an activation that is no clamp."""
+    like = functional.conv2d(x, weight, bias, **options)
+    residual = torch.empty_like(like).copy_(random(*like.shape))
+    got = triton(kernel, conv2d, x, weight, bias, **options, algorithm=algorithm, activation="silu", residual=residual)
+    want = exactly(lambda r, *rest: functional.silu(functional.conv2d(*rest, **options) + r), residual, x, weight, bias)
+    assert_close(got, want, x.dtype, noise=2e-5)
+    assert got.stride() == like.stride()
+
+
+@pytest.mark.parametrize("writes_nchw", [True, False])
+@pytest.mark.parametrize(
+    ("kernel", "shape", "weight_shape", "options"),
+    [
+        ("convolution_simd", (3, 24, 5, 7), (20, 24, 1, 1), {}),
+        ("convolution_simd", (3, 20, 4, 6), (24, 20, 1, 1), {}),
+        ("convolution", (2, 3, 11, 9), (10, 3, 3, 3), {"stride": 2, "padding": 1}),
+        ("convolution", (2, 64, 4, 5), (16, 64, 2, 1), {"padding": (2, 0), "dilation": 2}),
+        ("convolution", (2, 15, 5, 4), (9, 5, 2, 2), {"groups": 3}),
+    ],
+)
+def test_a_matrix_product_takes_nchw(kernel, shape, weight_shape, options, writes_nchw, triton, launched):
+    x, weight, bias = operands(shape, weight_shape, torch.float16)
+    if not writes_nchw:  # 1x1 weights show their layout only by the strides of their unit axes
+        weight = torch.empty_like(weight, memory_format=torch.channels_last).copy_(weight)
+    check(triton, kernel, x, weight, bias, **options)
+    is_pointwise = kernel == "convolution_simd"
+    assert launched == [TRANSPOSE] * (0 if is_pointwise else 1 + writes_nchw) + [MATRIX]  # for x, and the weights
+
+
+@pytest.mark.parametrize(
+    ("weight_shape", "options"),
+    [((6, 1, 3, 3), {"groups": 6, "padding": 1}), ((6, 2, 2, 3), {"groups": 3, "stride": 2, "dilation": (1, 2)})],
+)
+def test_narrow_groups_read_and_write_nchw(weight_shape, options, triton, launched):
+    check(triton, "depthwise", *operands((2, 6, 7, 9), weight_shape), **options)
+    assert launched == [DEPTHWISE]
+
+
+def test_other_kernels_get_transposed_images(triton, launched):
+    check(triton, "convolution_constants", *operands((2, 3, 5, 6), (5, 3, 2, 2)), algorithm="constants")
+    assert launched == [TRANSPOSE] * 3 + ["convolution.constants", TRANSPOSE]
+
+
+@pytest.mark.parametrize("layout", [channels_last, torch.Tensor.contiguous])
+def test_programs_share_a_deep_product(layout, triton, launched, monkeypatch):
+    monkeypatch.setattr(heuristics, "_float_tiling", lambda *_: MatrixTiling(16, 16, 32, splits=3))
+    x, weight, bias = operands((2, 64, 3, 3), (20, 64, 3, 1), torch.float16)
+    check(triton, "convolution", layout(x), layout(weight), bias, padding=(1, 0))
+    assert launched[-2:] == [MATRIX, SUMMED]
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32])
+def test_the_rule_shares_only_whole_steps_of_scarce_tiles(dtype):
+    target = Target("nvidia", "90", 132)
+    for rows, columns, depth in itertools.product((1, 49, 392, 3136, 25088), (24, 200, 512), (576, 2304, 4600, 4608)):
+        if tiling := shared_tiling(Product(rows, columns, depth, dtype.itemsize), target):
+            tiles = math.ceil(rows / tiling.block_rows) * math.ceil(columns / tiling.block_columns)
+            assert depth % (tiling.splits * tiling.block_depth) == 0
+            assert tiles < tiles * tiling.splits <= 2 * target.processors
+    assert shared_tiling(Product(49, 512, 4608, dtype.itemsize), target)
+
+
+def test_a_models_shared_product_ends_in_its_tail_and_its_slice(launched, monkeypatch):
+    monkeypatch.setattr(heuristics, "_float_tiling", lambda *_: MatrixTiling(16, 64, 32, splits=2))
+    g = Generator(0, "float32")
+    x = g.activation((1, 3, 2, 64), 0.05)
+    y = g.filtered("CONV_2D", x, (48, 1, 1, 64), padding="SAME", strideH=1, strideW=1)
+    joined = g.operator("CONCATENATION", [x, g.operator("LOGISTIC", [y], g.like(y))], g.like(x), axis=3)
+    assert len(check_against_litert(g.done([x], joined), "triton")) == 2  # the other copies x
+    assert SUMMED in launched
+
+
+def test_a_pointwise_layer_may_be_a_generic_one(triton, launched):
+    check(triton, "convolution", *operands((2, 5, 3, 4), (6, 5, 1, 1)), algorithm="generic")
+    assert launched == [TRANSPOSE, MATRIX]
