@@ -85,6 +85,14 @@ TABLES = {
             Column("speedup", "vs compiled", ".2f"),
         ],
     ),
+    "eager": Table(
+        [Column("case", "Call")],
+        [
+            Column("ours_us", "Ours, µs", ".1f"),
+            Column("eager_us", "torch", ".1f"),
+            Column("speedup", "Speed-up", ".2f"),
+        ],
+    ),
     "evaluation": Table(
         [_MODEL, Column("on_gpu", "On the GPU"), Column("workers", "Workers", "d"), Column("images", "Images", ",d")],
         [
