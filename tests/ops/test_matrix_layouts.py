@@ -114,6 +114,9 @@ def test_a_models_shared_product_ends_in_its_tail_and_its_slice(launched, monkey
     assert SUMMED in launched
 
 
-def test_a_pointwise_layer_may_be_a_generic_one(triton, launched):
-    check(triton, "convolution", *operands((2, 5, 3, 4), (6, 5, 1, 1)), algorithm="generic")
+@pytest.mark.parametrize(
+    ("algorithm", "kernel", "width"), [("generic", "convolution", 6), ("auto", "convolution_simd", 129)]
+)
+def test_a_generic_or_wide_pointwise_layer_gets_a_transposed_input(algorithm, kernel, width, triton, launched):
+    check(triton, kernel, *operands((2, 5, 3, 3), (width, 5, 1, 1)), algorithm=algorithm)
     assert launched == [TRANSPOSE, MATRIX]
