@@ -73,6 +73,27 @@ def test_sequences_of_different_lengths_batch(read, write):
         tgo.load(content)(torch.from_numpy(x), torch.tensor([4, 0, 5], dtype=torch.int32))
 
 
+@pytest.mark.parametrize("backend", ["reference", "triton"])
+def test_values_swap_places_and_a_branch_differs_from_turn_to_turn(backend):
+    g = Generator(0, "float32")
+    a, b = g.tensor(*ROW), g.tensor(*ROW)
+
+    def body(t, a, b, c):
+        is_positive = op(g, "GREATER", op(g, "SUM", c, [0, 1]), g.integers(0, dtype="float32"), dtype="bool")
+        branches = (lambda a, c, name=name: [op(g, name, c, a)] for name in ("SUB", "ADD"))
+        return [plus(g, t, 1), b, a, *add_if(g, is_positive, [a, c], [ROW, ROW], [ROW], *branches)]
+
+    goes_on = lambda t, *_: op(g, "LESS", t, g.integers(5), dtype="bool")  # noqa: E731
+    _, *results = add_while(g, [g.integers(0), a, b, a], [COUNTER, ROW, ROW, ROW], goes_on, body)
+    model = load(g.done([a, b], *results), backend)
+    assert len(loops_of(model)) == 1
+    a, b = inputs = torch.from_numpy(floats(2, 4, 3))
+    c = a
+    for _ in range(5):  # LiteRT overwrites one of two values that swap, so it is no oracle here
+        a, b, c = b, a, torch.where(c.sum(1, keepdim=True) > 0, c - a, c + a)
+    torch.testing.assert_close(tuple(model(*inputs)), (a, b, c), rtol=0, atol=0)
+
+
 def rotated(g, t, x):
     """Its slices look like those of a list's update, but are not."""
     column = op(g, "RESHAPE", x, [3, 1])
