@@ -1,7 +1,6 @@
 """Operations as expressions, so that they can join a fused region, or run where a back end has no kernel for them."""
 
 import functools
-import math
 import operator
 from dataclasses import replace
 
@@ -163,20 +162,6 @@ def _taken(op: Take, problem: Problem) -> Expr:
     for axis, wanted in op.places.items():
         places[axis] = _listed(wanted, places[axis], x.shape[axis])
     return _read(problem, 0, offset_in(x.shape, places))
-
-
-def concatenation_by_selects(op: Concat, problem: Problem) -> Fused:
-    """Each value costs a masked load from every input."""
-    shape = math.prod(problem.output.shape[: op.axis]), math.prod(problem.output.shape[op.axis :])
-    row, column = indices(shape)
-    parts, start = [], 0
-    for position, x in enumerate(problem.inputs):
-        run, at = x.size // shape[0], affine([(column, 1)], -start)
-        inside = within(at, run)
-        parts.append((inside, _read(problem, position, affine([(row, run), (at, 1)]), inside)))
-        start += run
-    value = functools.reduce(lambda others, part: select(part[0], part[1], others), parts[1:], parts[0][1])
-    return Fused("concat", (store(0, offset_in(shape, (row, column)), value),))
 
 
 def _listed(places: np.ndarray, at: Expr, size: int) -> Expr:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ...ir.expansion import concatenation_by_selects, convolution_by_sums, expanded
+from ...ir.expansion import concatenated, convolution_by_sums, expanded
 from ...ir.expr import is_computable
 from ...ir.graph import Graph, Node, Value
 from ...ir.indexing import axes_in, indices, load_all, size_of, store
@@ -38,7 +38,7 @@ def _as_region(node: Node) -> Node | None:
         return None
     if isinstance(op, Convolution | DynamicConvolution):
         return replace(node, operation=convolution_by_sums(op, problem))
-    region = concatenation_by_selects(op, problem) if isinstance(op, Concat) else expanded(problem)
+    region = concatenated(op, problem) if isinstance(op, Concat) else expanded(problem)
     return replace(node, operation=region) if region else None
 
 
