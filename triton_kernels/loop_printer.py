@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from tflite_gpu_ops.backends.loops import TURN, Schedule, Stage
-from tflite_gpu_ops.backends.printer import SAMPLE, Generated, Grid, Memory
+from tflite_gpu_ops.backends.printer import SAMPLE, Generated, Grid
 from tflite_gpu_ops.backends.spec import Argument
 
 from .printer import Tile, TritonPrinter
@@ -14,7 +14,6 @@ _BARRIER = "tl.debug_barrier()"
 class LoopPrinter:
     def __init__(self, tile_of: Callable[[Grid], Tile]) -> None:
         self.arguments: list[Argument] = []  # the tuple that the text expects
-        self.positions: dict[Memory, int] = {}
         self._tile_of = tile_of
         self._functions: list[str] = []
 
@@ -24,9 +23,8 @@ class LoopPrinter:
         if schedule.condition:
             goes_on = f"({goes_on}) & ({self._call(schedule.condition, is_value=True)} != 0)"
         body = [*self._calls(schedule.body), _BARRIER, "turn += 1"]
-        if (
-            turns > 1 or schedule.condition
-        ):  # out of a loop of one turn, the compiler would hoist loads until they spill
+        # Out of a loop of one turn, the compiler would hoist loads until they spill.
+        if turns > 1 or schedule.condition:
             body = [f"while {goes_on}:", *(f"    {line}" for line in body)]
         start = "sample = program(C)", "turn = tl.zeros((), tl.int32)", "wait_for_input(C)"
         lines = *start, *self._calls(schedule.before), _BARRIER, *body, *self._calls(schedule.after)
@@ -37,16 +35,18 @@ class LoopPrinter:
         return [line for stage in stages for line in (*[_BARRIER] * stage.waits, self._call(stage.grid))]
 
     def _call(self, grid: Grid, is_value: bool = False) -> str:
-        call = f"stage{len(self._functions)}(arguments, sample, turn)"
-        printer = _StagePrinter(grid, self._tile_of(grid), self)
-        self._functions.append(printer.value(call) if is_value else printer.stage(call))
-        return call
+        """A stage gets only its own arguments, since Triton's front end spends time on each that a function takes."""
+        name, first = f"stage{len(self._functions)}", len(self.arguments)
+        printer = _StagePrinter(grid, self._tile_of(grid))
+        self._functions.append((printer.value if is_value else printer.stage)(f"{name}(arguments, sample, turn)"))
+        self.arguments += printer.arguments
+        own = "".join(f"arguments[{position}], " for position in range(first, len(self.arguments)))
+        return f"{name}(({own}), sample, turn)"
 
 
 class _StagePrinter(TritonPrinter):
-    def __init__(self, grid: Grid, tile: Tile, loop: LoopPrinter) -> None:
+    def __init__(self, grid: Grid, tile: Tile) -> None:
         super().__init__(grid, tile)
-        self.arguments, self._positions = loop.arguments, loop.positions
         self._names |= {SAMPLE: "sample", TURN: "turn"}
 
     def stage(self, head: str) -> str:
