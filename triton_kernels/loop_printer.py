@@ -22,10 +22,8 @@ class LoopPrinter:
         self.arguments.append(turns)
         if schedule.condition:
             goes_on = f"({goes_on}) & ({self._call(schedule.condition, is_value=True)} != 0)"
-        body = [*self._calls(schedule.body), _BARRIER, "turn += 1"]
-        # Out of a loop of one turn, the compiler would hoist loads until they spill.
-        if turns > 1 or schedule.condition:
-            body = [f"while {goes_on}:", *(f"    {line}" for line in body)]
+        turn = *self._calls(schedule.body), _BARRIER, "turn += 1"
+        body = f"while {goes_on}:", *(f"    {line}" for line in turn)
         start = "sample = program(C)", "turn = tl.zeros((), tl.int32)", "wait_for_input(C)"
         lines = *start, *self._calls(schedule.before), _BARRIER, *body, *self._calls(schedule.after)
         head = "@triton.jit", "def kernel(arguments, C: tl.constexpr):"

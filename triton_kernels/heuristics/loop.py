@@ -28,8 +28,8 @@ def loop_spec(op: Loop, problem: Problem, batch: int, target: Target) -> KernelS
         return None
     # With one stage in flight, Triton moves no load into an earlier turn.
     launch = LaunchSpec(source, (tuple(printer.arguments),), {}, lambda samples: samples, warps, stages=1)
-    turns = " until its condition fails" if op.has_condition else f" {op.turns} times" if op.turns > 1 else ""
-    why = f"a generated kernel, in which a block takes a sample through {len(schedule.body)} stages{turns}"
+    turns = "until its condition fails" if op.has_condition else f"{op.turns} times"
+    why = f"a generated kernel, in which a block takes a sample through {len(schedule.body)} stages {turns}"
     return KernelSpec(op.name, why, [launch])
 
 

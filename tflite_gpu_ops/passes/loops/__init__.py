@@ -13,8 +13,8 @@ from .hoisting import hoisted
 from .stages import as_stages, bytes_read
 from .unrolling import unrolled, unrolled_steps
 
-# Each sample's block reads all weights in every turn. While they fit the L1 cache, that beats a launch for each step.
-_LIGHT_BYTES = 2**17
+# Each sample's block reads all weights in every turn. Up to this much, that beats a launch for each step at batch 256.
+_LIGHT_BYTES = 96 * 2**10
 # A heavier body is unrolled unless that takes seconds, and one past this if it can be.
 _HEAVY_BYTES = 2**21
 _FEW_STEPS, _MOST_STEPS = 4000, 20_000

@@ -7,7 +7,7 @@ from ...ir.expr import is_computable
 from ...ir.graph import Graph, Node, Value
 from ...ir.indexing import axes_in, indices, load_all, size_of, store
 from ...ir.operations import Concat, Convolution, DynamicConvolution, Fused
-from ...ir.regions import bytes_of_a_cell
+from ...ir.regions import bytes_of_a_cell, reduced_axes
 from ..regions import fuse_regions
 from ..rewriting import is_reshape
 
@@ -15,9 +15,13 @@ _MOST_STAGES = 32  # a kernel's arguments have an end
 
 
 def bytes_read(stages: Graph) -> int:
-    """The measure of a block's work for one sample."""
-    regions = (node.operation.stores for node in stages.nodes if isinstance(node.operation, Fused))
-    return sum(size_of(axes_in(stores)) * bytes_of_a_cell(stores) for stores in regions)
+    """The measure of a block's work for one sample. Its tiles' sides are powers of two, and spare lanes count."""
+    total = 0
+    for stores in (node.operation.stores for node in stages.nodes if isinstance(node.operation, Fused)):
+        columns = size_of(reduced_axes(stores))
+        sides = size_of(axes_in(stores)) // columns, columns
+        total += bytes_of_a_cell(stores) << sum((side - 1).bit_length() for side in sides)
+    return total
 
 
 def as_stages(body: Graph) -> Graph | None:
