@@ -24,6 +24,7 @@ from .stream_order import GpuStreamOrder, StreamOrder
 
 _MAX_PROGRAMS = 8
 _MAX_PLANS = 32
+_MOST_REPEATED_FLAGS = 2**14  # each crosses the bus by itself, so more are quicker to copy back afterwards
 _engines: "weakref.WeakSet[Engine]" = weakref.WeakSet()
 
 
@@ -87,6 +88,8 @@ class Engine:
         self, key: Hashable, entry: Entry, size: int, inputs: Sequence[torch.Tensor], repeat: Callable[[Plan], Repeat]
     ) -> None:
         """After a call, if one launch serves its batch of inputs and state."""
+        if size * len(entry.faults) > _MOST_REPEATED_FLAGS:
+            return
         with self._lock:
             program = self._programs.get(entry)
             plan = self._plans.get((program, size)) if program else None
