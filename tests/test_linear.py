@@ -1,17 +1,20 @@
 """Triton's generated fully connected layers, and the passes that feed them."""
 
+from functools import partial
 from unittest import mock
 
 import numpy as np
 import pytest
 import torch
+from ai_edge_litert.interpreter import OpResolverType
 
+from tflite_gpu_ops.backends import cuda, triton_kernels
 from tflite_gpu_ops.backends.triton_kernels.heuristics import linear
 from tflite_gpu_ops.backends.triton_kernels.heuristics.linear import LayerTiling
 
-from .support.backends import HAS_GPU, each_general_backend, launched_kernels, load
+from .support.backends import HAS_GPU, HOPPER, each_general_backend, launched_kernels, load, load_on_cpu
 from .support.generators import Generator
-from .support.litert import assert_same, check_against_litert, random_array, run_alone, with_shapes
+from .support.litert import LiteRT, assert_same, check_against_litert, random_array, run_alone, with_shapes
 from .support.low_bit import blockwise, by_channel
 from .support.sketch import Sketch
 from .test_dynamic_range import at_boundaries, check, each_profile
@@ -62,6 +65,34 @@ def test_each_tiling_multiplies_the_real_weights(kind, tiling):
         got = load(g.done([source], y), "triton")(torch.from_numpy(x))
     assert_same(got, (x @ real.astype(float).T).astype("f"), 2e-6)
     assert "triton.linear" in kernels
+
+
+@pytest.mark.parametrize(("units", "backend_name"), [(1024, "cuda"), (1032, "triton")])
+def test_a_large_static_layer_stays_packed(units, backend_name):
+    g = Generator(0, "int8")
+    x, y = g.activation((2, 1024), 0.05), g.activation((2, units), 1)
+    content = g.done([x], g.operator("FULLY_CONNECTED", [x, by_channel(g, (units, 1024), 4)[0], -1], y))
+    selectors = {"cuda": partial(cuda.select, HOPPER), "triton": partial(triton_kernels.select, HOPPER)}
+    (step,) = load_on_cpu(content, selectors).steps()
+    assert (step.backend, "packed 4-bit" in step.why) == (backend_name, backend_name == "triton")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("rows", [1, 16, 2100])
+@pytest.mark.parametrize("kind", ["2 bits", "8 bits", "blocks", "weights only", "integers"])
+def test_large_layers_in_the_tilings_that_they_get(kind, rows):
+    g, shape = Generator(0, "int8"), (1100, 1088)
+    if kind == "integers":
+        x, y = g.activation((rows, shape[1]), 0.05), g.activation((rows, shape[0]), 1)
+        content = g.done([x], g.operator("FULLY_CONNECTED", [x, by_channel(g, shape, 4)[0], -1], y))
+    elif kind == "weights only":
+        content = dense(g, dequantized(g, by_channel(g, shape, 4)[0]), rows)
+    else:
+        content = dense(
+            g, (blockwise(g, shape, 4, 32) if kind == "blocks" else by_channel(g, shape, int(kind[0])))[0], rows
+        )
+    oracle, tolerance = LiteRT(content, OpResolverType.AUTO), 0 if "bits" in kind else 1e-5
+    assert "triton.linear" in check_against_litert(content, "triton", None, 1, tolerance, oracle, arithmetic="xnnpack")
 
 
 @each_profile

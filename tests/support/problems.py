@@ -14,6 +14,7 @@ from .backends import load_on_cpu
 from .calls import CALLS
 from .cases import CASES
 from .loops import greedy_decoder
+from .low_bit import blockwise
 from .sketch import Sketch
 
 _GENERATORS = (
@@ -33,6 +34,9 @@ def _files():
     yield networks.resized("uint8", 21, "ARG_MAX"), {}
     yield networks.detector("uint8", 300, 0.1), {}
     yield greedy_decoder(), {}
+    g = make.Generator(0, "float32")
+    x, weights = g.tensor((1, 64), "float32"), blockwise(g, (16, 64), 4, 32)[0]
+    yield g.done([x], g.operator("FULLY_CONNECTED", [x, weights, -1], g.tensor((1, 16), "float32"))), {}
     for dtype in "float32", "int8":
         s = Sketch(0, dtype)
         yield s.finish(s.transpose(s.input((3, 20, 24)), [2, 0, 1])), {}

@@ -9,11 +9,14 @@ import numpy as np
 
 from ...ir.expr import dtype_range
 from ...ir.operations import ConcatSlice, Convolution
+from ...ir.packed import PackedArray
 from ...ir.rounding import FixedPoint, Float32Product, ShiftedProduct
 from ...quantization.fma_requantize import FmaRequantize, as_fma
 from ..packing import ChannelParam, ParamOffset, Scaling
 from ..spec import Argument, Call, Input, pack_convolution_epilogue
 from .weights import weight_offset
+
+_MOST_UNPACKED = 2**20
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +41,16 @@ class Layer:
     def is_served(self) -> bool:
         are_bytes = self.x_dtype.itemsize == self.op.epilogue.dtype.itemsize == self.y_dtype.itemsize == 1
         splits_pixels = self.slot and self.slot.run % self.op.window.out_channels
-        return are_bytes and weight_offset(self.op) is not None and not splits_pixels and self.op.epilogue.tail is None
+        if not are_bytes or splits_pixels or self.op.epilogue.tail is not None or self._stays_packed:
+            return False
+        return weight_offset(self.op) is not None
+
+    @property
+    def _stays_packed(self) -> bool:
+        """Triton's kernel reads low-bit weights as they are, which pays where they are many."""
+        weights = self.op.stored
+        is_low_bit = isinstance(weights, PackedArray) and weights.bits < 8
+        return is_low_bit and self.op.window.is_pointwise and weights.size > _MOST_UNPACKED
 
     def alignment(self, row_bytes: int) -> int:
         """Of the rows of the result in memory, up to 16."""
