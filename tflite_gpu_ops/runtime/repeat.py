@@ -31,7 +31,7 @@ class Repeat:
         self._read, self._written = self._held[: len(entry.reads)], self._held[len(entry.reads) :]
         # The new state lands in the arena, since kernels may still be reading the old.
         self._new_state = plan.outputs[len(results) :][: len(entry.writes)]
-        self._flags = [_Flags(plan.outputs[-1])] if entry.faults else []
+        self._flags = _Flags(plan.outputs[-1]) if entry.faults else None
         addresses = {x.data_ptr(): position for position, x in enumerate(inputs) if x.numel()}
         self._overwritten = {at: addresses[y.data_ptr()] for at, y in enumerate(results) if y.data_ptr() in addresses}
         self._own = [*plan.inputs, *plan.outputs]
@@ -48,7 +48,7 @@ class Repeat:
         results = self._results_for(inputs)
         order.begin_turn()
         try:
-            flags = (each.cleared() for each in self._flags)
+            flags = [self._flags.cleared()] if self._flags else ()
             is_sound = self._launch((*inputs, *self._read, *results, *self._new_state, *flags))
         finally:
             order.end_turn()
@@ -79,7 +79,7 @@ class Repeat:
                 targets.append(x.view_as(own))
                 sources.append(own)
         plan.launch()
-        if self._flags and self._flags[0].any():
+        if self._flags and self._flags.any():
             return False
         if targets or self._written:
             torch._foreach_copy_([*targets, *self._written], [*sources, *self._new_state])

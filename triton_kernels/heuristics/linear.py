@@ -29,6 +29,7 @@ from ..printer import LayerPrinter, Tile
 from .tiling import MAX_EXACT_DEPTH, MatrixTiling
 
 _HALF = np.dtype(np.float16)
+_LEAST_PREFETCHED = 2**18  # weights; a network of smaller layers stays in the cache
 _SHALLOW = 256  # up to this depth, a layer's time goes into its epilogue
 
 
@@ -82,22 +83,23 @@ def _factors(weights: PackedArray) -> list[np.ndarray | None]:
 def _tiling(op: Convolution, weights: PackedArray, batch: int, target: Target) -> LayerTiling:
     """Measured on an H200."""
     rows, columns, depth = batch * op.window.places, op.window.out_channels, op.window.channels
+    prefetches = target.overlaps_launches and weights.size >= _LEAST_PREFETCHED
     if rows == 1 and depth * weights.bits % 32 == 0:
         step = _step(depth, 4096 if weights.bits < 8 else 2048) if depth > 1024 else max(power_of_two(depth), 32)
-        is_wide = step * weights.bits <= 2**13 and columns >= 16 * target.processors
-        return LayerTiling(1, 8 if is_wide else 4, step, 4, 1, prefetches=target.overlaps_launches)
+        is_wide = step * weights.bits <= 2**13 and columns >= 8 * target.processors
+        return LayerTiling(1, 8 if is_wide else 4, step, 4, 1, prefetches=prefetches)
     if not target.has_matrix_cores:
         return LayerTiling(32, 32, 32, stages=2)
     itemsize = weights.dtype.itemsize if weights.dtype.kind == "f" else 1  # of the factors that tensor cores get
     height, width = _sides(rows, columns, itemsize < 4 and depth > _SHALLOW, target)
     if height > 16:
-        step = _step(depth, 128 // itemsize)
-        swaps = itemsize == 2 and height == 128 and target.architecture == "90"
+        swaps = itemsize == 2 and width == 64 and depth > _SHALLOW and target.architecture == "90"
+        step = _step(depth, (256 if swaps and height == 64 else 128) // itemsize)
         is_tall = swaps and _fills(rows, columns, 256, width, target)
         return LayerTiling(256 if is_tall else height, width, step, 4, min(ceil_div(depth, step), 3), swaps=swaps)
     step = _step(depth, (1024 if target.vendor == "nvidia" else 256) // itemsize)
     stages, splits = min(ceil_div(depth, step), 3 if width == 16 else 2), 4 if step * itemsize >= 512 else 1
-    return LayerTiling(height, width, step, 4, stages, splits, prefetches=target.overlaps_launches)
+    return LayerTiling(height, width, step, 4, stages, splits, prefetches=prefetches)
 
 
 def _sides(rows: int, columns: int, may_be_tall: bool, target: Target) -> tuple[int, int]:
@@ -109,9 +111,9 @@ def _sides(rows: int, columns: int, may_be_tall: bool, target: Target) -> tuple[
 
 
 def _fills(rows: int, columns: int, height: int, width: int, target: Target) -> bool:
-    """Whether such tiles have few spare rows, and give every processor work."""
+    """Whether such tiles have few spare rows, and give nearly every processor work."""
     is_full = round_up(rows, height) <= 1.34 * round_up(rows, 16)
-    return is_full and ceil_div(rows, height) * ceil_div(columns, width) >= target.processors
+    return is_full and ceil_div(rows, height) * ceil_div(columns, width) >= 0.95 * target.processors
 
 
 def _step(depth: int, most: int) -> int:
