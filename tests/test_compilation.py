@@ -17,7 +17,7 @@ from tflite_gpu_ops.backends.spec import Target
 from .support.problems import model_problems
 
 ROOT = Path(__file__).parents[1]
-HELPERS = "common", "epilogue", "functions", "matrix", "trial"
+HELPERS = "common", "epilogue", "functions", "linear", "matrix", "trial"
 
 
 def kernels_in_the_sources():
