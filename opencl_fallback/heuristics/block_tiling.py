@@ -9,11 +9,13 @@ from typing import NamedTuple
 from tflite_gpu_ops.backends.spec import ceil_div, round_up
 from tflite_gpu_ops.ir.operations import Window
 
-# The estimate is in cycles of a compute unit.
+# The estimate is in cycles of a compute unit. Its constants are fitted to 250 tilings on an H200.
 _WAVE = 32  # threads that run in step
 _WAVES_AT_ONCE = 4
 _LATENCY = 300  # of a load from global memory
-_RESIDENT_THREADS = 1024
+_BARRIERS = 1000  # around each chunk, where the fastest threads wait for the slowest
+_THREADS = 128, 256, 384, 512  # more would be short of registers
+_RESIDENT_THREADS = 768
 _RESIDENT_BYTES = 200 * 2**10  # of local memory
 
 
@@ -93,7 +95,7 @@ def estimates(block: Block, batch: int, room: Room) -> Iterator[tuple[float, Til
         for width in _sides(window.out_width):
             if max(height, width) > 4 * min(height, width) + 3:
                 continue
-            for threads in (128, 256, 512, 1024):
+            for threads in _THREADS:
                 if threads <= room.threads and (found := _within_tile(block, batch, room, height, width, threads)):
                     yield found
 
@@ -112,7 +114,7 @@ def _within_tile(
 
     def phase(tasks: int, arithmetic: float, loads: float, waits: float) -> float:
         busy = ceil_div(tasks, _WAVE) * resident
-        throughput = math.hypot(max(busy / _WAVES_AT_ONCE, 1) * arithmetic, busy * loads)
+        throughput = math.hypot(max(busy / _WAVES_AT_ONCE, 1) * arithmetic, busy * loads / 2)
         return math.hypot(throughput, ceil_div(tasks, threads) * (arithmetic + waits * _LATENCY))
 
     def expanding(pixels: int) -> float:
@@ -144,7 +146,7 @@ def _within_tile(
         for pixels in range(1, min(tile, 8 // own) + 1)
     )
     staging = phase(patch * ceil_div(block.in_slices, 4), 50, 10, 2)
-    each = staging + slices // chunk * (expansion + filtration) + projection
+    each = staging + slices // chunk * (expansion + filtration + _BARRIERS) + projection
     return each * max(groups / resident, 1), Tiling(height, width, threads, chunk, expand_pixels, strip, *split)
 
 
