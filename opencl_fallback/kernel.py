@@ -16,12 +16,13 @@ from tflite_gpu_ops.tensors import content_key
 from .compiler import program_of
 from .device import Device
 from .launch import Enqueue
-from .memory import DeviceCopy, Place, allocate, bytes_of, new_image, upload
+from .memory import DeviceCopy, Packed, Place, allocate, bytes_of, new_image, upload
+from .round_trip import Kept, RoundTrip
 from .sharing import Shared, shared, shared_constant
 from .spec import ClKernelSpec, ClLaunchSpec, Local, Memory, PerSample, Texture, Triple
 
 _ALIGNMENT = 128
-Packed = list[Place | cl.Image]
+_MOST_IDLE_BYTES = 2**21  # a larger call spends its time on transfers, and not on making buffers
 Resources = dict[int, Place | cl.Image]  # by the identity of the argument that stands for each
 
 
@@ -105,27 +106,31 @@ class OpenClKernel:
         shared: Mapping[int, DeviceCopy | None] | None = None,
     ) -> list[Launch]:
         """`shared` has the position of each input that all samples share, and its copy if the device has one."""
-        copies = shared or {}
+        copies, count = shared or {}, len(inputs)
 
         def there_and_back() -> None:
-            places = [
-                copy.place if (copy := copies.get(position)) else upload(self.device, bytes_of(x))
-                for position, x in enumerate(inputs)
-            ]
-            prepared = self._prepared_once(places, list(copies.values()))
-            results = [allocate(self.device, y.nbytes) for y in outputs]
-            for launch in self.launches(prepared, places, results, None, len(outputs[0])):
-                launch()
-            for y, result in zip(outputs, results, strict=True):
-                cl.enqueue_copy(self.device.queue, bytes_of(y), result.buffer)
+            sent = {position: bytes_of(x) for position, x in enumerate(inputs) if not copies.get(position)}
+            sizes = tuple(x.shape for x in (*inputs, *outputs))
+            kept = self._kept_with(list(copies.values()))
+            # A call takes the buffers out while it uses them, so another thread makes its own.
+            if trip := kept.idle.pop(sizes, None):
+                trip.send(sent)
+            else:
+                places = [copy.place if (copy := copies.get(i)) else upload(self.device, sent[i]) for i in range(count)]
+                if kept.packed is None:
+                    kept.packed = self.prepare(places)
+                results = [allocate(self.device, y.nbytes) for y in outputs]
+                launches = self.launches(kept.packed, places, results, None, len(outputs[0]))
+                trip = RoundTrip(self.device, places, launches, results)
+            trip.fetch(list(map(bytes_of, outputs)))
+            size = sum(x.nbytes for x in (*sent.values(), *outputs)) + self.scratch_bytes * len(outputs[0])
+            kept.idle = {sizes: trip} if size <= _MOST_IDLE_BYTES else {}
 
         return [there_and_back]
 
-    def _prepared_once(self, places: Sequence[Place], copies: Sequence[DeviceCopy | None]) -> Packed:
+    def _kept_with(self, copies: Sequence[DeviceCopy | None]) -> Kept:
         """The first of the copies holds the result, which so goes when the weights do."""
-        if not (copies and copies[0] and all(copies)):
-            return self.prepare(places)
-        return copies[0].packed((self, *copies[1:]), lambda: self.prepare(places))
+        return copies[0].packed((self, *copies[1:]), Kept) if copies and copies[0] and all(copies) else Kept()
 
     def _by_identity(self, packed: Packed) -> Resources:
         return dict(zip(map(id, self._kept), packed, strict=True))

@@ -23,6 +23,9 @@ class Place(NamedTuple):
     start: int = 0
 
 
+Packed = list[Place | cl.Image]  # a kernel's weights
+
+
 def allocate(device: Device, size: int) -> Place:
     _check_size(device, size)
     return Place(cl.Buffer(device.context, cl.mem_flags.READ_WRITE, max(size, 1)))

@@ -2,6 +2,7 @@
 
 import copy
 import gc
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -21,13 +22,18 @@ def uploads(monkeypatch):
     """The size of each array that reaches the device."""
     import pyopencl as cl
 
-    sizes, buffer = [], cl.Buffer
+    sizes, buffer, copy = [], cl.Buffer, cl.enqueue_copy
 
     def recording(*arguments, hostbuf=None):
         sizes.extend([] if hostbuf is None else [hostbuf.nbytes])
         return buffer(*arguments, hostbuf=hostbuf)
 
+    def copying(queue, to, source):
+        sizes.extend([source.nbytes] if isinstance(to, buffer) else [])
+        return copy(queue, to, source)
+
     monkeypatch.setattr(cl, "Buffer", recording)
+    monkeypatch.setattr(cl, "enqueue_copy", copying)
     with tgo.use_backend("opencl"):
         yield sizes
 
@@ -54,6 +60,24 @@ def test_only_inputs_are_uploaded_until_the_weights_change(make, make_inputs, mo
                 torch.testing.assert_close(module(*inputs), want, rtol=1e-4, atol=1e-4)
             assert uploads == [x.nbytes for x in inputs]
             assert len(seen.work_groups) < with_packing
+
+
+def test_a_like_call_makes_no_buffer_and_threads_share_none(seen):
+    module = tgo.nn.Conv2d(random(5, 7, 3, 3), algorithm="generic").cpu()
+    inputs = [torch.full((1, 7, 4, 4), float(value)) for value in range(24)]
+
+    def call(x):
+        with tgo.use_backend("opencl"):
+            return module(x)
+
+    call(inputs[-1])
+    vars(seen).update(buffers=0, arguments=0)
+    results = [call(x) for x in inputs[:4]]
+    assert (seen.buffers, seen.arguments) == (0, 0)
+    with ThreadPoolExecutor(4) as pool:
+        results += pool.map(call, inputs[4:])
+    want = torch.conv2d(torch.cat(inputs).double(), module.weight.double())
+    torch.testing.assert_close(torch.cat(results).double(), want, rtol=1e-4, atol=1e-3)
 
 
 @pytest.mark.parametrize("prepare", [copy.deepcopy, lambda module: torch.compile(module, backend="eager")])

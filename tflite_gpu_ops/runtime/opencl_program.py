@@ -9,9 +9,9 @@ import numpy as np
 import torch
 
 from ..backends.kernel import Kernel, Launch
-from ..backends.opencl_fallback.kernel import OpenClKernel, Packed
+from ..backends.opencl_fallback.kernel import OpenClKernel
 from ..backends.opencl_fallback.launch import Transfer
-from ..backends.opencl_fallback.memory import Arena, Place
+from ..backends.opencl_fallback.memory import Arena, Packed, Place
 from ..backends.opencl_fallback.sharing import Shared, shared_constant
 from ..backends.placement import Placement
 from ..ir.graph import Graph, Node, Value
