@@ -123,7 +123,8 @@ class OpenClKernel:
                 launches = self.launches(kept.packed, places, results, None, len(outputs[0]))
                 trip = RoundTrip(self.device, places, launches, results)
             trip.fetch(list(map(bytes_of, outputs)))
-            size = sum(x.nbytes for x in (*sent.values(), *outputs)) + self.scratch_bytes * len(outputs[0])
+            size = sum(x.nbytes for x in sent.values()) + sum(y.nbytes for y in outputs)
+            size += self.scratch_bytes * len(outputs[0])
             kept.idle = {sizes: trip} if size <= _MOST_IDLE_BYTES else {}
 
         return [there_and_back]

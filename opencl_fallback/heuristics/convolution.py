@@ -26,6 +26,7 @@ from ..spec import (
 )
 from . import weights as packing
 from .generic import ProductOperands, generic_launches, with_run_time_bytes
+from .low_bit import low_bit_of
 from .weights import AnyConvolution, Weights, WeightStep
 from .winograd import winograd_spec
 
@@ -33,11 +34,12 @@ _DEPTHWISE_ROWS = 2
 
 
 def convolution_spec(op: AnyConvolution, problem: Problem, batch: int, target: ClTarget) -> ClKernelSpec | None:
-    x, weights = problem.inputs[0], packing.weights_of(op, problem)
+    low_bit = low_bit_of(op) if isinstance(op, Convolution) else None
+    x, weights = problem.inputs[0], packing.weights_of(op, problem, is_converted=not low_bit)
     is_float = is_floating(x.dtype)
     if weights is None or is_float != (is_floating(weights.dtype)) or not (is_float or _has_bytes(op, problem)):
         return None
-    product = ProductOperands(op.window, Input(0), x.dtype, weights, zero_point=op.zero_point)
+    product = ProductOperands(op.window, Input(0), x.dtype, weights, zero_point=op.zero_point, low_bit=low_bit)
     if isinstance(op, DynamicConvolution) and op.has_bias:
         product = replace(product, bias=Input(2), bias_dtype=problem.inputs[2].dtype)
     bias_step = op.window.out_channels * (product.bias is not None and not problem.inputs[2].shared)
@@ -46,6 +48,8 @@ def convolution_spec(op: AnyConvolution, problem: Problem, batch: int, target: C
         return _generic_spec(op, problem, product, batch, target)
     if op.is_depthwise:
         return _depthwise_spec(op, problem, product)
+    if low_bit:
+        return _generic_spec(op, problem, product, batch, target)
     forced = op.algorithm if isinstance(op, DynamicConvolution) else None
     match forced or target.rules.convolution(op, problem, batch, takes_winograd=is_float):
         case ConvolutionKernel.CONSTANTS:
@@ -67,7 +71,7 @@ def _ending(op: AnyConvolution, problem: Problem, is_aligned: bool | None = None
     """For sums of values that have had their zero points taken off."""
     channels, accumulator_bound = op.window.out_channels, 2**31
     is_aligned = channels % 4 == 0 if is_aligned is None else is_aligned
-    if isinstance(op, Convolution) and op.weights.dtype.kind != "f":
+    if isinstance(op, Convolution) and op.stored.dtype.kind != "f":
         accumulator_bound = 255 * np.abs(op.weights).sum((1, 2, 3), dtype=np.int64)
     return epilogue_code(problem, op.epilogue, channels, accumulator_bound, is_aligned)
 

@@ -26,6 +26,7 @@ from ..spec import (
     type_name,
 )
 from . import weights as packing
+from .low_bit import LowBit
 from .weights import Weights, WeightStep
 
 _STAGED_BYTES = 2048  # of weights in local memory at a time
@@ -50,6 +51,7 @@ class ProductOperands:
     zero_point: int = 0
     weight_offset: int = 0  # what the packed weights lack
     sums_weights: bool = False  # for the share of the zero point, where it is not in the bias
+    low_bit: LowBit | None = None  # which is read in place of packed weights
 
     @property
     def in_slices(self) -> int:
@@ -78,7 +80,7 @@ def generic_launches(
     """With a description of the tuning."""
     params = _params(product, batch, target)
     stored = _stored_params(product, params, target)
-    packed, conversion = _packed(product, stored)
+    packed, conversion = ([*product.low_bit.arguments], []) if product.low_bit else _packed(product, stored)
     window, weights, (block_x, block_y, block_slices) = product.window, product.weights, params.block
     # Pixels that share nothing but the weights are one long row, unless the tuning needs a tile.
     is_row = window.is_pointwise and (window.height == 1 or block_y == params.work_group[1] == 1)
@@ -109,14 +111,19 @@ def generic_launches(
     arguments = product.x, *packed, product.bias, *code.arguments, *numbers, local
     why = f"work group {_by(work_group)}, block {_by((block_x, block_y, block_slices))}, "
     why += f"{params.weight_layout} weights in {params.weight_storage} storage"
-    sources = *code.sources, *(() if product.is_float else ("byte_dot",)), "convolution"
-    return [*conversion, ClLaunchSpec(sources, macros, arguments, groups, work_group)], why
+    sources = code.sources if product.is_float else (*code.sources, "byte_dot")
+    if product.low_bit:
+        sources, macros = (*sources, "low_bit"), macros | product.low_bit.macros
+        why += f", unpacked from {macros['code_bits']} bits"
+    return [*conversion, ClLaunchSpec((*sources, "convolution"), macros, arguments, groups, work_group)], why
 
 
 def _params(product: ProductOperands, batch: int, target: ClTarget) -> GenericParams:
     """The vendor's, within what the device has. Bytes keep their inputs innermost, for products of four at once."""
     window, weights, capacity = product.window, product.weights, target.capacity
     params = target.rules.generic_params(window, weights.groups, product.dtype, batch, product.matrices)
+    if product.low_bit:  # a work group shares the cost of unpacking
+        params = params._replace(weight_storage=WeightStorage.LOCAL, weight_layout=WeightLayout.GROUP_O4I4)
     slabs, matrices = weights.groups * _slabs(product, params), weights.matrices
     columns, rows = slabs * params.block[2], product.depth * matrices
     # A kernel serves batches of up to four times the typical one.

@@ -52,11 +52,11 @@ class Weights:
     offset: int = 0  # what packing takes off each
 
 
-def weights_of(op: AnyConvolution, problem: Problem) -> Weights | None:
+def weights_of(op: AnyConvolution, problem: Problem, is_converted: bool = True) -> Weights | None:
     """None where one stride does not lead through the taps."""
     if isinstance(op, Convolution):
-        source: Tensor = op.weights
-        dtype, shape, strides, per_sample = op.weights.dtype, op.weights.shape, strides_of(op.weights.shape), False
+        source: Tensor = op.weights if is_converted else None
+        dtype, shape, strides, per_sample = op.stored.dtype, op.stored.shape, strides_of(op.stored.shape), False
     else:
         source, dtype, per_sample = Input(1), problem.inputs[1].dtype, not problem.inputs[1].shared
         shape, strides = op.weight_shape, op.weight_strides

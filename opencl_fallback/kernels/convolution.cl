@@ -22,7 +22,10 @@ typedef uint4 Block;
 #define multiplied byte_dots
 #endif
 
-#if STORAGE == STORAGE_FOUR_TEXTURES
+#if CODE_BITS
+#define ROW(k, g, lane) FOUR_WEIGHTS(4 * (min(4 * (first_slice + (g)) + lane, out_channels - 1) * depth + (k)))
+#define FETCHED(k, g) (Block)(ROW(k, g, 0), ROW(k, g, 1), ROW(k, g, 2), ROW(k, g, 3))
+#elif STORAGE == STORAGE_FOUR_TEXTURES
 #define WEIGHTS read_only image2d_t w0, read_only image2d_t w1, read_only image2d_t w2, read_only image2d_t w3
 constant sampler_t nearest = NEAREST;
 #if SUMS_FLOATS
@@ -31,7 +34,8 @@ constant sampler_t nearest = NEAREST;
 #define TEXEL(image, at) as_word(read_imagei(image, nearest, at))
 #endif
 #define TEXELS(at) (Block)(TEXEL(w0, at), TEXEL(w1, at), TEXEL(w2, at), TEXEL(w3, at))
-#define BLOCK(k, g) TEXELS(((int2)(group * stored_slabs * STORED_SLICES + first_slice + (g), weight_matrix * depth + (k))))
+#define FETCHED(k, g) \
+  TEXELS(((int2)(group * stored_slabs * STORED_SLICES + first_slice + (g), weight_matrix * depth + (k))))
 #else
 #if STORAGE == STORAGE_CONSTANT
 #define SPACE constant
@@ -44,13 +48,17 @@ constant sampler_t nearest = NEAREST;
 #else
 #define STORED(index) ((SPACE Block*)AT(weights))[first_block + (index)]
 #endif
+#if STORAGE == STORAGE_SUBGROUP
+#define FETCHED(k, g) broadcast_block(AT(weights), first_block + (k) * STORED_SLICES + (g))
+#else
+#define FETCHED(k, g) STORED((k) * STORED_SLICES + (g))
+#endif
+#endif
+
 #if STORAGE == STORAGE_LOCAL
 #define BLOCK(k, g) ((local Block*)shared)[((k) - start) * BLOCK_SLICES + (g)]
-#elif STORAGE == STORAGE_SUBGROUP
-#define BLOCK(k, g) broadcast_block(AT(weights), first_block + (k) * STORED_SLICES + (g))
 #else
-#define BLOCK(k, g) STORED((k) * STORED_SLICES + (g))
-#endif
+#define BLOCK FETCHED
 #endif
 
 #if STORAGE == STORAGE_SUBGROUP
@@ -135,7 +143,7 @@ ATTRIBUTES kernel void run(INPUT(x), WEIGHTS, INPUT(bias), EPILOGUE, WINDOW, int
 #if STORAGE == STORAGE_LOCAL
     barrier(CLK_LOCAL_MEM_FENCE);
     for (int i = thread + group_x * group_y * split; i < (end - start) * BLOCK_SLICES; i += group_x * group_y * splits)
-      ((local Block*)shared)[i] = STORED((start + i / BLOCK_SLICES) * STORED_SLICES + i % BLOCK_SLICES);
+      ((local Block*)shared)[i] = FETCHED(start + i / BLOCK_SLICES, i % BLOCK_SLICES);
     barrier(CLK_LOCAL_MEM_FENCE);
 #endif
     for (; k < end; k += splits * UNROLL, slice += splits * UNROLL) {

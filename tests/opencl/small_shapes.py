@@ -15,11 +15,13 @@ from ..support import generators as make
 from ..support import networks
 from ..support.calls import CALLS
 from ..support.cases import CASES
-from ..support.litert import check_against_litert, with_shapes
+from ..support.litert import check_against_litert, runtime_for, with_shapes
+from ..support.low_bit import blockwise, by_channel
 from ..support.operators import exactly, random
 from ..support.sketch import Sketch
 from ..support.vendors import GPUS
 from ..test_every_operator import check
+from ..test_low_bit import dense
 
 MOVING = "CONCATENATION", "PAD", "MIRROR_PAD", "TRANSPOSE", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"
 
@@ -48,8 +50,16 @@ def blocks():
     device.capacity = capacity
 
 
+def low_bit():
+    for make_weights in (lambda g: by_channel(g, (5, 16), 2)), (lambda g: blockwise(g, (3, 64), 4, 32)):
+        g = make.Generator(0, "float32")
+        content = dense(g, make_weights(g)[0], 9)
+        check_against_litert(content, "opencl", None, 1, 1e-5, runtime_for("xnnpack", content), arithmetic="xnnpack")
+
+
 def alike_for_all():
     blocks()
+    low_bit()
     with tgo.use_backend("opencl"):
         for call in map(CALLS.get, ("cat", "softmax", "depthwise", "constants")):
             close(call.function, call.in_torch, *call.make_arguments(2))
