@@ -31,8 +31,7 @@ def block_spec(op: InvertedResidual, problem: Problem, batch: int, target: ClTar
     window, out_channels, capacity = depthwise.window, last.window.out_channels, target.capacity
     block = Block(window, _in_slices(first[0].window) if first else 0, slices(out_channels))
     room = Room(target.rules.gpu.compute_units, min(capacity.work_group, capacity.work_items[0]), capacity.local_bytes)
-    # A kernel serves batches from a quarter of the typical one, and it is those that may leave compute units idle.
-    if not (tiling := best_tiling(block, max(batch // 4, 1), room)):
+    if not (tiling := best_tiling(block, batch, room)):
         return None
 
     tile = tiling.tile_height, tiling.tile_width

@@ -12,6 +12,7 @@ import pytest
 import torch
 
 import tflite_gpu_ops as tgo
+from tflite_gpu_ops.runtime.model import runner_of
 
 from ..support.generators import Generator
 from ..support.litert import LiteRT, assert_same, check_against_litert
@@ -35,6 +36,19 @@ def test_a_later_call_is_one_upload_the_launches_and_one_download(content, seen)
     assert_same(results[0] if isinstance(results, tuple) else results, example(content)[1][0])
     assert (seen.buffers, seen.images, seen.arguments, seen.copies) == (0, 0, 0, ["up", "down"])
     assert len(seen.work_groups) == sum(step.kernel != "view" for step in model.steps(3))
+
+
+@pytest.mark.parametrize("length", [5, 2**17], ids=["by one thread", "by torch"])
+def test_a_repeated_call_copies_each_input_and_result(length):
+    content = float_sum([3, length], [length])
+    model, oracle, calls = tgo.load(content, backend="opencl"), LiteRT(content), []
+    for seed in range(3):
+        inputs = oracle.random_inputs(np.random.default_rng(seed), 2)
+        calls.append((model(*map(torch.from_numpy, inputs)), oracle.run(inputs)))
+    assert runner_of(model).engine._repeats
+    for results, wanted in calls:
+        for got, want in zip(results if isinstance(results, tuple) else [results], wanted, strict=True):
+            assert_same(got, want)
 
 
 def test_another_batch_size_uploads_no_weights(seen):
@@ -79,6 +93,7 @@ def test_a_pickle_keeps_its_device():
 
 SECOND_PROCESS = """
 import sys, pyopencl, torch, tflite_gpu_ops as tgo
+from tflite_gpu_ops.runtime.model import runner_of
 real = pyopencl._cl._Program
 def from_binaries_only(context, devices, binaries):
     return real(context, devices, binaries)

@@ -1,5 +1,6 @@
 """Checking and batching a call takes longer than launching its graph. A call like an earlier one skips both."""
 
+import ctypes
 import itertools
 import operator
 from collections.abc import Sequence
@@ -14,6 +15,7 @@ from .stream_order import StreamOrder
 
 Tensors = Sequence[torch.Tensor]
 _UNWRITTEN = 255  # a flag is 0 or 1
+_MOST_SERIAL_BYTES = 2**20
 
 
 class Repeat:
@@ -46,6 +48,9 @@ class Repeat:
         if self._overwritten and len({x.untyped_storage().data_ptr() for x in inputs}) < len(inputs):
             return None
         results = self._results_for(inputs)
+        if self.plan.download:
+            self._launch_mirrored((*inputs, *results))
+            return results
         order.begin_turn()
         try:
             flags = [self._flags.cleared()] if self._flags else ()
@@ -63,6 +68,15 @@ class Repeat:
             inputs[0].new_empty(shape, dtype=dtype) if x is None else x if x.shape == shape else x.view(shape)
             for x, (shape, dtype) in zip(map(reused.get, itertools.count()), self._results, strict=False)
         ]
+
+    def _launch_mirrored(self, tensors: Tensors) -> None:
+        """On OpenCL, where only calls without state or flags repeat."""
+        pairs, count = [(self._own[end], x) for end, x in zip(self._ends, tensors, strict=True)], len(self._guards)
+        for own, x in pairs[:count]:
+            _copy_on_host(own, x)
+        self.plan.launch()
+        for own, y in pairs[count:]:
+            _copy_on_host(y, own)
 
     def _launch(self, tensors: Tensors) -> bool:
         plan, targets, sources = self.plan, [], []
@@ -84,6 +98,19 @@ class Repeat:
         if targets or self._written:
             torch._foreach_copy_([*targets, *self._written], [*sources, *self._new_state])
         return True
+
+
+def _copy_on_host(target: torch.Tensor, source: torch.Tensor) -> None:
+    """torch would share even 32 KB among its threads, which on a busy machine wait milliseconds for each other."""
+    is_alike = target.dtype == source.dtype and _is_plain_bytes(target) and _is_plain_bytes(source)
+    if is_alike and 0 < target.nbytes == source.nbytes <= _MOST_SERIAL_BYTES:
+        ctypes.memmove(target.data_ptr(), source.data_ptr(), source.nbytes)
+    else:
+        target.copy_(source.reshape(target.shape))
+
+
+def _is_plain_bytes(x: torch.Tensor) -> bool:
+    return type(x) is torch.Tensor and x.is_cpu and x.is_contiguous() and not (x.is_neg() or x.is_conj())
 
 
 class _Flags:

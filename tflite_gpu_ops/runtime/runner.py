@@ -161,7 +161,7 @@ class Runner:
         batch = replace(checker(inputs, named), in_place=in_place)
         entry = self.entry(subgraph, batch.shapes)
         results = batch.present_all(self._run(entry, batch))
-        if key and (given[0].is_cuda or (entry.is_plain and self.placement.opencl)):
+        if key and (entry.is_plain if self.placement.opencl else given[0].is_cuda):
             ends = [*range(len(inputs)), *(checker.keywords[keyword] for keyword in named)]
             self._remember(key, entry, batch, given, ends, results)
         return results
