@@ -51,7 +51,7 @@ def main() -> None:
         program = runner_of(model).declared_program
         sample = random_batch(model, 1).numpy()
         one_thread = one_thread_seconds(path, [sample])
-        interpreter = seconds(functools.partial(litert(path, CORES), sample), CALLS[1])
+        interpreter = seconds(functools.partial(litert(path, CORES), sample), max(CALLS.values()))
         for batch, calls in CALLS.items():
             x = random_batch(model, batch)
             check(path, x, model(x))
