@@ -1,6 +1,7 @@
 """Transformers and 16x8 files, beside torch.compile of the same network in float16."""
 
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -98,6 +99,8 @@ def main() -> None:
     for path in options.models:
         for row in rows(path, options.batch_size or batch_for(path), bandwidth, not options.quick, options.steps):
             run.add(**row)
+            run.record.rows.sort(key=operator.itemgetter("family"))  # a table is a run of rows
+    run.record.save(options.results)
 
 
 if __name__ == "__main__":

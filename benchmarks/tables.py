@@ -72,6 +72,17 @@ TABLES = {
             Column("compiled_error", "Compiled's", ".0e"),
         ],
     ),
+    "converted": Table(
+        [_MODEL, _BATCH],
+        [
+            _OURS,
+            Column("compiled_us", "Compiled, µs", ",.0f"),
+            _FLOOR,
+            Column("speedup", "Speed-up", ".2f", has_mean=True),
+            Column("error", "Largest error", ".0e"),
+        ],
+        group="family",
+    ),
     "optimize": Table(
         [Column("network", "Network"), Column("layout", "Layout"), _BATCH],
         [

@@ -172,6 +172,13 @@ def test_optimize(run_benchmark):
     ]
 
 
+def test_converted(run_benchmark, data):
+    rows = run_benchmark("converted", data / "converted" / "bert_dyn8.tflite", MODEL, "--batch-size", 1).rows
+    assert [row["family"] for row in rows] == ["8-bit", "Dynamic range", "In float16"]
+    assert [row["error"] > 0 for row in rows] == [False, False, True]
+    assert all(row["speedup"] for row in rows)
+
+
 def test_cpu(run_benchmark):
     assert run_benchmark("cpu", MODEL).gpu is None
 

@@ -23,7 +23,8 @@ def test_sums_past_32_bits(are_stored, bias_type, backend):
     ends = np.int16([32767, -32768, 30000]).reshape(3, 1, 1, 1, 1) ^ g.rng.integers(0, 256, (3, 1, 3, 3, 80), "i2")
     inputs = [ends] if are_stored else [ends, np.stack([codes, -codes, codes])]
     kernels = check_against_litert(g.done([x, weights][: len(inputs)], y), backend, inputs)
-    assert (f"{backend}.byte_planes" in kernels) == (backend != "reference")
+    kernel = "int16_convolution" if are_stored and backend == "triton" else "byte_planes"
+    assert (f"{backend}.{kernel}" in kernels) == (backend != "reference")
 
 
 @each_general_backend

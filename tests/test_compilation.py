@@ -17,7 +17,8 @@ from tflite_gpu_ops.backends.spec import Target
 from .support.problems import model_problems
 
 ROOT = Path(__file__).parents[1]
-HELPERS = "common", "epilogue", "functions", "linear", "matrix", "trial"
+HELPERS = "attention_tiles", "common", "epilogue", "functions", "matrix", "trial"
+HELPERS += "int16_convolution", "linear", "tall_layer"  # generated kernels call these
 
 
 def kernels_in_the_sources():

@@ -130,3 +130,10 @@ def test_each_signature_gives_litert_s_results(data, name, arithmetic):
 def test_no_step_is_plain_torch(data, name):
     model = load(data / "converted" / f"{name}.tflite", "triton", arithmetic="xnnpack")
     assert {step.backend for key in model.signatures for step in model.steps(signature=key)} == {"triton"}
+
+
+@pytest.mark.parametrize("name", ["vit_a8w8", "bert_a8w8", "vit_a16w8", "llama_dyn4b32", "llamagpu_dyn8"])
+def test_each_softmax_is_part_of_a_fused_attention(data, name):
+    model = load(data / "converted" / f"{name}.tflite", "triton")
+    for key in model.signatures:
+        assert {step.kernel for step in model.steps(signature=key) if "SOFTMAX" in step.operators} == {"attention"}

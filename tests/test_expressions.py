@@ -143,7 +143,7 @@ def test_every_float_primitive_on_edge_values(backend):
     a, b = loads_of(arrays)
     exact = [function(a, b) for function, _ in EXACT]
     close = [call(name, a, b) if name in ("pow", "atan2") else call(name, a) for name in CLOSE]
-    assert primitives_in(exact + close, is_float=True) >= ON_FLOATS.keys() - {"maximum", "minimum"}
+    assert primitives_in(exact + close, is_float=True) >= ON_FLOATS.keys() - {"maximum", "minimum", "half_gelu"}
     results = computed(exact + close, arrays, backend)[0]
     with np.errstate(all="ignore"):
         for got, value, (_, meaning) in zip(results, exact, EXACT, strict=False):
@@ -152,6 +152,13 @@ def test_every_float_primitive_on_edge_values(backend):
         for got, (name, meaning) in zip(results[len(exact) :], CLOSE.items(), strict=True):
             want = meaning(*(x.astype(np.float64) for x in arrays[: got.ndim - 1])).astype(FLOAT32)
             np.testing.assert_allclose(got.ravel(), want.ravel(), 2e-6, 1e-6, err_msg=name)
+
+
+@each_general_backend
+def test_the_gelu_for_halves_is_near_the_true_one(backend):
+    x = np.concatenate([np.linspace(-12, 12, 2001), [-65504, 65504, np.inf, np.nan]]).astype(FLOAT32)[None]
+    (got,), _ = computed([call("half_gelu", *loads_of([x]))], [x], backend)
+    np.testing.assert_allclose(got, CLOSE["gelu"](x.astype(np.float64)), 1e-6, 3e-5)
 
 
 @each_general_backend

@@ -43,6 +43,19 @@ def test_what_could_overflow_or_is_quantized_stays_float32():
     }
 
 
+@each_general_backend
+def test_dynamic_range_layers_hand_on_halves(backend):
+    g = Generator(0, "float32")
+    y = x = g.activation((6, 32), 1)
+    for _ in range(2):
+        weights = g.constant(g.rng.integers(-127, 128, (32, 32), "i1"), 0.003)
+        y = g.operator("GELU", [g.operator("FULLY_CONNECTED", [y, weights, -1], g.like(x))], g.like(x))
+    content = g.done([x], y)
+    check_against_litert(content, backend, tolerance=2e-2, precision="float16")
+    graph = runner_of(tgo.load(content, backend=backend, precision="float16")).declared_program.graph
+    assert [y.shape for node in graph.nodes for y in node.outputs if y.dtype == np.float16] == [(6, 32)]
+
+
 def test_the_command_line_takes_it(command, tmp_path):
     x = np.random.default_rng(0).standard_normal((1, 6, 6, 3), "f")
     (tmp_path / "model.tflite").write_bytes(segmenter())

@@ -2,12 +2,14 @@
 
 import functools
 import math
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import tflite_gpu_ops as tgo
 from tflite_gpu_ops.backends import cuda, triton_kernels
+from tflite_gpu_ops.backends.triton_kernels.heuristics import fused
 
 from .support.backends import HAS_GPU, HOPPER, each_general_backend, load_on_cpu
 from .support.generators import Generator
@@ -32,6 +34,16 @@ def test_a_norm_is_one_step(norm, shape, axes, dtype, backend):
     s = Sketch(0, dtype)
     x = s.input(shape)
     assert kernels(s.finish(getattr(s, norm)(s.binary("ADD", x, s.input(shape)), axes)), backend) == ["fused_rows"]
+
+
+@pytest.mark.parametrize("backend", ["triton"])
+@pytest.mark.parametrize(("dtype", "width"), [("float32", 48), ("int8", 192)])
+def test_many_short_rows_are_held_in_pieces(dtype, width, backend):
+    s, shape = Sketch(0, dtype), (20_001 if HAS_GPU else 67, width)
+    total = s.binary("ADD", s.input(shape), s.input(shape))
+    with mock.patch.object(fused, "PiecePrinter", wraps=fused.PiecePrinter) as printer:
+        assert kernels(s.finish(total, s.layer_norm(total, [1])), backend, samples=1) == ["fused_rows"]
+    assert printer.called
 
 
 @each_general_backend
@@ -129,7 +141,9 @@ def test_attention_has_no_copies(dtype, backend):
     q, k, v = (s.transpose(s.reshape(s.slice(tokens, 2, n, 1), (2, 19, 3, 20)), [0, 2, 1, 3]) for n in range(3))
     mixed = s.matmul(s.unary("SOFTMAX", s.matmul(q, s.transpose(k, [0, 1, 3, 2])), beta=1.0), v)
     names = kernels(s.finish(s.reshape(s.transpose(mixed, [0, 2, 1, 3]), (2, 19, 60))), backend)
-    assert [name for name in names if "softmax" not in name] == ["matmul", "matmul"]
+    assert [name for name in names if "softmax" not in name] == (
+        ["attention"] if backend == "triton" else ["matmul"] * 2
+    )
 
 
 @each_general_backend

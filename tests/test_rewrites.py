@@ -52,6 +52,28 @@ def test_other_padding_stays():
     assert sorted(kernels(content)) == ["convolution", "convolution", "pad", "pad"]
 
 
+@pytest.mark.parametrize(
+    ("pool", "activation", "fill", "before", "stays"),
+    [
+        ("MAX_POOL_2D", "NONE", -128, 1, False),
+        ("MAX_POOL_2D", "RELU", -127, 2, False),
+        ("MAX_POOL_2D", "NONE", -127, 1, True),
+        ("MAX_POOL_2D", "NONE", -128, 3, True),
+        ("AVERAGE_POOL_2D", "NONE", -128, 1, True),
+    ],
+)
+def test_a_maximum_needs_no_padding_that_is_below_its_values(pool, activation, fill, before, stays):
+    g = Generator(0, "int8")
+    x = g.activation((1, 5, 6, 8), 0.05)
+    y = depthwise(g, x, **SAME | {"fusedActivationFunction": activation})
+    quantization = g.subgraph.tensors[y].quantization
+    quantization.zeroPoint = [-20]
+    filler = g.constant(np.int8(fill), quantization.scale, -20)
+    y = g.operator("PADV2", [y, g.integers([[0, 0], [before, 1], [1, 2], [0, 0]]), filler], g.like(y))
+    y = g.operator(pool, [y], g.like(y), filterHeight=3, filterWidth=3, **VALID | {"strideH": 2})
+    assert ("pad" in kernels(g.done([x], y))) == stays
+
+
 def atrous(dtype, blocks, gathered=None, images=1, options=VALID):
     g, size = Generator(1, dtype), (7, 10)
     x = g.activation((images, *size, 8), 0.05)

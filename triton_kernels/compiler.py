@@ -58,6 +58,8 @@ class Specialization:
         is_library = not isinstance(self.source, Generated) and not self.constants.get("tail_multiplies")
         contracts = is_library and self.constants.get("is_float", True) and not self.constants.get("scaling")
         self.options = {"num_warps": description.warps, "num_stages": description.stages, "enable_fp_fusion": contracts}
+        if description.registers and target.vendor == "nvidia":
+            self.options["maxnreg"] = description.registers
 
     def __repr__(self) -> str:
         return repr((self.source, self.target.architecture, self.types, self.constants, self.options))

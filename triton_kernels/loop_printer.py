@@ -43,6 +43,8 @@ class LoopPrinter:
 
 
 class _StagePrinter(TritonPrinter):
+    _has_constants = False
+
     def __init__(self, grid: Grid, tile: Tile) -> None:
         super().__init__(grid, tile)
         self._names |= {SAMPLE: "sample", TURN: "turn"}

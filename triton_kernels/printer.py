@@ -1,15 +1,16 @@
 """Prints expressions as Triton: a fused operation as a kernel, and an epilogue's tail as a function."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from tflite_gpu_ops.backends.primitives import primitive_of
-from tflite_gpu_ops.backends.printer import Generated, Grid, Memory, Printer, identity_of
+from tflite_gpu_ops.backends.printer import SAMPLE, Generated, Grid, Memory, Printer, identity_of
 from tflite_gpu_ops.backends.spec import Argument, Scratch
-from tflite_gpu_ops.ir.expr import BOOL, FLOAT32, Expr
+from tflite_gpu_ops.backends.staging import next_reductions
+from tflite_gpu_ops.ir.expr import BOOL, FLOAT32, INT32, INT64, Expr, Table, walk
 from tflite_gpu_ops.ir.indexing import affine, terms_of
 from tflite_gpu_ops.ir.regions import loads_in, masked
 
@@ -30,6 +31,8 @@ class Tile:
 
 
 class TritonPrinter(Printer):
+    _has_constants = True  # the text can name `C`, which inline assembly needs
+
     def __init__(self, grid: Grid, tile: Tile, arguments: Sequence[Argument] = ()) -> None:
         super().__init__(grid)
         self.arguments: list[Argument] = list(arguments)  # the tuple that the text expects
@@ -54,7 +57,7 @@ class TritonPrinter(Printer):
     def tail(self) -> Generated:
         """Its rows are the offsets into the result."""
         self._line(f"return {self.name(self.grid.roots[0])}")
-        return self._function("", "tail(accumulator, arguments, row, is_row)")
+        return self._function("", "tail(accumulator, arguments, row, is_row, C: tl.constexpr)")
 
     def word(self, number: int) -> str:
         self.arguments.append(number)
@@ -80,6 +83,8 @@ class TritonPrinter(Printer):
                 return self._load(node, *operands)
             case "cast" if node.dtype == FLOAT32 and max(map(abs, node.args[0].bounds)) < 2**22:
                 return f"small_to_float({x})"
+            case "multiply" if self._has_constants and _is_wide_product(node):
+                return f"wide_product({x}, {operands[1]}, C)"
             case "cast" | "bitcast":
                 return f"{x}.to({_type(node.dtype)}{', bitcast=True' * (node.op == 'bitcast')})"
             case "clip" if _has_bounds_around_zero(node):
@@ -138,6 +143,8 @@ class TritonPrinter(Printer):
 
     def _load(self, node: Expr, place: str, *own_mask: str) -> str:
         # A table's index is in range in every lane.
+        if self._has_constants and _is_look_up(node):
+            return f"entry_of({self._pointer(node.value[0])}, {place}, C)"
         masks = [] if node.args[0].op == "and" or self._tile.repeats_last_row else self._masks(node.args[0])
         terms, offset = terms_of(node.args[0])
         moving = {atom: k for atom, k in terms.items() if self.varies_by_column(atom)}
@@ -182,6 +189,47 @@ class TritonPrinter(Printer):
 
     def _function(self, options: str, head: str) -> Generated:
         return Generated("\n".join([f"@triton.jit{options}", f"def {head}:", *self.lines, ""]))
+
+
+class PiecePrinter(TritonPrinter):
+    """Holds whole rows as several tiles side by side. All pieces read the words of the first."""
+
+    def __init__(self, grid: Grid, tile: Tile) -> None:
+        super().__init__(grid, tile)
+        self._loops = False
+        self._pieces: list[dict[Expr, str]] = []  # the names of what varies by column
+        self._words: list[str] = []
+        self._repeated: Iterator[str] | None = None
+
+    def print_stores(self) -> None:
+        stores, starts = self.grid.roots, range(0, self.grid.columns, self._tile.columns)
+        self._pieces = [{self.grid.column: self.assign(INT32, f"column + {start}")} for start in starts]
+        while reductions := next_reductions(stores, self._names):
+            for node in reductions:
+                total = self.start_reduction(node)
+                for (term,) in self._by_piece(node.args[:1]):
+                    self.accumulate(node, total, term)
+                self._names[node] = self.finish_reduction(node, total)
+        for node, pieces in [(node, self._by_piece(node.args)) for node in stores]:
+            for operands in pieces if self.varies_by_column(node) else pieces[:1]:
+                self.store(node, *operands)
+
+    def word(self, number: int) -> str:
+        if self._repeated:
+            return next(self._repeated)
+        self._words.append(super().word(number))
+        return self._words[-1]
+
+    def _by_piece(self, roots: Sequence[Expr]) -> list[list[str]]:
+        self._hoist(roots)
+        self._words, names = [], []
+        for piece in self._pieces:
+            self._names |= piece
+            names.append(list(map(self.name, roots)))
+            piece |= {node: self._names.pop(node) for node in list(self._names) if self.varies_by_column(node)}
+            self._repeated = iter(self._words)
+        self._repeated = None
+        return names
 
 
 class UpdatePrinter(TritonPrinter):
@@ -235,11 +283,71 @@ class LayerPrinter(TritonPrinter):
         return "sums" if node.value[0].source is self._sums else super()._load(node, place, *own_mask)
 
 
+class TallLayerPrinter(TritonPrinter):
+    """The same for many rows. A program that `loops` takes several strips of them, a whole grid apart."""
+
+    def __init__(self, grid: Grid, tile: Tile, sums: Scratch, loops: bool) -> None:
+        super().__init__(grid, tile)
+        self._sums, self._takes_strips, self._loops = sums, loops, False
+
+    def kernel(self) -> Generated:
+        rows, chunks = self._tile.rows, -(-self.grid.columns // self._tile.columns)
+        self._columns_from(f"program(C) % {chunks} * {self._tile.columns}")
+        self._line("held = held_weights(weights, column, C)")
+        self._line(f"first, end = program(C) // {chunks} * {rows}, as_index(samples, C) * {self.grid.rows}")
+        self._line("wait_for_input(C)")
+        if self._takes_strips:
+            for node in walk(self.grid.roots):
+                if node.op == "load" and self.grid.row not in node.free:
+                    self.name(node)
+            self._line(
+                f"for start in tl.range(first, end, tl.num_programs(0) // {chunks} * {rows}, num_stages=C.stages):"
+            )
+            self._indent += 1
+        self._line(f"row = {'start' if self._takes_strips else 'first'} + tl.arange(0, {rows})[:, None]")
+        self._line("is_row = row < end")
+        self._line("sums = tall_sums(x, held, row, is_row, C)")
+        self.print_stores()
+        return self._function(
+            "(do_not_specialize=['samples'])", "kernel(arguments, samples, x, weights, C: tl.constexpr)"
+        )
+
+    def _load(self, node: Expr, place: str, *own_mask: str) -> str:
+        return "sums" if node.value[0].source is self._sums else super()._load(node, place, *own_mask)
+
+
+class TilePrinter(TritonPrinter):
+    """Prints a function that a library kernel calls on a tile of one matrix of one sample."""
+
+    def __init__(self, grid: Grid, matrix: Expr, arguments: Sequence[Argument]) -> None:
+        super().__init__(grid, Tile(1, grid.columns), arguments)
+        self._has_spare_columns = True  # only the kernel knows its tile
+        self._names |= {SAMPLE: "sample", matrix: "matrix"}
+
+    def function(self, name: str) -> Generated:
+        """Of a store it gives the place and the value."""
+        (root,) = self.grid.roots
+        results = list(map(self.name, root.args if root.op == "store" else [root]))
+        self._line(f"return {', '.join(results)}")
+        tile = "row, is_row, column, is_column"
+        return self._function("", f"{name}(accumulator, arguments, sample, matrix, {tile}, C: tl.constexpr)")
+
+
 def _has_bounds_around_zero(clip: Expr) -> bool:
     """Then a minimum and a maximum keep the sign of a zero, as the comparisons of `clip` do."""
     _, low, high = clip.args
     are_numbers = {low.op, high.op} <= {"constant", "param"}
     return clip.dtype == FLOAT32 and are_numbers and low.number.item() < 0 < high.number.item()
+
+
+def _is_wide_product(product: Expr) -> bool:
+    return product.dtype == INT64 and all(x.is_within(INT32) for x in product.args)
+
+
+def _is_look_up(load: Expr) -> bool:
+    memory, place = load.value[0], load.args[0]
+    is_narrow = memory.dtype.name in ("int8", "uint8", "int16", "uint16", "int32", "float32")
+    return isinstance(memory.source, Table) and is_narrow and place.op == "and" and not load.args[1:]
 
 
 def _type(dtype: np.dtype) -> str:

@@ -8,8 +8,8 @@ import tflite_gpu_ops as tgo
 from tflite_gpu_ops.backends.placement import Placement
 from tflite_gpu_ops.runtime.model import runner_of
 
+from . import attention, networks
 from . import generators as make
-from . import networks
 from .backends import load_on_cpu
 from .calls import CALLS
 from .cases import CASES
@@ -37,6 +37,11 @@ def _files():
     g = make.Generator(0, "float32")
     x, weights = g.tensor((1, 64), "float32"), blockwise(g, (16, 64), 4, 32)[0]
     yield g.done([x], g.operator("FULLY_CONNECTED", [x, weights, -1], g.tensor((1, 16), "float32"))), {}
+    s = Sketch(0, "int16")
+    yield s.finish(s.depthwise(s.convolution(s.input((1, 8, 8, 32)), 32, 3))), {}
+    yield attention.text("float32", 1, 16, 16, 16, 16), {}
+    yield attention.text("int8", 1, 16, 16, 16, 16), {"arithmetic": "xnnpack"}
+    yield attention.grouped("int16", 1, 1, 1, 16, 300), {}
     for dtype in "float32", "int8":
         s = Sketch(0, dtype)
         yield s.finish(s.transpose(s.input((3, 20, 24)), [2, 0, 1])), {}
@@ -50,6 +55,10 @@ def model_problems(select):
     for content, options in _files():
         graph = runner_of(load_on_cpu(content, {"any": select}, **options)).declared_program.graph
         yield from ((node.problem, 4096) for node in graph.nodes if node.problem)
+    graph = runner_of(
+        load_on_cpu(attention.grouped("float32", 1, 1, 1, 16, 256), {"any": select})
+    ).declared_program.graph
+    yield graph.nodes[-1].problem, 1  # so few rows share out their keys
 
 
 def operator_problems():

@@ -3,6 +3,7 @@
 import functools
 import os
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import torch
@@ -32,6 +33,7 @@ class Placement:
     advice: str = ""  # what runs instead of the fastest back end, and why
     opencl: Device | None = None
     is_untried: bool = False  # Triton has a say, but may not work
+    prefers_triton: Callable[[Problem, int], bool] | None = None  # for a problem and a batch, though CUDA has a kernel
 
     @property
     def where(self) -> str:
@@ -49,7 +51,8 @@ class Placement:
         return next((name for name, selector in self.selectors.items() if selector(problem, 1)), None)
 
     def select(self, problem: Problem, batch: int) -> Kernel:
-        for selector in self.selectors.values():
+        is_tritons = self.prefers_triton and self.prefers_triton(problem, batch)
+        for selector in [self.selectors["triton"]] if is_tritons else self.selectors.values():
             if kernel := selector(problem, batch):
                 return kernel
         if not self.selectors:
@@ -101,7 +104,9 @@ def _on_backends(
     device: torch.device, names: list[str], target: Target, rules: VendorRules, is_large: bool
 ) -> Placement:
     target = replace(target, rules=rules, has_wide_indices=is_large)
-    return Placement(device, {name: functools.partial(_SELECTS[name], target) for name in names}, rules)
+    selectors: dict[str, Selector] = {name: functools.partial(_SELECTS[name], target) for name in names}
+    prefers_triton = functools.partial(triton_kernels.is_tall_layer, target) if "triton" in names else None
+    return Placement(device, selectors, rules, prefers_triton=prefers_triton)
 
 
 def _has_both_installed(gpu: torch.device) -> bool:

@@ -114,6 +114,8 @@ ON_FLOATS = _ON_ANY | {
         functional.hardswish, "{0} * clip({0} + 3, 0.0, 6.0) * (1 / 6)", "{0} * clamp({0} + 3, 0.0f, 6.0f) / 6"
     ),
     "gelu": Primitive(_gelu, "gelu({0})", "0.5f * {0} * erfc({0} * -0.70710678f)"),
+    # It is within 3e-5 of GELU, which serves a float16 result.
+    "half_gelu": Primitive(_gelu, "half_gelu({0})", "0.5f * {0} * erfc({0} * -0.70710678f)"),
     "tanh_gelu": Primitive(
         _tanh_gelu,
         "0.5 * {0} * (1 + tanh(0.79788456 * ({0} + 0.044715 * {0} * {0} * {0})))",

@@ -78,6 +78,12 @@ def grid_of_sample(roots: Sequence[Expr], problem: Problem, inner: Sequence[Expr
     return Grid(unravelled(located, (outer, row), (inner, column)), size_of(outer), size_of(inner), row, column)
 
 
+def tile_grid(root: Expr, problem: Problem, row: Expr, column: Expr) -> Grid:
+    """For a function of a tile. The sample and any other axes stay as they are."""
+    located = rewritten([root], lambda node, new: _located(node, new, problem))
+    return Grid(located, size_of(row.free), size_of(column.free), row, column)
+
+
 def _located(node: Expr, new: Mapping[Expr, Expr], problem: Problem) -> Expr | None:
     """A load or a store in the tensor of the whole batch."""
     if node.op not in ("load", "store"):

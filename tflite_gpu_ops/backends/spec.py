@@ -83,6 +83,7 @@ class LaunchSpec:
     blocks: Callable[[int], int]  # the size of the grid for a number of samples
     warps: int = 4
     stages: int = 3  # how many turns of a matrix product's loop are in flight
+    registers: int | None = None  # the most for a thread, so that more programs share a processor
 
     def for_samples(self, samples: int) -> "LaunchSpec":
         """The same launch with a count of its own, as for weights."""

@@ -125,7 +125,7 @@ def few_row_product(problem: Problem, batch: int) -> Fused | None:
     if weights.scales is not None:
         term = term * weights.factor_at(weights.scales, first)
     place = offset_in(shape, (row, channel))
-    return Fused("packed_product", (store(0, place, _finished(term.sum(0), op.epilogue, problem, place, channel)),))
+    return Fused("packed_product", (store(0, place, finished(term.sum(0), op.epilogue, problem, place, channel)),))
 
 
 def layer_store(op: Convolution, problem: Problem) -> Expr:
@@ -141,7 +141,7 @@ def layer_store(op: Convolution, problem: Problem) -> Expr:
             excess += op.zero_point * op.weights.sum((1, 2, 3), total.dtype)
         total = total - pick(excess, channel) if excess.any() else total
         epilogue = replace(epilogue, bias=None)
-    return store(0, place, _finished(total, epilogue, problem, place, channel))
+    return store(0, place, finished(total, epilogue, problem, place, channel))
 
 
 def _read(problem: Problem, position: int, place: Expr, mask: Expr = TRUE) -> Expr:
@@ -221,14 +221,14 @@ def convolution_by_sums(op: Convolution | DynamicConvolution, problem: Problem) 
         total = (x * _centered(weight, op.weight_zero_point)).sum(0, 1, 2)
         total = total + _read(problem, 2, channel) if op.has_bias else total
     place = offset_in(shape, places)
-    return Fused("convolution_by_sums", (store(0, place, _finished(total, op.epilogue, problem, place, channel)),))
+    return Fused("convolution_by_sums", (store(0, place, finished(total, op.epilogue, problem, place, channel)),))
 
 
 def _centered(x: Expr, zero_point: int) -> Expr:
     return x - param(zero_point, INT32) if zero_point else x
 
 
-def _finished(total: Expr, epilogue: Epilogue, problem: Problem, place: Expr, channel: Expr) -> Expr:
+def finished(total: Expr, epilogue: Epilogue, problem: Problem, place: Expr, channel: Expr) -> Expr:
     residual = _read(problem, len(problem.inputs) - 1, place) if epilogue.residual else None
     value = apply_epilogue(total, epilogue, channel, residual)
     if (tail := epilogue.tail) is not None:

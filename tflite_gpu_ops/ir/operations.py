@@ -6,14 +6,14 @@ An operation describes one sample. Its tensors are contiguous, and it views them
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from ..selectors import ConvolutionKernel
 from .epilogue import Epilogue
 from .expr import FLOAT32, INT32, INT64, Expr
-from .indexing import Shape
+from .indexing import Shape, size_of
 from .packed import PackedArray
 
 if TYPE_CHECKING:
@@ -229,6 +229,41 @@ class Softmax:
     epilogue: Epilogue
     inner: int = 1  # only floats may have more
     out_scale: float = 1.0
+    inverses: np.ndarray | None = None  # of int16 sums, by their leading bits; only `Attention` takes such a softmax
+
+
+class AttentionAxes(NamedTuple):
+    matrix: Expr
+    row: Expr
+    depth: Expr  # of a query and a key
+    key: Expr
+    column: Expr  # of a value and the result
+
+    @property
+    def sizes(self) -> Shape:
+        return tuple(size_of(axis.free) for axis in self)
+
+
+@dataclass(frozen=True, eq=False)
+class Attention:
+    """softmax(logits(query @ key.T)) @ value for each of some matrices, with no logits in memory.
+
+    The expressions are in terms of `AttentionAxes`, and load the inputs by position. Integer factors have their zero
+    points taken off. `logits` and `result` load the sums of their products as the accumulator.
+    """
+
+    axes: AttentionAxes
+    dtype: np.dtype  # of the factors of both products
+    query: Expr
+    key: Expr
+    value: Expr
+    logits: Expr
+    softmax: Softmax
+    result: Expr  # a store
+
+    @property
+    def expressions(self) -> dict[str, Expr]:
+        return {name: getattr(self, name) for name in ("query", "key", "value", "logits", "result")}
 
 
 @dataclass(frozen=True, eq=False)
@@ -241,6 +276,7 @@ class Fused:
     name: str
     stores: tuple[Expr, ...]
     stages: Epilogue | None = None  # the record that the expression was made from, which a library kernel can take in
+    softmax: Softmax | None = None  # the same for an int16 softmax
 
 
 @dataclass(frozen=True, eq=False)
@@ -336,7 +372,7 @@ def has_narrow_groups(group_depth: int, out_channels: int, groups: int) -> bool:
 # The operations that have kernels of their own, and end in an epilogue.
 Library = Convolution | DynamicConvolution | MatMul | FcFcAdd | Pool | Softmax
 Move = Copy | Pad | Take
-Composite = InvertedResidual | NchwConvolution  # of convolutions
+Composite = Attention | InvertedResidual | NchwConvolution
 Computation = Library | Move | Composite | QuantizedGemm | Fused | Resize | Concat | Detection | Extern | Loop
 Operation = Computation | View
 

@@ -76,6 +76,10 @@ def renamed(roots: Iterable[Expr], sources: Mapping, targets: Mapping | None = N
 
 def inlined(producer: Stores, consumer: Stores) -> Stores:
     """The consumer, with a pointwise producer computed anew wherever it loaded that one's results."""
+    return without_divisions(inlined_on_same_axes(producer, consumer))
+
+
+def inlined_on_same_axes(producer: Stores, consumer: Iterable[Expr]) -> Stores:
     stores = {x.value: x for x in producer}
 
     def rule(node: Expr, new: Mapping[Expr, Expr]) -> Expr | None:
@@ -85,7 +89,7 @@ def inlined(producer: Stores, consumer: Stores) -> Stores:
         (value,) = unravelled([value], (dense_axes(own_place) or [], place))
         return (masked(value, place, *mask) if mask else value).cast(node.dtype)
 
-    return without_divisions(rewritten(consumer, rule))
+    return rewritten(consumer, rule)
 
 
 def masked(value: Expr, place: Expr, mask: Expr) -> Expr:

@@ -126,6 +126,17 @@ def short_rounding(multiplier: np.ndarray, exponent: np.ndarray) -> FixedPoint:
     return fixed_product(np.minimum((multiplier + 2**15) >> 16, 32767), np.maximum(15 - exponent, 1))
 
 
+def with_common_shift(rounding: FixedPoint) -> FixedPoint:
+    """The same rounding with one shift for all channels, where their multipliers have room. It has no `away`."""
+    shift = max(int(rounding.shift.max()), 32)
+    raised = shift - rounding.shift
+    if shift > 61 or (np.abs(rounding.multiplier) * 2.0**raised).max() >= 2**31:
+        return rounding
+    addend = rounding.addend << raised
+    addend = addend[:1] if (addend == addend[0]).all() else addend
+    return replace(rounding, multiplier=rounding.multiplier << raised, addend=addend, shift=np.array([shift]))
+
+
 def rounded_division(divisor: int) -> FixedPoint:
     """a / divisor with ties away from zero, exact while |a| < 2**29.
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from .epilogue import Epilogue
-from .expr import FLOAT32, FLOAT64, INT32, INT64, Expr, call, param, round_away, select
+from .expr import FLOAT32, FLOAT64, INT32, INT64, Expr, call, constant, param, select
 from .indexing import ZERO, look_up, pick
 from .rounding import FixedPoint, Float32Product, Float64Product, Quotient, Rounding, ShiftedProduct, Unrounded
 from .sums import FloatSum, LinearSum, StagedSum, Sum
@@ -53,11 +53,17 @@ def rounded(a: Expr, rounding: Rounding, channel: Expr = ZERO, keeps_negatives: 
             return call("rint", product).cast(INT32, fits=True)
         case Float64Product(scale):
             fits = a.dtype != INT64 and bool((scale < 1).all())
-            return round_away(a.cast(FLOAT64) * by_channel(scale, FLOAT64)).cast(INT32, fits)
+            return _nudged(a.cast(FLOAT64) * by_channel(scale, FLOAT64)).cast(INT32, fits)
         case Quotient(scale):
-            return round_away(a / by_channel(scale, FLOAT32)).cast(INT32)
+            return _nudged(a / by_channel(scale, FLOAT32)).cast(INT32)
         case Unrounded(scale):
             return a.cast(FLOAT32) * by_channel(scale, FLOAT32)
+
+
+def _nudged(x: Expr) -> Expr:
+    """It truncates to C's `round(x)`. A whole half would take the last float below a half to 1."""
+    half = np.nextafter(x.dtype.type(0.5), x.dtype.type(0))
+    return x + select(x < 0, constant(-half, x.dtype), constant(half, x.dtype))
 
 
 def _fixed_point(a: Expr, rounding: FixedPoint, by_channel: _ByChannel, keeps_negatives: bool) -> Expr:
@@ -76,6 +82,8 @@ def _added(a: Expr, b: Expr, total: Sum) -> Expr:
         case LinearSum(first, second, offset, shift, _, zero_point):
             products = a * param(first, INT32) + b * param(second, INT32) + param(offset, INT32)
             return (products >> param(shift, INT32, (0, 31))) + param(zero_point, INT32)
+        case StagedSum(_, _, rounding, zero_point, _, (of_first, of_second)):
+            return rounded(rounded(a, of_first) + rounded(b, of_second), rounding) + param(zero_point, INT32)
         case StagedSum(first, second, rounding, zero_point):
             terms = look_up(first.astype(INT32), a) + look_up(second.astype(INT32), b)
             return rounded(terms, rounding) + param(zero_point, INT32)

@@ -43,9 +43,10 @@ class StagedSum:
     rounding: FixedPoint
     zero_point: int
     clamp: tuple[float, float]
+    scalings: tuple[FixedPoint, ...] = ()  # the tables' formulas, if those are too large for a cache
 
     def swapped(self) -> Self:
-        return replace(self, first=self.second, second=self.first)
+        return replace(self, first=self.second, second=self.first, scalings=self.scalings[::-1])
 
     def for_all_pairs(self) -> np.ndarray:
         """Of bytes."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from ..ir.graph import Graph
 from ..ir.operations import Problem
 from . import matmul, movement, tables
+from .attention import fuse_attention, fuse_into_attention
 from .byte_planes import in_byte_planes
 from .concat_as_region import concats_as_regions
 from .concat_in_place import join
@@ -27,7 +28,7 @@ _REWRITES = (
     movement.reshape_of_reshape,
     matmul.copies_into_matmul,
     matmul.matmul_into_copy,
-    movement.padding_into_convolution,
+    movement.padding_into_window,
 )
 
 
@@ -44,10 +45,12 @@ def optimized(graph: Graph, capabilities: Capabilities, stores_halves: bool = Fa
     graph = arranged_loops(graph, capabilities.supports)
     graph = Rewriter(graph, _REWRITES, capabilities.evaluate).graph
     graph = without_repeats(graph)
+    graph = fuse_attention(graph, capabilities.supports)
     graph = in_byte_planes(graph, capabilities.supports)
     graph = fuse(graph, [*RULES, *[fc_fc_add] * capabilities.fuses_fc_fc_add])
     graph = in_half(graph) if stores_halves else graph
     graph = fuse(graph, BLOCK_RULES, capabilities.supports)
     graph = fuse_chains(concats_as_regions(graph), capabilities.supports)
+    graph = fuse_into_attention(graph)
     graph = join(graph, capabilities.supports)
     return fuse(fuse_regions(graph), [reshape_into_producer])

@@ -5,9 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from ..ir.expr import dtype_range
 from ..ir.graph import Node, Value
 from ..ir.indexing import Shape, merged_axes, strides_of
-from ..ir.operations import Convolution, Copy, Pad, Resize, Take, Window
+from ..ir.operations import Convolution, Copy, Pad, Pool, Resize, Take, Window
 from .rewriting import Rewriter, as_view, bypassing, is_reshape
 
 
@@ -46,17 +47,35 @@ def take_of_take(r: Rewriter, node: Node) -> Node | None:
     return _take(bypassing(inner, node), first.places | places)
 
 
-def padding_into_convolution(r: Rewriter, node: Node) -> Node | None:
-    if not isinstance(op := node.operation, Convolution) or not (inner := r.source(node.inputs[0])):
+def padding_into_window(r: Rewriter, node: Node) -> Node | None:
+    if not isinstance(op := node.operation, Convolution | Pool) or not (inner := r.source(node.inputs[0])):
         return None
     window, shape, padding = op.window, inner.inputs[0].shape, inner.operation
-    if not isinstance(padding, Pad) or padding.fill != op.zero_point or inner.output.shape != window.input_shape:
+    if not isinstance(padding, Pad) or inner.output.shape != window.input_shape:
         return None
     if shape[::3] != window.input_shape[::3] or 0 in shape:
         return None
     top, left = window.pad_top + padding.before[1], window.pad_left + padding.before[2]
     window = replace(window, height=shape[1], width=shape[2], pad_top=top, pad_left=left)
-    return bypassing(inner, node, operation=replace(op, window=window))
+    moved, least = replace(op, window=window), _least(r, inner.inputs[0])
+    return bypassing(inner, node, operation=moved) if _ignores(moved, padding.fill, least) else None
+
+
+def _ignores(op: Convolution | Pool, fill: float, least: float) -> bool:
+    """Whether cells of that value count for as little as those outside the image. A pool needs one cell inside."""
+    if isinstance(op, Convolution):
+        return fill == op.zero_point
+    window = op.window
+    has_cells = max(window.pads[:2]) < window.kernel_height and max(window.pads[2:]) < window.kernel_width
+    return not op.average and fill <= least and has_cells
+
+
+def _least(r: Rewriter, x: Value) -> float:
+    """A bound below the values. Converters pad a pool with -32767, and a ReLU before it shows that to be low enough."""
+    op = node.operation if (node := r.producer(x)) else None
+    if isinstance(op, Convolution) and x.dtype.kind != "f" and op.epilogue.table is None and not op.epilogue.residual:
+        return op.epilogue.bounds[0]
+    return dtype_range(x.dtype)[0]
 
 
 def blocks_into_dilation(r: Rewriter, node: Node) -> Node | None:

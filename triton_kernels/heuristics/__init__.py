@@ -8,7 +8,22 @@ from tflite_gpu_ops.backends.spec import KernelSpec, Target, has_served_types
 from tflite_gpu_ops.ir import operations
 from tflite_gpu_ops.ir.expansion import expanded, few_row_product
 
-from . import concat, convolution, detection, fully_connected, fused, linear, loop, matmul, move, pool, softmax
+from . import (
+    attention,
+    concat,
+    convolution,
+    detection,
+    fully_connected,
+    fused,
+    linear,
+    loop,
+    matmul,
+    move,
+    pool,
+    softmax,
+)
+from .int16_convolution import int16_convolution_spec
+from .tall_layer import is_tall_layer, tall_layer_spec
 
 _MakeSpec = Callable[[Any, operations.Problem, int, Target], KernelSpec | None]
 
@@ -35,8 +50,14 @@ def kernel_spec(problem: operations.Problem, batch: int, target: Target) -> Kern
         return loop.loop_spec(op, problem, batch, target)
     if isinstance(op, operations.Move):
         return move.move_spec(op, problem, batch, target)
+    if isinstance(op, operations.Convolution) and is_tall_layer(target, problem, batch):
+        return tall_layer_spec(op, problem, target)
     if isinstance(op, operations.Convolution) and (layer := linear.linear_spec(op, problem, batch, target)):
         return layer
+    if isinstance(op, operations.Convolution) and (layer := int16_convolution_spec(op, problem, batch, target)):
+        return layer
+    if isinstance(op, operations.Attention):
+        return None if problem.slots else attention.attention_spec(op, problem, batch, target)
     if product := few_row_product(problem, batch):
         return fused.fused_spec(product, problem, batch, target)
     make = _LIBRARY.get(type(op)) if has_served_types(problem) else None

@@ -34,7 +34,7 @@ from tflite_gpu_ops.selectors import ConvolutionKernel
 
 from . import tiling as tilings
 from .epilogue import epilogue_launch
-from .matrix import CHANNELS_LAST, Matrix, geometry, matrix_launch, product_of
+from .matrix import CHANNELS_LAST, Matrix, geometry, matrix_launch, product_of, with_joined_taps
 from .run_time_weights import run_time_weights_spec, takes_run_time_weights
 from .transpose import with_transposes
 from .weights import HWIO, OHWI, AnyConvolution, bias_of, float_matrix, float_weights
@@ -136,16 +136,17 @@ def _float_spec(
 ) -> KernelSpec:
     matrix, conversion = float_matrix(op, problem)
     itemsize = (op.weights if isinstance(op, Convolution) else problem.inputs[0]).dtype.itemsize
-    product = product_of(op.window, op.groups, batch, itemsize, matrix.differs_by_sample)
+    window = op.window if layouts.input_is_nchw else with_joined_taps(op.window, op.groups)
+    product = product_of(window, op.groups, batch, itemsize, matrix.differs_by_sample)
     tiling = _float_tiling(op, problem, product, target)
     epilogue = pack_epilogue(op.epilogue, _row_length(op, tiling) if isinstance(op, Convolution) else 1)
     if tiling.splits == 1:
-        launches = [matrix_launch(problem, op.window, op.groups, matrix, epilogue, tiling, is_simd, layouts=layouts)]
+        launches = [matrix_launch(problem, window, op.groups, matrix, epilogue, tiling, is_simd, layouts=layouts)]
     else:
         totals = Scratch(op.window.places * tiling.splits * op.window.out_channels, FLOAT32)
         bare = pack_epilogue(Epilogue(FLOAT32))
         launches = [
-            matrix_launch(problem, op.window, op.groups, matrix, bare, tiling, is_simd, y=totals, layouts=layouts),
+            matrix_launch(problem, window, op.groups, matrix, bare, tiling, is_simd, y=totals, layouts=layouts),
             _summing_launch(op, problem, totals, epilogue, tiling, layouts),
         ]
     name = "convolution_simd" if is_simd else "convolution"

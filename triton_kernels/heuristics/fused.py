@@ -25,9 +25,10 @@ from tflite_gpu_ops.ir.indexing import (
 from tflite_gpu_ops.ir.operations import Fused, Problem
 from tflite_gpu_ops.ir.regions import Stores, cost_of, loads_in, reduced_axes, updated_load
 
-from ..printer import Tile, TritonPrinter, UpdatePrinter
+from ..printer import PiecePrinter, Tile, TritonPrinter, UpdatePrinter
 
 _LONG_ROW = 2048
+_LANE_VALUES = 32  # that a lane holds of a short row, and shares the row's own arithmetic among
 _MOST_HELD = 8192  # values of a row that stay in registers from one pass to the next
 
 
@@ -70,6 +71,8 @@ def _stages(stores: Stores, batch: int, target: Target) -> list[Stores]:
 def _launch(stores: Stores, problem: Problem, batch: int, target: Target) -> LaunchSpec:
     cells = batch * size_of(axes_in(stores))
     if inner := reduced_axes(stores):
+        if tile := _held_tile(stores, cells // size_of(inner), size_of(inner), target):
+            return _printed(stores, problem, inner, tile, PiecePrinter)
         return _printed(stores, problem, inner, _row_tile(stores, cells // size_of(inner), size_of(inner), target))
     if (last := _gathered_axis(stores)) is None:
         return _printed(stores, problem, [], Tile(1024 if cells >= 512 * target.processors else 256))
@@ -94,13 +97,28 @@ def _gathered_axis(stores: Stores) -> Expr | None:
     return None
 
 
+def _held_tile(stores: Stores, rows: int, columns: int, target: Target) -> Tile | None:
+    """For many short rows that are read again. A row is a few pieces within one warp, with no spare lanes."""
+    last, lanes = reduced_axes(stores)[-1], max(power_of_two(ceil_div(columns, _LANE_VALUES)), 4)
+    along_rows = (node for node in (*loads_in(stores), *stores) if last in node.args[0].free)
+    neighbours = 4 if any(node.dtype.itemsize > 2 for node in along_rows) else 8  # what a lane moves at once
+    height, width = 128 // lanes, lanes * neighbours
+    if has_rows_inside(stores) or not _rereads(stores) or lanes > 32 or columns % width:
+        return None
+    return Tile(height, width) if rows >= 2 * height * target.processors else None
+
+
+def _rereads(stores: Stores) -> bool:
+    stores_rows = any(x.args[0].free & set(reduced_axes(stores)) for x in stores)
+    return stores_rows or len(next_reductions(stores)) < sum(node.op in REDUCTIONS for node in walk(stores))
+
+
 def _row_tile(stores: Stores, rows: int, columns: int, target: Target) -> Tile:
     """A tile is long on the side that is contiguous, and as narrow as it takes to give every processor work."""
     cost, width = cost_of(stores), power_of_two(columns)
     cells = 4096 if cost <= 12 else 2048 if cost <= 48 else 1024
     shares, most = power_of_two(ceil_div(rows, 4 * target.processors)), power_of_two(rows)
-    rereads = any(x.args[0].free & set(reduced_axes(stores)) for x in stores)
-    rereads |= len(next_reductions(stores)) < sum(node.op in REDUCTIONS for node in walk(stores))
+    rereads = _rereads(stores)
     if has_rows_inside(stores):
         # A few rows are spread thin, since one program would wait for its loads turn after turn.
         spread = max(power_of_two(rows // target.processors + 1), 16 // _itemsize(stores))
@@ -122,10 +140,12 @@ def _itemsize(stores: Stores) -> int:
     return max(loads_in(stores), key=lambda node: node.value[1]).dtype.itemsize
 
 
-def _printed(stores: Stores, problem: Problem, inner: list[Expr], tile: Tile) -> LaunchSpec:
+def _printed(
+    stores: Stores, problem: Problem, inner: list[Expr], tile: Tile, kind: type[TritonPrinter] = TritonPrinter
+) -> LaunchSpec:
     grid = grid_of(stores, problem, inner)
     is_update = updated_load(stores) is not None and not problem.slots and stores[0].dtype != BOOL
-    printer = (UpdatePrinter if is_update else TritonPrinter)(grid, tile)
+    printer = (UpdatePrinter if is_update else kind)(grid, tile)
     source = printer.kernel()
     arguments = tuple(printer.arguments), Call.SAMPLES
     return LaunchSpec(source, arguments, {}, lambda samples: ceil_div(samples * grid.rows, tile.rows), tile.warps)

@@ -1,6 +1,6 @@
 """A convolution as one launch of matrix products."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from tflite_gpu_ops.backends.packing import PackedEpilogue
@@ -34,6 +34,14 @@ class Matrix:
 
 def geometry(window: Window, layouts: Layouts = CHANNELS_LAST) -> dict[str, Any]:
     return asdict(window) | asdict(layouts) | {"places": window.places, "pads": any(window.pads)}
+
+
+def with_joined_taps(window: Window, groups: int) -> Window:
+    """Where windows tile a line, as patches do, each one's taps along it are the channels of one wide pixel."""
+    taps = window.kernel_width
+    if groups > 1 or window.stride_x != taps or window.dilation_x > 1 or any(window.pads[2:]) or window.width % taps:
+        return window
+    return replace(window, width=window.width // taps, channels=window.channels * taps, kernel_width=1, stride_x=1)
 
 
 def product_of(window: Window, groups: int, batch: int, itemsize: int, differs_by_sample: bool = False) -> Product:

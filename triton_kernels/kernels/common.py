@@ -55,6 +55,26 @@ def widened(x: tl.tensor) -> tl.tensor:
     return x.to(tl.float32 if x.dtype.is_floating() else tl.int32)
 
 
+@triton.constexpr_function
+def _load_code(size: int, is_signed: bool) -> str:
+    kind = f"{'s' if is_signed else 'u'}{8 * size}"
+    return f"{{.reg .u64 at; mad.wide.u32 at, $2, {size}, $1; ld.global.nc.{kind} $0, [at];}}"
+
+
+@triton.jit
+def entry_of(table: tl.tensor, index: tl.tensor, C: tl.constexpr) -> tl.tensor:
+    """From a constant table, widened. Around a `tl.load`, Triton would move the tile through shared memory."""
+    kind: tl.constexpr = table.dtype.element_ty
+    if C.is_nvidia:
+        size: tl.constexpr = kind.primitive_bitwidth // 8
+        code: tl.constexpr = _load_code(size, kind.is_int_signed())
+        operands = [table.to(tl.int64), index.to(tl.int32)]
+        bits = tl.inline_asm_elementwise(code, "=r,l,r", operands, dtype=tl.int32, is_pure=True, pack=1)
+        return bits.to(tl.float32 if kind.is_floating() else tl.int32, bitcast=True)
+    else:
+        return widened(tl.load(table + index))
+
+
 @triton.jit
 def slotted(offset: tl.tensor, C: tl.constexpr) -> tl.tensor:
     """Where an offset into the result lies in y, which may hold other results beside it."""

@@ -46,20 +46,7 @@ def matrix(
         start = turn
         if C.splits > 1:
             start += split * (C.depth // C.splits)
-        step = tl.arange(0, C.block_depth)
-        k, across = start + step[None, :], start + step[:, None]
-        mask = is_row & below(k, C.depth, C.block_depth)
-        if C.input_is_nchw:
-            tl.static_assert(C.is_pointwise)
-            seen = tl.load(x + nchw_offsets(row, as_index(k, C), C.places, C.channels), by_channel(mask, C.places), 0)
-            seen = by_row(seen, C.block_rows, C.block_depth)
-        elif C.is_pointwise:
-            seen = tl.load(x + row * C.channels + k, mask, 0)
-        elif C.group_depth % C.block_depth == 0:  # the step stays within a tap
-            tap = start // C.group_depth
-            seen = _read(x, row, tap, k - tap * C.group_depth, mask, padding, C)
-        else:
-            seen = _read(x, row, k // C.group_depth, k % C.group_depth, mask, padding, C)
+        seen, across = read_step(x, row, is_row, start, padding, C), start + tl.arange(0, C.block_depth)[:, None]
         cells, is_cell = weights + as_index(across, C) * C.depth_stride, below(across, C.stored_depth, C.block_depth)
         for plane in tl.static_range(C.planes):
             total = dot(seen, tl.load(cells + plane * C.plane_size, has_weights & is_cell, 0), total, C)
@@ -151,7 +138,7 @@ def store_directly(
     for start in range(0, C.depth, C.unrolled):
         for step in tl.static_range(C.unrolled):
             k = start + step
-            seen = _read(x, row, k // C.channels, k % C.channels, is_row, padding, C)
+            seen = read_window(x, row, k // C.channels, k % C.channels, is_row, padding, C)
             total += widened(seen) * widened(tl.load(weights + channel * C.depth + k, is_channel, 0))
     if bias is not None:
         total += widened(tl.load(bias + channel, is_channel, 0))
@@ -159,7 +146,27 @@ def store_directly(
 
 
 @triton.jit
-def _read(
+def read_step(
+    x: tl.tensor, row: tl.tensor, is_row: tl.tensor, start: tl.tensor, padding: tl.tensor, C: tl.constexpr
+) -> tl.tensor:
+    """The left factor of one step of the matrix product."""
+    k = start + tl.arange(0, C.block_depth)[None, :]
+    mask = is_row & below(k, C.depth, C.block_depth)
+    if C.input_is_nchw:
+        tl.static_assert(C.is_pointwise)
+        seen = tl.load(x + nchw_offsets(row, as_index(k, C), C.places, C.channels), by_channel(mask, C.places), 0)
+        return by_row(seen, C.block_rows, C.block_depth)
+    elif C.is_pointwise:
+        return tl.load(x + row * C.channels + k, mask, 0)
+    elif C.group_depth % C.block_depth == 0:  # the step stays within a tap
+        tap = start // C.group_depth
+        return read_window(x, row, tap, k - tap * C.group_depth, mask, padding, C)
+    else:
+        return read_window(x, row, k // C.group_depth, k % C.group_depth, mask, padding, C)
+
+
+@triton.jit
+def read_window(
     x: tl.tensor,
     row: tl.tensor,
     tap: tl.tensor,

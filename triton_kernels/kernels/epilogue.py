@@ -3,6 +3,8 @@
 import triton
 import triton.language as tl
 
+from .common import entry_of
+
 INT32_MIN = tl.constexpr(-(2**31))
 INFINITY = tl.constexpr(float("inf"))
 
@@ -61,12 +63,12 @@ def finish(
         if C.addition != C.ADDITION_NONE:
             value = clamp(_add(value, tl.load(other[0] + offset, mask, 0), words, C), _bounds(words + C.WORD_SUM_LOW))
         if C.looks_up:
-            value = tl.load(words + C.WORD_TABLE + (value & 255))
+            value = entry_of(words + C.WORD_TABLE, value & 255, C)
         if C.looks_up_floats:
             value = value.to(tl.float32, bitcast=True)
     if C.has_tail:
         offset, mask = tl.broadcast(offset, mask)
-        value = C.tail(value, other, offset, mask)
+        value = C.tail(value, other, offset, mask, C)
     return value
 
 
@@ -167,8 +169,7 @@ def _add(a: tl.tensor, b: tl.tensor, words: tl.tensor, C: tl.constexpr) -> tl.te
         if C.moves_sum:
             total += tl.load(words + C.WORD_SUM_ZERO_POINT)
     else:
-        total = tl.load(words + C.WORD_FIRST_TABLE + (a & 255)) + tl.load(
-            words + C.WORD_SECOND_TABLE + (b.to(tl.int32) & 255)
-        )
+        total = entry_of(words + C.WORD_FIRST_TABLE, a & 255, C)
+        total += entry_of(words + C.WORD_SECOND_TABLE, b.to(tl.int32) & 255, C)
         total = _fixed_point(total, _load_rows(words + C.WORD_SUM_ROWS, 1, C), C)
     return total

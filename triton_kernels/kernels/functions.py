@@ -9,8 +9,10 @@ import triton
 import triton.language as tl
 from triton.language.extra import libdevice
 
-from .common import as_index, program, wait_for_input  # noqa: F401
+from .common import as_index, entry_of, program, wait_for_input  # noqa: F401
+from .int16_convolution import dense_int16_sums, depthwise_int16_sums  # noqa: F401
 from .linear import layer_sums, prefetch  # noqa: F401
+from .tall_layer import held_weights, tall_sums  # noqa: F401
 
 
 def _from_libdevice(name: str, in_numpy: Callable[..., np.ndarray]) -> Any:
@@ -87,6 +89,16 @@ def clip_size(x: tl.tensor, limit: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def wide_product(a: tl.tensor, b: tl.tensor, C: tl.constexpr) -> tl.tensor:
+    """Of int64 values that fit int32. The compiler often misses that, and takes four instructions for one."""
+    if C.is_nvidia:
+        operands = [a.to(tl.int32), b.to(tl.int32)]
+        return tl.inline_asm_elementwise("mul.wide.s32 $0, $1, $2;", "=l,r,r", operands, tl.int64, True, 1)
+    else:
+        return a * b
+
+
+@triton.jit
 def round_away(x: tl.tensor) -> tl.tensor:
     whole = trunc(x)
     return tl.where(tl.abs(x - whole) >= 0.5, whole + tl.where(x < 0, -1.0, 1.0), whole)
@@ -106,6 +118,14 @@ def gelu(x: tl.tensor) -> tl.tensor:
     ratio = tl.fma(ratio, t, 0.12466238)
     tail = ratio * t * tl.exp2(x * x * -0.72134752)
     return x * tl.where(x < 0, tail, 1 - tail)
+
+
+@triton.jit
+def half_gelu(x: tl.tensor) -> tl.tensor:
+    """x times the sigmoid of a fitted polynomial, in half the instructions again."""
+    square = tl.minimum(x * x, 36.0)
+    divisor = 1 + tl.exp2(x * tl.fma(tl.fma(square, 0.0010178724, -0.10679794), square, -2.3010969))
+    return x * tl.rsqrt(divisor * divisor)
 
 
 @triton.jit

@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import linecache
+import re
 from typing import Any
 
 from . import functions
@@ -16,4 +17,4 @@ def function_of(source: str) -> Any:
     linecache.cache[filename] = len(source), None, source.splitlines(keepends=True), filename
     names = dict(vars(functions))
     exec(compile(source, filename, "exec"), names)
-    return names["kernel"] if "kernel" in names else names["tail"]
+    return names["kernel" if "kernel" in names else re.findall(r"def (\w+)", source)[0]]

@@ -34,8 +34,8 @@ def in_fixed_point(
         term = _exponential(x + offset + start, is_row & (start + column < C.width), peak, exponentials)
         totals += (term.to(tl.int64) + 2**11) >> 12
     total = tl.where(is_row, tl.sum(totals, 1, keep_dims=True), 2**19)
-    bits = _bit_length(total)
-    reciprocal, shift = _reciprocal(total << 62 - bits >> 31), bits + 11 - C.output_bits
+    bits = bit_length(total)
+    reciprocal, shift = reciprocal_of(total << 62 - bits >> 31), bits + 11 - C.output_bits
 
     for start in range(0, C.width, C.block):
         inside = is_row & (start + column < C.width)
@@ -90,7 +90,7 @@ def _exponential(x: tl.tensor, inside: tl.tensor, peak: tl.tensor, exponentials:
 
 
 @triton.jit
-def _bit_length(n: tl.tensor) -> tl.tensor:
+def bit_length(n: tl.tensor) -> tl.tensor:
     """Exact, as these sums fit a float64."""
     return (n.to(tl.float64).to(tl.int64, bitcast=True) >> 52) - 1022
 
@@ -101,7 +101,7 @@ def _high(a: tl.tensor, b: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _reciprocal(half: tl.tensor) -> tl.tensor:
+def reciprocal_of(half: tl.tensor) -> tl.tensor:
     y = INTERCEPT + _high(half, SLOPE)
     for _ in tl.static_range(3):
         y += 4 * _high(y, 2**29 - _high(half, y))

@@ -7,8 +7,8 @@ import numpy as np
 from ...ir.epilogue import Epilogue
 from ...ir.expr import FLOAT32, INT32, INT64, Expr, call, dtype_range, param, select
 from ...ir.indexing import affine as sum_of
-from ...ir.indexing import index, indices, load, look_up, offset_in, within
-from ...ir.operations import Softmax
+from ...ir.indexing import index, indices, load, load_all, look_up, offset_in, store, within
+from ...ir.operations import Fused, Softmax
 from ...ir.rounding import scaling
 from ...quantization import fixed_point as fixed
 from ...quantization import softmax as tables
@@ -27,8 +27,11 @@ def softmax(b: Builder) -> None:
     if x.dtype.kind == "f":
         return b.emit(Softmax(x.shape[-1], beta, None, Epilogue(dtype)), [x], x.shape)
     if x.dtype == np.int16:
-        both = tables.int16_tables(float(np.float32(affine(b.tensor(0)).scale) * np.float32(beta)))
-        return b.compute(_int16_softmax(b.load(0), *both), x.shape)
+        exponentials, inverses = tables.int16_tables(float(np.float32(affine(b.tensor(0)).scale) * np.float32(beta)))
+        shares = _int16_softmax(load_all(0, dtype, x.shape), exponentials, inverses).cast(dtype)
+        stores = (store(0, offset_in(x.shape, indices(x.shape)), shares),)
+        record = Softmax(x.shape[-1], beta, exponentials, Epilogue(dtype), inverses=inverses)
+        return b.define(b.add(Fused("softmax", stores, softmax=record), [x], x.shape))
     table = b.profile.softmax(affine(b.tensor(0)), affine(b.result), beta)
     if not isinstance(table, np.ndarray):
         return b.compute(table(b.load(0)), x.shape)

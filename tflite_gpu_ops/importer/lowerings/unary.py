@@ -106,7 +106,9 @@ def _log(b: Builder, x: Affine, y: Affine) -> np.ndarray:
 
 
 def _refuse_negatives(b: Builder, x: Affine) -> None:
-    b.fail_where(x.centered(b.load(0)) < 0, "an input is negative")
+    """A call must wait for the flag, so there is none where the zero point is the least integer."""
+    if x.zero_point > np.iinfo(x.dtype).min:
+        b.fail_where(x.centered(b.load(0)) < 0, "an input is negative")
 
 
 def _square_root(b: Builder, x: Affine, y: Affine) -> np.ndarray:

@@ -154,7 +154,7 @@ def vector_sum(a: Affine, b: Affine, y: Affine, clamp: tuple[float, float], shif
             return fixed.doubling_high_mul(raised >> -exponent, multiplier)
         return fixed.doubling_high_mul(raised, multiplier) >> -exponent
 
-    return replace(staged_sum(a, b, y, clamp, 1), first=term(a), second=term(b))
+    return replace(staged_sum(a, b, y, clamp, 1), first=term(a), second=term(b), scalings=())
 
 
 def agree(one: StagedSum, other: StagedSum) -> bool:

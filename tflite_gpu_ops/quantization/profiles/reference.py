@@ -1,7 +1,7 @@
 """LiteRT 2.4.1's reference kernels. Another runtime is a subclass that overrides where it differs."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 import numpy as np
@@ -274,7 +274,11 @@ def sum_shift(y: Affine) -> int:
 def staged_sum(a: Affine, b: Affine, y: Affine, clamp: tuple[float, float], sign: int) -> StagedSum:
     common, bits = 2 * max(a.scale, b.scale), sum_shift(y)
     first, second = (fixed.rescaled(x.centered_values << bits, *scaling(x.scale / common)) for x in (a, b))
-    return StagedSum(first, sign * second, double_rounding(*split(common / (2**bits * y.scale))), y.zero_point, clamp)
+    total = StagedSum(first, sign * second, double_rounding(*split(common / (2**bits * y.scale))), y.zero_point, clamp)
+    if y.dtype.itemsize == 1 or sign < 0 or a.zero_point or b.zero_point:
+        return total
+    scalings = (double_rounding(*split(x.scale / common)) for x in (a, b))
+    return replace(total, scalings=tuple(replace(each, left=each.left + bits) for each in scalings))
 
 
 def simplified_sum(staged: StagedSum, a: Affine, b: Affine, y: Affine, sign: int) -> Sum:
