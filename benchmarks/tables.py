@@ -116,6 +116,18 @@ TABLES = {
             Column("share", "Share of the slower", ".0%"),
         ],
     ),
+    "training": Table(
+        [_MODEL, _BATCH],
+        [
+            Column("ours_ms", "A training step, ms", ".1f"),
+            Column("eager_ms", "In float, eager", ".1f"),
+            Column("ratio", "Ratio", ".2f"),
+            Column("pictures", "Pictures", ",d"),
+            Column("diagnose_seconds", "`diagnose`, s", ".1f"),
+            Column("peak_mb", "Peak MB", ",.0f"),
+            Column("fourfold_peak_mb", "With four times as many", ",.0f"),
+        ],
+    ),
     "loading": Table(
         [Column("operators", "Operators", ",d")],
         [Column("load_seconds", "`load`, s", ".2g"), Column("first_call_seconds", "First call, s", ".2g")],

@@ -179,6 +179,11 @@ def test_converted(run_benchmark, data):
     assert all(row["speedup"] for row in rows)
 
 
+def test_training(run_benchmark):
+    record = run_benchmark("training", MODEL, "--batch-size", 2, 3, "--pictures", 4)
+    assert [row["pictures"] for row in record.rows] == [4, None]
+
+
 def test_cpu(run_benchmark):
     assert run_benchmark("cpu", MODEL).gpu is None
 
