@@ -104,6 +104,17 @@ TABLES = {
             Column("speedup", "Speed-up", ".2f"),
         ],
     ),
+    "decoder": Table(
+        [_MODEL, _BATCH],
+        [
+            Column("tokens_per_second", "Ours, in place", ",.0f"),
+            Column("copying_tokens_per_second", "Copying the caches", ",.0f"),
+            Column("litert_tokens_per_second", "LiteRT on 16 cores", ",.0f"),
+            Column("speedup", "Speed-up", ".1f"),
+            Column("bandwidth_tokens_per_second", "Bandwidth allows", ",.0f"),
+            Column("error", "Largest error", ".0e"),
+        ],
+    ),
     "evaluation": Table(
         [_MODEL, Column("on_gpu", "On the GPU"), Column("workers", "Workers", "d"), Column("images", "Images", ",d")],
         [

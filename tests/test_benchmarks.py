@@ -184,6 +184,14 @@ def test_training(run_benchmark):
     assert [row["pictures"] for row in record.rows] == [4, None]
 
 
+def test_decoder(run_benchmark):
+    from made_up_decoder import Sizes, write_decoder
+
+    write_small = functools.partial(write_decoder, sizes=Sizes(2, 64, 64, 2, 1, 32, 64, 32))
+    for row in run_benchmark("decoder", "--made-up", "--batch-sizes", 1, 2, write_decoder=write_small).rows:
+        assert row["speedup"] == pytest.approx(row["tokens_per_second"] / row["litert_tokens_per_second"], rel=1e-4)
+
+
 def test_cpu(run_benchmark):
     assert run_benchmark("cpu", MODEL).gpu is None
 
