@@ -24,6 +24,9 @@ from tflite_gpu_ops.tools.data.preprocessing import Preprocessing
 BATCH = 64
 VIEWS = 50
 PATHS = {"nothing": "cpu", "resizing": "cpu", "decoding and resizing": "gpu"}  # what the GPU does, and --decode
+_PRINT_PEAK = """import resource, subprocess, sys
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
 
 
 def make_data(folder: Path, photograph: Path, count: int) -> Path:
@@ -40,15 +43,10 @@ def make_data(folder: Path, photograph: Path, count: int) -> Path:
 
 
 def peak_memory(model: Path, folder: Path, workers: int, decode: str) -> float:
-    """The command's, in GB."""
+    """The command's, in GB. A process starts with its parent's peak, so a small one stands between."""
     options = f"--workers {workers} --batch-size {BATCH} --class-offset 0 --decode {decode}".split()
     command = [sys.executable, "-m", "tflite_gpu_ops", "eval", model, folder, *options]
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
-        raise SystemExit("eval failed")
-    return usage.ru_maxrss * 1024 / 1e9
+    return int(subprocess.check_output([sys.executable, "-c", _PRINT_PEAK, *command])) * 1024 / 1e9
 
 
 def reading_rate(model: tgo.Model, folder: Path, workers: int, decode: str) -> float:

@@ -245,7 +245,7 @@ def _cell(value: object, form: str) -> str:
         return value.replace("|", r"\|")
     if isinstance(value, list):
         return ", ".join(_cell(part, form) for part in value)
-    text = format(value, form)
+    text = format(value, form).replace("0e+00", "0")
     return "<1" if text == "0" and value else text
 
 
