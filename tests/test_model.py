@@ -52,7 +52,7 @@ def test_every_form_of_batch(classified, backend):
 
 def test_a_large_batch_runs_in_slices(classified, monkeypatch):
     content, x, want = classified
-    monkeypatch.setitem(program._TORCH_STEP_BYTES, "cpu", 3000)
+    monkeypatch.setitem(program.TORCH_STEP_BYTES, "cpu", 3000)
     model = tgo.load(content, "cpu")
     assert 1 < runner_of(model).declared_program.slice_size(len(x)) < len(x)
     assert_same(model(x), want)
