@@ -27,8 +27,8 @@ def restored(x: Any, is_turned: bool) -> Any:
 
 def aligned(operands: Sequence[Any], flags: Sequence[bool]) -> tuple[Any, ...]:
     """An operator's operands, and then its result's flag. They stay turned only if the original's were all plain."""
-    if True not in flags:
+    if not any(flags):  # under a compiler a flag may be symbolic, and then cannot be compared
         return *operands, False
-    if False not in flags or all(flag or is_plain(x) for x, flag in zip(operands, flags, strict=True)):
+    if all(flags) or all(flag or is_plain(x) for x, flag in zip(operands, flags, strict=True)):
         return *operands, True
     return *(restored(x, flag) for x, flag in zip(operands, flags, strict=True)), False
