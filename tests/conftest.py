@@ -15,7 +15,7 @@ os.environ["POCL_WORK_GROUP_SPECIALIZATION"] = "0"  # or PoCL compiles again for
 if "PYTEST_XDIST_WORKER" in os.environ:
     torch.set_num_threads(1)  # the workers fill the cores already, and torch's threads spin while they wait
 
-pytest_plugins = ["tests.support.quick_stand_ins"]
+pytest_plugins = ["tests.support.stand_ins"]
 
 
 def pytest_addoption(parser):

@@ -1,4 +1,4 @@
-"""Fixtures that cut the time of what stands in for a GPU: Triton's interpreter and PoCL."""
+"""Fixtures that adjust what stands in for a GPU: Triton's interpreter and PoCL."""
 
 import functools
 from importlib.util import find_spec
@@ -25,6 +25,24 @@ def _triton_patches_its_language_once_for_each_launch():
             return launch(*arguments, **named)
 
     with mock.patch.object(interpreter.GridExecutor, "__call__", launch_with_memory):
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _triton_takes_a_constant_with_a_tensor_for_a_tensor():
+    """Its compiler does. Its interpreter wraps such a result as a constant, which before 3.9 it then refuses."""
+    if torch.cuda.is_available() or not find_spec("triton"):
+        yield
+        return
+    from triton.language import constexpr
+    from triton.language.semantic import TritonSemantic
+
+    to_tensor = TritonSemantic.to_tensor
+
+    def unwrapping(self, x, *arguments, **named):
+        return to_tensor(self, x.value if isinstance(x, constexpr) else x, *arguments, **named)
+
+    with mock.patch.object(TritonSemantic, "to_tensor", unwrapping):
         yield
 
 
