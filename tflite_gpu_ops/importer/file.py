@@ -31,6 +31,11 @@ class Quantization:
     axis: int
     stated_axis: int  # as the file has it, even beside one scale
 
+    def broadcastable(self, rank: int) -> tuple[np.ndarray, np.ndarray]:
+        """The scales and the zero points, shaped for a tensor of that rank."""
+        shape = (-1, *(1,) * (rank - 1 - self.axis)) if self.scales.size > 1 else ()
+        return self.scales.reshape(shape), self.zero_points.reshape(shape)
+
 
 @dataclass(frozen=True, eq=False)
 class Blocks:

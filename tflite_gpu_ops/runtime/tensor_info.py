@@ -63,8 +63,8 @@ class TensorInfo:
         return (q.double() - zero_point).float() * scale
 
     def _broadcastable(self, parameters: Quantization, device: torch.device) -> tuple[torch.Tensor, torch.Tensor]:
-        shape = (-1, *(1,) * (len(self.shape) - 1 - parameters.axis)) if parameters.scales.size > 1 else ()
-        return upload(parameters.scales.reshape(shape), device), upload(parameters.zero_points.reshape(shape), device)
+        scales, zero_points = parameters.broadcastable(len(self.shape))
+        return upload(scales, device), upload(zero_points, device)
 
 
 def keywords(names: Mapping[str, int], indices: Sequence[int], subgraph: Subgraph) -> list[str]:

@@ -6,6 +6,7 @@ import torch
 
 from ...importer import Tensor
 from ...tensors import torch_dtype, upload
+from ..to_torch.dequantization import quantized_range
 
 
 class Scale:
@@ -16,13 +17,12 @@ class Scale:
         self.is_quantized = tensor.is_quantized
         self.is_real = self.is_quantized or self.dtype.is_floating_point
         if self.is_quantized:
-            parameters = tensor.quantization
-            assert parameters is not None
-            shape = (-1, *(1,) * (len(tensor.shape) - 1 - parameters.axis)) if parameters.scales.size > 1 else ()
-            self.step = upload(parameters.scales.reshape(shape), device)
-            self._zero_point = upload(parameters.zero_points.reshape(shape), device).float()
+            assert tensor.quantization is not None
+            scales, zero_points = tensor.quantization.broadcastable(len(tensor.shape))
+            self.step = upload(scales, device)
+            self._zero_point = upload(zero_points, device).float()
             self._offset = -self._zero_point * self.step
-            self._lone_step = None if shape else parameters.scales.item()
+            self._lone_step = None if scales.ndim else scales.item()
 
     def quantize(self, x: torch.Tensor) -> torch.Tensor:
         if not self.is_quantized:
@@ -51,8 +51,4 @@ class Scale:
 
 def real_range(tensor: Tensor) -> tuple[float, float]:
     """Of a tensor with one scale. Any other has no bounds."""
-    if not tensor.is_quantized or tensor.quantization is None or tensor.quantization.scales.size > 1:
-        return -math.inf, math.inf
-    scale, zero_point = tensor.quantization.scales.item(), tensor.quantization.zero_points.item()
-    limits = torch.iinfo(torch_dtype(tensor.dtype))
-    return scale * (limits.min - zero_point), scale * (limits.max - zero_point)
+    return quantized_range(tensor) or (-math.inf, math.inf)

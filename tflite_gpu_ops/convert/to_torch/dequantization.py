@@ -59,8 +59,8 @@ def _real(tensor: Tensor, stored: np.ndarray | None = None) -> Tensor:
     if parameters is None or not (tensor.is_quantized or is_weights):
         return tensor
     if stored is not None:
-        along = (-1, *(1,) * (stored.ndim - 1 - parameters.axis)) if parameters.scales.size > 1 else ()
-        stored = np.asarray((stored - parameters.zero_points.reshape(along)) * parameters.scales.reshape(along), "f4")
+        scales, zero_points = parameters.broadcastable(stored.ndim)
+        stored = np.asarray((stored - zero_points) * scales, "f4")
     return replace(tensor, type="float32", quantization=None, stored=stored)
 
 
@@ -85,9 +85,11 @@ def _with_real_operands(operator: Operator, old: tuple[Tensor, ...], tensors: li
 
 
 def _saturation(operator: Operator, tensors: tuple[Tensor, ...]) -> tuple[float, float] | None:
-    if not operator.outputs or operator.name in _BOUNDED or not (own := _range(tensors[operator.outputs[0]])):
+    if not operator.outputs or operator.name in _BOUNDED or not (own := quantized_range(tensors[operator.outputs[0]])):
         return None
-    ranges = {_range(tensors[index]) for index in operator.inputs if index >= 0 and tensors[index].is_quantized}
+    ranges = {
+        quantized_range(tensors[index]) for index in operator.inputs if index >= 0 and tensors[index].is_quantized
+    }
     if ranges == {own} and operator.name not in _GROWING:
         return None
     activation = operator.options.get("FusedActivationFunction", ActivationFunctionType.NONE)
@@ -95,7 +97,8 @@ def _saturation(operator: Operator, tensors: tuple[Tensor, ...]) -> tuple[float,
     return max(own[0], low), min(own[1], high)
 
 
-def _range(tensor: Tensor) -> tuple[float, float] | None:
+def quantized_range(tensor: Tensor) -> tuple[float, float] | None:
+    """The real values that a tensor with one scale can hold."""
     if not tensor.is_quantized or tensor.quantization is None or tensor.quantization.scales.size > 1:
         return None
     scale, zero_point, limits = affine(tensor).scale, affine(tensor).zero_point, np.iinfo(tensor.dtype)

@@ -78,7 +78,7 @@ class Network:
         followed: Tensors = {}  # the tensors that have gradients
         self._follow(self._subgraph.inputs, real, stored, followed)
         for layer, inputs, changing, exact in self._layers:
-            operands = [self._operand(layer, index, codes, weights) for index in changing]
+            operands = [self._choice.operand(index, codes, weights) for index in changing]
             stored.update(zip(layer.outputs, exact([*(stored[n] for n in inputs), *operands]), strict=True))
             is_trained = any(weights[self._choice.sources[index]].requires_grad for index in changing)
             is_followed = is_trained or not followed.keys().isdisjoint(inputs)
@@ -92,10 +92,6 @@ class Network:
                 del stored[index]
                 followed.pop(index, None)
         return [self._real(index, stored, followed) for index in self._subgraph.outputs]
-
-    def _operand(self, layer: Layer, index: int, codes: Tensors, weights: Tensors) -> torch.Tensor:
-        source = self._choice.sources[index]
-        return codes[index] if source == index else weights[source].detach()[None]
 
     def _real(self, index: int, stored: Tensors, followed: Tensors) -> torch.Tensor:
         return followed[index] if index in followed else self._scales[index].dequantize(stored[index])

@@ -54,6 +54,11 @@ class Choice:
     sources: dict[int, int]  # for each operand that changes, the stored tensor that it is, or is dequantized from
     frozen: Counter[str]  # the number of operators that are not trained, by the reason
 
+    def operand(self, index: int, codes: Mapping[int, torch.Tensor], reals: Mapping[int, torch.Tensor]) -> torch.Tensor:
+        """What an exact layer reads for one of `sources`, from a Quantizer's results."""
+        source = self.sources[index]
+        return codes[index] if source == index else reals[source].detach()[None]
+
 
 def choose(subgraph: Subgraph) -> Choice:
     """The weights and biases of products. A tensor that any other operator reads keeps its values."""
@@ -112,8 +117,8 @@ def _obstacle(x: Tensor, weights: Tensor, is_dequantized: bool) -> str | None:
 def _weights(tensor: Tensor) -> Trained:
     if tensor.dtype.kind == "f" or (parameters := tensor.quantization) is None:
         return Trained(tensor, np.ones(()), np.zeros(()))
-    shape = (-1, *(1,) * (len(tensor.shape) - 1 - parameters.axis)) if parameters.scales.size > 1 else ()
-    return Trained(tensor, parameters.scales.reshape(shape).clip(_LEAST_STEP), parameters.zero_points.reshape(shape))
+    scales, zero_points = parameters.broadcastable(len(tensor.shape))
+    return Trained(tensor, scales.clip(_LEAST_STEP), zero_points)
 
 
 def _bias(tensor: Tensor, x: Tensor, weights: Tensor) -> Trained:

@@ -45,6 +45,7 @@ class _Correction:
     def __init__(
         self, teacher: FloatNetwork, choice: Choice, layer: Layer, own: FloatProduct, changing: Sequence[int]
     ) -> None:
+        self._choice = choice
         self._sources = {index: choice.sources[index] for index in changing}
         trained = {source: choice.trained[source] for source in self._sources.values()}
         self._quantizer = Quantizer(trained, teacher.device)
@@ -73,7 +74,7 @@ class _Correction:
 
     def _result(self, stored: torch.Tensor, values: Tensors) -> torch.Tensor:
         codes, reals = self._quantizer(values)
-        operands = [codes[n] if n == source else reals[source][None] for n, source in self._sources.items()]
+        operands = [self._choice.operand(index, codes, reals) for index in self._sources]
         return self._exact([stored, *operands])[0]
 
     def _candidates(self, x: torch.Tensor, target: torch.Tensor) -> Iterator[Tensors]:
