@@ -93,7 +93,6 @@ def test_a_pickle_keeps_its_device():
 
 SECOND_PROCESS = """
 import sys, pyopencl, torch, tflite_gpu_ops as tgo
-from tflite_gpu_ops.runtime.model import runner_of
 real = pyopencl._cl._Program
 def from_binaries_only(context, devices, binaries):
     return real(context, devices, binaries)
