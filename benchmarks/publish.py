@@ -38,7 +38,8 @@ def headline(records: Sequence[Record]) -> str:
         f"form under `torch.compile`, in batches on an {mobilenet.gpu}.",
         f"{models.summary['files']} real models run **{models.summary['geometric_mean']:.0f} times** as fast as under "
         f"LiteRT on 16 CPU cores at their best, with a process on each. That is the geometric mean, in batches on an "
-        f"{models.gpu}; the [slowest](docs/speed.md#other-models) runs at {models.summary['least']:.2g} times.",
+        f"{models.gpu} at commit {models.commit}; the [slowest](docs/speed.md#other-models) runs at "
+        f"{models.summary['least']:.2g} times.",
     )
     return "\n".join(textwrap.fill(x, 120, initial_indent="- ", subsequent_indent="  ") for x in sentences)
 
