@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 from unittest import mock
 
+import numpy as np
 import pytest
 import torch
 
@@ -15,7 +16,6 @@ import tflite_gpu_ops as tgo
 from tflite_gpu_ops.backends import cuda
 from tflite_gpu_ops.backends.placement import Placement
 from tflite_gpu_ops.backends.spec import Target
-from tflite_gpu_ops.ir.operations import Attention
 from tflite_gpu_ops.runtime import runner
 from tflite_gpu_ops.runtime.program import Program
 
@@ -70,37 +70,31 @@ def assert_ran_on(backend, kernels, plain_torch="none"):
 
 
 def _select_emulated(problem, batch):
-    with mock.patch.object(
-        cuda, "CudaFunction", EmulatedAttention if isinstance(problem.operation, Attention) else EmulatedFunction
-    ):
+    with mock.patch.object(cuda, "CudaFunction", emulated(cuda.CudaFunction)):
         return cuda.select(HOPPER, problem, batch)
 
 
-class EmulatedFunction(cuda.CudaFunction):
-    """A CUDA kernel's own source and packed weights, on the CPU."""
+def emulated(function_class, *stand_ins):
+    """A CUDA kernel's own source and packed weights, on the CPU. The headers stand in for its further intrinsics."""
 
-    def compile(self):
-        self.library = _compiled(self.source(Path(__file__).with_name("cuda_on_cpu.h")))
+    class Emulated(function_class):
+        def compile(self):
+            source = self.source(*(Path(__file__).with_name(name) for name in ("cuda_on_cpu.h", *stand_ins)))
+            call = f"call_with({self.description.source}, values);"
+            self.library = _compiled(f'{source}extern "C" void run(long long* values) {{ {call} }}')
 
-    def load(self, device):
-        self.kernel = getattr(self.library, self.description.source)
+        def load(self, device):
+            self.constants = {}
 
-    def bind(self, arguments, blocks):
-        x, other, y, words, samples, weights = arguments
-        self.constants = getattr(self, "constants", None) or (words.clone(), weights.clone())  # torch aligns its own
-        pointers = (ctypes.c_void_p * 5)(*(tensor.data_ptr() for tensor in (x, other, y, *self.constants)))
-        return functools.partial(self.library.launch, self.kernel, blocks, pointers, samples)
+        def bind(self, arguments, blocks):
+            arguments = list(arguments)
+            for at, described in enumerate(self.description.arguments):
+                if isinstance(described, np.ndarray):  # torch aligns its own
+                    arguments[at] = self.constants.setdefault(at, arguments[at].clone())
+            values = torch.tensor([x if isinstance(x, int) else x.data_ptr() for x in arguments])
+            return lambda: self.library.launch(self.library.run, blocks, (ctypes.c_void_p * 5)(values.data_ptr()), 0)
 
-
-class EmulatedAttention(EmulatedFunction):
-    """Its parameters differ from one model to the next."""
-
-    def source(self, intrinsics):
-        return super().source(intrinsics) + 'extern "C" void run(long long* values) { call_with(attention, values); }'
-
-    def bind(self, arguments, blocks):
-        values = torch.tensor([x if isinstance(x, int) else x.data_ptr() for x in arguments])
-        return lambda: self.library.launch(self.library.run, blocks, (ctypes.c_void_p * 5)(values.data_ptr()), 0)
+    return Emulated
 
 
 @functools.cache

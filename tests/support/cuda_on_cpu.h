@@ -12,7 +12,7 @@
 // C++'s own headers would take longer to compile than a kernel.
 template <class T> T min(T a, T b) { return b < a ? b : a; }
 template <class T> T max(T a, T b) { return a < b ? b : a; }
-extern "C" float fminf(float, float), fmaxf(float, float);
+extern "C" float fminf(float, float), fmaxf(float, float), expf(float);
 extern "C" double fabs(double), round(double);
 
 struct alignas(8) int2 { int x, y; };
@@ -76,6 +76,7 @@ inline auto exchange(const unsigned (&mine)[6]) {
 inline void __syncwarp() { exchange({}); }
 inline unsigned from_four_lanes_on(unsigned word) { return exchange({word})[min(threadIdx.x % 32 + 4, 31u)][0]; }
 inline int from_lane_xor(int value, int mask) { return exchange({(unsigned)value})[threadIdx.x % 32 ^ mask][0]; }
+inline float sigmoid(float x) { return 1 / (1 + expf(-x)); }
 inline int bit_length(int value) { return 32 - __builtin_clz(value); }
 
 template <bool SIGNED>

@@ -1,5 +1,5 @@
 // Stands in for halves/intrinsics.cuh, after cuda_on_cpu.h. A copy lands only when its thread waits for it.
-extern "C" float expf(float), tanhf(float), fabsf(float);
+extern "C" float tanhf(float), fabsf(float);
 struct alignas(8) float2 { float x, y; };
 inline float __ldg(const float* at) { return *at; }
 
@@ -23,7 +23,6 @@ inline unsigned larger_numbers(unsigned a, unsigned b) { return by_halves(fmaxf,
 
 inline unsigned from_next_lane(unsigned word) { return exchange({word})[threadIdx.x % 32 ^ 1][0]; }
 inline float hard_swish(float x) { return x * fminf(fmaxf(x + 3, 0), 6) / 6; }
-inline float sigmoid(float x) { return 1 / (1 + expf(-x)); }
 
 // Lane 4g + t holds rows g and g + 8 of A, column g of B, and columns 2t and 2t + 1 of the sums.
 inline void multiply_8(float (&sums)[4], const unsigned* a, unsigned b) {

@@ -13,7 +13,7 @@ import numpy as np
 from ..selectors import ConvolutionKernel
 from .epilogue import Epilogue
 from .expr import FLOAT32, INT32, INT64, Expr
-from .indexing import Shape, pick, size_of
+from .indexing import Shape, pick, size_of, strides_of
 from .packed import PackedArray
 
 if TYPE_CHECKING:
@@ -164,6 +164,9 @@ class SqueezeExcite:
         return math.prod(self.shape) if self.projection else 0
 
 
+OHWI, HWIO, OIHW = (0, 1, 2, 3), (1, 2, 3, 0), (0, 3, 1, 2)  # orders of the weights' axes
+
+
 @dataclass(frozen=True, eq=False)
 class DynamicConvolution:
     """Its inputs are x, the weights, and then any bias and Winograd filters. All may differ by sample."""
@@ -187,6 +190,11 @@ class DynamicConvolution:
     def is_depthwise(self) -> bool:
         return self.groups == self.window.channels > 1
 
+    def has_layout(self, layout: Shape) -> bool:
+        """Whether the weights are contiguous with their axes in that order."""
+        wanted = zip(layout, strides_of(tuple(self.weight_shape[axis] for axis in layout)), strict=True)
+        return all(self.weight_shape[axis] == 1 or self.weight_strides[axis] == stride for axis, stride in wanted)
+
 
 @dataclass(frozen=True)
 class Layouts:
@@ -198,7 +206,7 @@ class Layouts:
 
 @dataclass(frozen=True, eq=False)
 class NchwConvolution:
-    """A float convolution with some NCHW images. Only Triton has kernels for it."""
+    """A float convolution with some NCHW images. Triton has a kernel for each."""
 
     convolution: DynamicConvolution
     layouts: Layouts

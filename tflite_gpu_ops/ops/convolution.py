@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 
 from ..ir.indexing import Shape
-from ..ir.operations import DynamicConvolution, Layouts, NchwConvolution, Window
+from ..ir.operations import HWIO, OIHW, DynamicConvolution, Layouts, NchwConvolution, Window
 from ..selectors import ConvolutionKernel
 from .activations import NEGATIVE_SLOPE, activation_epilogue, check_activation
 from .arguments import FLOATS, check_tensor, is_channels_last, new_result
@@ -207,7 +207,7 @@ def _in_layouts(operation: DynamicConvolution, layouts: Layouts) -> DynamicConvo
 def _in_memory_order(weight: Tensor) -> tuple[Tensor, Shape]:
     """OHWI weights as a contiguous tensor, and their strides in it. OIHW and HWIO memory is not copied here."""
     if not weight.is_contiguous():
-        for order in (0, 3, 1, 2), (1, 2, 3, 0):
+        for order in OIHW, HWIO:
             if (stored := weight.permute(order)).is_contiguous():
                 return stored, weight.stride()
         weight = weight.contiguous()

@@ -22,6 +22,8 @@ from tflite_gpu_ops.ir.dtypes import is_floating
 from tflite_gpu_ops.ir.epilogue import Epilogue
 from tflite_gpu_ops.ir.expr import FLOAT32
 from tflite_gpu_ops.ir.operations import (
+    HWIO,
+    OHWI,
     Convolution,
     DynamicConvolution,
     Layouts,
@@ -36,7 +38,7 @@ from .epilogue import epilogue_launch
 from .matrix import CHANNELS_LAST, Matrix, geometry, matrix_launch, product_of, with_joined_taps
 from .run_time_weights import run_time_weights_spec, takes_run_time_weights
 from .stem import stem_spec
-from .weights import HWIO, OHWI, AnyConvolution, bias_of, float_matrix, float_weights, unpacked_bytes
+from .weights import AnyConvolution, bias_of, float_matrix, float_weights, unpacked_bytes
 from .winograd import winograd_spec, winograd_wins
 
 _MAX_UNROLLED_TAPS = 49

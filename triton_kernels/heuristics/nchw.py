@@ -4,7 +4,7 @@ from dataclasses import asdict, replace
 
 from tflite_gpu_ops.backends.packing import pack_epilogue
 from tflite_gpu_ops.backends.spec import KernelSpec, Target, ceil_div, power_of_two
-from tflite_gpu_ops.ir.operations import DynamicConvolution, Layouts, NchwConvolution, Problem
+from tflite_gpu_ops.ir.operations import OHWI, DynamicConvolution, Layouts, NchwConvolution, Problem
 from tflite_gpu_ops.selectors import ConvolutionKernel
 
 from .convolution import algorithm_for, convolution_spec, float_spec, nchw_depthwise_spec, unrolls_taps
@@ -12,7 +12,7 @@ from .epilogue import epilogue_launch
 from .matrix import geometry, product_of
 from .tiling import MatrixTiling, choose_tiling
 from .transpose import with_transposes
-from .weights import OHWI, bias_of, float_weights
+from .weights import bias_of, float_weights
 
 _PRODUCTS = ConvolutionKernel.GENERIC, ConvolutionKernel.SIMD
 

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from tflite_gpu_ops.backends.packing import pack_epilogue
 from tflite_gpu_ops.backends.spec import Input, KernelSpec, Target, ceil_div, power_of_two
-from tflite_gpu_ops.ir.operations import DynamicConvolution, Problem
+from tflite_gpu_ops.ir.operations import HWIO, OHWI, DynamicConvolution, Problem
 
 from .epilogue import epilogue_launch
 from .tiling import MAX_EXACT_DEPTH
-from .weights import HWIO, OHWI, float_weights
+from .weights import float_weights
 
 _KERNEL_FIELDS = "kernel_height", "kernel_width", "stride_y", "stride_x", "dilation_y", "dilation_x"
 _SIZE_FIELDS = "images", "height", "width", "out_height", "out_width", "pad_top", "pad_left"

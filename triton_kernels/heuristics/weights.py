@@ -11,16 +11,14 @@ import numpy as np
 
 from tflite_gpu_ops.backends.spec import Argument, Input, LaunchSpec, Scratch
 from tflite_gpu_ops.ir.expr import Expr, select
-from tflite_gpu_ops.ir.indexing import Shape, clipped, indices, offset_in, strides_of, within
-from tflite_gpu_ops.ir.operations import Convolution, DynamicConvolution, Problem
+from tflite_gpu_ops.ir.indexing import Shape, clipped, indices, offset_in, within
+from tflite_gpu_ops.ir.operations import HWIO, OHWI, OIHW, Convolution, DynamicConvolution, Problem
 
 from .fused import filling_launch, gathering_launch
 from .matrix import Matrix
 from .transpose import transpose_launch
 
 AnyConvolution = Convolution | DynamicConvolution
-
-OHWI, HWIO, OIHW = (0, 1, 2, 3), (1, 2, 3, 0), (0, 3, 1, 2)
 
 
 def float_weights(op: AnyConvolution, problem: Problem, layout: Shape) -> tuple[Argument, list[LaunchSpec]]:
@@ -31,11 +29,11 @@ def float_weights(op: AnyConvolution, problem: Problem, layout: Shape) -> tuple[
         return _unpacked(weight, sizes, op.stored.dtype, problem)
     if isinstance(op, Convolution):
         return op.weights.transpose(layout), []
-    if _has_layout(op, layout):
+    if op.has_layout(layout):
         return Input(1), []
     shape, strides = (tuple(values[axis] for axis in layout) for values in (op.weight_shape, op.weight_strides))
     converted = Scratch(math.prod(shape), problem.inputs[1].dtype, problem.inputs[1].shared)
-    if layout == OHWI and converted.shared and _has_layout(op, OIHW):  # each filter is an NCHW image
+    if layout == OHWI and converted.shared and op.has_layout(OIHW):  # each filter is an NCHW image
         return converted, [transpose_launch((1, *shape[1:]), Input(1), converted, to_nchw=False).for_samples(shape[0])]
     return converted, [gathering_launch(problem, 1, shape, strides, converted)]
 
@@ -58,8 +56,8 @@ def _unpacked(
 def float_matrix(op: AnyConvolution, problem: Problem, reads_nchw: bool = False) -> tuple[Matrix, list[LaunchSpec]]:
     """The matrix kernel reads OHWI, HWIO (as a batched matmul's right side comes), and OIHW beside NCHW images."""
     channels, depth = op.window.out_channels, op.window.taps * op.window.channels // op.groups
-    is_hwio = isinstance(op, DynamicConvolution) and _has_layout(op, HWIO) and not _has_layout(op, OHWI)
-    is_oihw = reads_nchw and isinstance(op, DynamicConvolution) and _has_layout(op, OIHW) and not is_hwio
+    is_hwio = isinstance(op, DynamicConvolution) and op.has_layout(HWIO) and not op.has_layout(OHWI)
+    is_oihw = reads_nchw and isinstance(op, DynamicConvolution) and op.has_layout(OIHW) and not is_hwio
     weights, conversion = float_weights(op, problem, HWIO if is_hwio else OIHW if is_oihw else OHWI)
     strides = (1, channels) if is_hwio else (depth, 1)
     matrix = Matrix(weights, channels // op.groups, depth, *strides, has_taps_inside=is_oihw)
@@ -73,8 +71,3 @@ def float_matrix(op: AnyConvolution, problem: Problem, reads_nchw: bool = False)
 def bias_of(op: AnyConvolution) -> Input | None:
     """A constant bias is in the epilogue instead."""
     return Input(2) if isinstance(op, DynamicConvolution) and op.has_bias else None
-
-
-def _has_layout(op: DynamicConvolution, layout: Shape) -> bool:
-    wanted = zip(layout, strides_of(tuple(op.weight_shape[axis] for axis in layout)), strict=True)
-    return all(op.weight_shape[axis] == 1 or op.weight_strides[axis] == stride for axis, stride in wanted)

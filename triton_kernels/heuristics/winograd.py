@@ -18,12 +18,12 @@ from tflite_gpu_ops.backends.spec import (
     ceil_div,
 )
 from tflite_gpu_ops.ir.epilogue import Epilogue
-from tflite_gpu_ops.ir.operations import Convolution, Problem, Window
+from tflite_gpu_ops.ir.operations import OHWI, Convolution, Problem, Window
 
 from . import tiling as tilings
 from .epilogue import epilogue_launch
 from .matrix import Matrix, geometry, matrix_launch, product_of
-from .weights import OHWI, AnyConvolution, bias_of, float_weights
+from .weights import AnyConvolution, bias_of, float_weights
 
 _FLOAT32 = np.dtype(np.float32)
 _BLOCK = 128

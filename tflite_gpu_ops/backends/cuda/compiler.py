@@ -21,7 +21,7 @@ class CudaFunction(NvidiaFunction):
         constants, name = LAYOUT | self.description.constants | {"threads": self.threads}, self.description.source
         files = [intrinsics, _FOLDER / "bytes.cuh", _FOLDER / "epilogue.cuh"]
         if self._needs_hopper:
-            files.append(intrinsics.with_stem(f"{intrinsics.stem}_hopper"))
+            files += [intrinsics.with_stem(f"{intrinsics.stem}_hopper"), _FOLDER / "patch.cuh"]
         elif "piece" in constants:
             files.append(_FOLDER / "products.cuh")
         files.append(_FOLDER / f"{name}.cu")

@@ -109,6 +109,13 @@ DEVICE int from_lane_xor(int value, int mask) { return __shfl_xor_sync(~0u, valu
 
 DEVICE int bit_length(int value) { return 32 - __clz(value); }
 
+DEVICE float sigmoid(float x) {
+  float y;
+  asm("{.reg .f32 e; ex2.approx.ftz.f32 e, %1; add.f32 e, e, 1.0; rcp.approx.ftz.f32 %0, e;}"
+      : "=f"(y) : "f"(x * -1.44269504f));
+  return y;
+}
+
 // Four tiles of 8 rows of 16 bytes, from shared memory. Each lane names a row, and lane 4g + t gets word t of rows g.
 DEVICE void load_tiles(unsigned (&words)[4], const void* row) {
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"

@@ -77,6 +77,7 @@ DEVICE void wait_for_products(int (&sums)[COUNT]) {
   for (int i = 0; i < (PENDING ? 0 : COUNT); i++) asm volatile("" : "+r"(sums[i])::"memory");
 }
 
+#ifdef WGMMA
 // Starts sums (+)= 64x32 int8 weights times 32 input bytes of each of 2 * COUNT pixels.
 // The instruction names every sum, so wgmma.py writes it out as WGMMA.
 template <bool SIGNED, int COUNT>
@@ -84,3 +85,4 @@ DEVICE void multiply_async(int (&sums)[COUNT], unsigned long long weights, unsig
   if (SIGNED) WGMMA("s8");
   else WGMMA("u8");
 }
+#endif

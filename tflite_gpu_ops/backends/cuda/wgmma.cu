@@ -18,12 +18,6 @@ struct Shared {
 };
 static_assert(sizeof(Shared) <= SHARED_BYTES);
 
-struct Position {
-  unsigned image, line, column;
-
-  DEVICE Position(unsigned index) : image(index / (PITCH_X * PITCH_Y)), line(index / PITCH_X % PITCH_Y), column(index % PITCH_X) {}
-};
-
 // The tiles of this block.
 struct Tiles {
   int images, chunk, first, stride, end;
@@ -122,14 +116,6 @@ DEVICE void produce(Shared& shared, const Tiles& tiles, const u8* x, const u8* w
     }
   }
   wait_for_copies();
-}
-
-// wgmma's descriptor of a matrix with rows of ROW bytes. `fields` holds an offset from `start`.
-// Rows of 16 bytes have no swizzle, and the distance to their second 16 bytes is a field too.
-template <int ROW>
-DEVICE unsigned long long descriptor(const u8* start, unsigned fields) {
-  constexpr unsigned long long swizzle = ROW == 128 ? 1 : ROW == 64 ? 2 : ROW == 32 ? 3 : 0, to_next_eight_rows = 8 * ROW / 16;
-  return swizzle << 62 | to_next_eight_rows << 32 | (shared_address(start) / 16 + fields);
 }
 
 // The products of one tile, whose first slice is number `count` of the block.

@@ -74,10 +74,3 @@ DEVICE float at_most_in_size(float x, float limit) { return at_most(at_least(x, 
 DEVICE unsigned from_next_lane(unsigned word) { return __shfl_xor_sync(~0u, word, 1); }
 
 DEVICE float hard_swish(float x) { return x * __saturatef((x + 3) * (1.f / 6)); }
-
-DEVICE float sigmoid(float x) {
-  float y;
-  asm("{.reg .f32 e; ex2.approx.ftz.f32 e, %1; add.f32 e, e, 1.0; rcp.approx.ftz.f32 %0, e;}"
-      : "=f"(y) : "f"(x * -1.44269504f));
-  return y;
-}

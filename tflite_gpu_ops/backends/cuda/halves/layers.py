@@ -8,8 +8,8 @@ from ....ir.epilogue import ACCUMULATOR, Shortcut
 from ....ir.expr import BOOL, FLOAT32, Expr, walk
 from ....ir.indexing import INDEX_OPS, axes_in, size_of
 from ....ir.operations import Convolution, Operand, Window
-from ...primitives import primitive_of
 from ...spec import Argument, Input
+from ..tail import float_bits, tail_body
 
 HALF = np.dtype(np.float16)
 # Each is finite at zero, which the channels hold that fill up a chunk.
@@ -67,14 +67,14 @@ class Layer:
     def constants(self) -> dict[str, int]:
         epilogue, shortcut = self.op.epilogue, self.shortcut
         last = epilogue.residual.clamp if epilogue.residual else epilogue.bounds
-        last_bits = _pair_bits if epilogue.tail is None else _bits
+        last_bits = _pair_bits if epilogue.tail is None else float_bits
         pool = shortcut.pool or Window(*(1,) * 7)
         return {
             "channels": self.op.window.out_channels,
             "adds": bool(epilogue.residual),
             "has_tail": epilogue.tail is not None,
-            "low": _bits(epilogue.bounds[0]),
-            "high": _bits(epilogue.bounds[1]),
+            "low": float_bits(epilogue.bounds[0]),
+            "high": float_bits(epilogue.bounds[1]),
             "last_low": last_bits(last[0]),
             "last_high": last_bits(last[1]),
             "residual_channels": shortcut.channels,
@@ -89,23 +89,15 @@ class Layer:
         """The function for the struct of that name. `params` gains the numbers that it reads."""
         if (root := self.op.epilogue.tail) is None:
             return ""
-        names: dict[Expr, str] = {}
-        lines = [f"template <> DEVICE float tail<{name}>(float accumulator, Operands operands, int channel) {{"]
-        for node in walk([root]):
+
+        def leaf(node: Expr) -> str:
             if node.op == "load":
-                text = "accumulator" if node.value[0] is ACCUMULATOR else "__ldg(operands.by_channel + channel)"
-            elif node.op == "param":
-                text = f"__ldg(operands.params + {len(params)})"
-                params.append(node.number.item())
-            elif node.op in INDEX_OPS or node.dtype.kind == "i":
-                continue
-            elif node.op == "constant":
-                text = f"__int_as_float({_bits(node.number.item())})"
-            else:
-                text = (_SPELLED.get(node.op) or primitive_of(node).c).format(*(names[x] for x in node.args))
-            names[node] = f"v{len(names)}"
-            lines.append(f"  const auto {names[node]} = {text};")
-        return "\n".join([*lines, f"  return {names[root]};", "}", ""])
+                return "__ldg(operands.by_channel + channel)"
+            params.append(node.number.item())
+            return f"__ldg(operands.params + {len(params) - 1})"
+
+        head = f"template <> DEVICE float tail<{name}>(float accumulator, Operands operands, int channel)"
+        return f"{head} {tail_body(root, leaf, _SPELLED)}\n"
 
 
 def _is_printable(node: Expr, last_axis: Expr | None) -> bool:
@@ -115,10 +107,6 @@ def _is_printable(node: Expr, last_axis: Expr | None) -> bool:
         return node.dtype == FLOAT32
     is_on_floats = all(x.dtype in (FLOAT32, BOOL) for x in node.args)
     return node.op in INDEX_OPS or (is_on_floats and node.op in {*_PLAIN, *_SPELLED})
-
-
-def _bits(number: float) -> int:
-    return int(np.float32(number).view(np.int32))
 
 
 def _pair_bits(number: float) -> int:

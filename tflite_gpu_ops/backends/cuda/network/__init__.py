@@ -15,7 +15,8 @@ from .stage import UnsupportedError
 
 _FOLDER = Path(__file__).parent
 _INTRINSICS = _FOLDER.parent / "intrinsics.cuh", _FOLDER / "intrinsics.cuh"
-_HEADERS = _FOLDER.parent / "bytes.cuh", _FOLDER / "scalars.cuh", _FOLDER / "layers.cuh"
+_HEADERS = [_FOLDER.parent / "bytes.cuh", _FOLDER.parent / "primitives.cuh"]
+_HEADERS += [_FOLDER / "scalars.cuh", _FOLDER / "layers.cuh"]
 _MOST_ARGUMENTS = 480  # of 8 bytes, in the 4 KB that a launch can pass
 _MOST_PREFETCHED = 2**17
 
