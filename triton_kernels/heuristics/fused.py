@@ -133,7 +133,8 @@ def _row_tile(stores: Stores, rows: int, columns: int, target: Target) -> Tile:
         least = min(spread, 64 if columns <= 1024 else 16)
         height = 512 if columns <= 64 and shares >= 128 else min(max(shares, least), 512, most)
         width = 1 if height == 512 else min(width, cells // height)
-        return Tile(height, width, True, min(ceil_div(columns, width), 8 if width == 1 and cost <= 12 else 2))
+        in_loops = cost if rereads else cost_of(node for node in walk(stores) if node.op in REDUCTIONS)
+        return Tile(height, width, True, min(ceil_div(columns, width), 8 if width == 1 and in_loops <= 12 else 2))
     is_ragged = columns % 4 > 0 or _gathered_axis(stores) is not None
     if is_ragged and columns <= 64 and not rereads and rows >= 256 * target.processors:
         return Tile(256, 1, unrolled=3 if columns % 3 == 0 else min(columns, 4), repeats_last_row=True)
