@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tflite_gpu_ops.backends import cuda
-from tflite_gpu_ops.backends.cuda import convolution, depthwise, max_pool, tuning
+from tflite_gpu_ops.backends.cuda import convolution, depthwise, pool, tuning
 from tflite_gpu_ops.backends.spec import Target
 from tflite_gpu_ops.backends.triton_kernels import heuristics
 
@@ -63,16 +63,17 @@ def test_cuda_depthwise(kernel, dilation, rows, dtype, monkeypatch):
 
 @pytest.mark.parametrize(
     ("dtype", "channels", "kernel", "stride", "padding"),
-    [("int8", 32, (3, 3), 2, "SAME"), ("uint8", 12, (5, 4), 1, "SAME"), ("uint8", 8, (2, 2), 3, "VALID")],
+    [("int8", 32, (3, 3), 2, "SAME"), ("uint8", 12, (5, 4), 1, "SAME"), ("int8", 8, (2, 2), 3, "VALID")],
 )
-def test_cuda_max_pool(dtype, channels, kernel, stride, padding, monkeypatch):
-    spec = max_pool.spec
-    monkeypatch.setattr(max_pool, "spec", lambda op, problem, _, target: spec(op, problem, 10**6, target))
+@pytest.mark.parametrize("name", ["max_pool", "average_pool"])
+def test_cuda_pool(name, dtype, channels, kernel, stride, padding, monkeypatch):
+    spec = pool.spec
+    monkeypatch.setattr(pool, "spec", lambda op, problem, _, target: spec(op, problem, 10**6, target))
     g = Generator(0, dtype)
     x = g.activation((2, 9, 12, channels), 0.05)
     options = {"filterHeight": kernel[0], "filterWidth": kernel[1], "strideH": stride, "strideW": stride}
-    content = g.done([x], g.operator("MAX_POOL_2D", [x], g.like(x), padding=padding, **options))
-    assert check_against_litert(content, "cuda") == ["cuda.max_pool"]
+    content = g.done([x], g.operator(f"{name.upper()}_2D", [x], g.like(x), padding=padding, **options))
+    assert check_against_litert(content, "cuda") == [f"cuda.{name}"]
 
 
 def test_a_tuning_serves_near_sizes_on_its_own_architecture(monkeypatch):

@@ -9,7 +9,7 @@ from ...ir.operations import Attention, Convolution, InvertedResidual, Pool, Pro
 from ..compiled import CompiledKernel
 from ..nvidia.kernel import Binary, load_binary
 from ..spec import MAX_TENSOR_BYTES, KernelSpec, Scratch, Target, fits_32_bits
-from . import attention, block, block_tiling, convolution, depthwise, excite, halves, max_pool, wgmma
+from . import attention, block, block_tiling, convolution, depthwise, excite, halves, pool, wgmma
 from .compiler import CudaFunction, cubin_of
 from .layer import Layer
 from .tuning import tuned
@@ -21,7 +21,7 @@ def select(target: Target, problem: Problem, batch: int) -> CompiledKernel | Non
         return kernel
     layers = served_layers(problem)
     if isinstance(problem.operation, Pool):
-        spec = max_pool.spec(problem.operation, problem, batch, target)
+        spec = pool.spec(problem.operation, problem, batch, target)
     elif isinstance(problem.operation, Attention):
         spec = attention.spec(problem.operation, problem, batch, target)
     elif isinstance(problem.operation, SqueezeExcite):
