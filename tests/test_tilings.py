@@ -12,6 +12,7 @@ from tflite_gpu_ops.backends.triton_kernels import heuristics
 from .support.generators import Generator, added
 from .support.litert import check_against_litert
 from .support.networks import SAME
+from .support.sketch import Sketch
 
 
 def block(dtype, operator, kernel, channels=48, size=(9, 11), **options):
@@ -74,6 +75,12 @@ def test_cuda_pool(name, dtype, channels, kernel, stride, padding, monkeypatch):
     options = {"filterHeight": kernel[0], "filterWidth": kernel[1], "strideH": stride, "strideW": stride}
     content = g.done([x], g.operator(f"{name.upper()}_2D", [x], g.like(x), padding=padding, **options))
     assert check_against_litert(content, "cuda") == [f"cuda.{name}"]
+
+
+@pytest.mark.parametrize("shape", [(1, 3, 28, 36), (2, 4, 6, 10), (1, 2, 4, 6)])
+def test_cuda_interleaves_planes(shape):
+    s = Sketch(0, "int8")
+    assert check_against_litert(s.finish(s.transpose(s.input(shape), [0, 2, 3, 1])), "cuda") == ["cuda.interleave"]
 
 
 def test_a_tuning_serves_near_sizes_on_its_own_architecture(monkeypatch):
