@@ -65,10 +65,13 @@ def test_cuda(architecture):
         compiled.add(kernel.name)
     assert compiled == {
         "attention",
+        "average_pool",
         "block",
         "convolution",
         "depthwise",
         "excite",
+        "interleave",
+        "lookup",
         "max_pool",
         *["convolution_wgmma"] * (architecture == "90"),
         *["half_block"] * (architecture != "75"),

@@ -48,6 +48,9 @@ def _files():
     s = Sketch(0, "int8")
     pooled = s.operator_on("MAX_POOL_2D", [s.input((1, 8, 8, 64))], filterHeight=3, filterWidth=3, **networks.SAME)
     yield s.finish(s.convolution(pooled, 128, 3)), {}
+    s = Sketch(0, "int8")
+    pooled = s.operator_on("AVERAGE_POOL_2D", [s.input((1, 8, 8, 64))], filterHeight=2, filterWidth=2, **networks.SAME)
+    yield s.finish(pooled, s.batch_norm(s.input((1, 8, 8, 64))), s.transpose(s.input((3, 20, 24)), [1, 2, 0])), {}
     s = Sketch(0, "float32")
     yield s.finish(dynamic_layer(s, s.unary("GELU", dynamic_layer(s, s.input((32, 32)), 32)), 16)), {}
     yield attention.text("float32", 1, 16, 16, 16, 16), {}

@@ -23,7 +23,7 @@ class Sketch(Generator):
         return self.inputs[-1]
 
     def weights(self, shape):
-        scale = self.scale(0.01) if self.dtype == "int8" else None
+        scale = self.scale(0.01) if self.dtype in ("int8", "uint8") else None
         return self.shaped(self.constant(random_array(self.rng, shape, self.dtype), scale), shape)
 
     def finish(self, *outputs):
@@ -91,6 +91,12 @@ class Sketch(Generator):
 
     def silu(self, x):
         return self.binary("MUL", x, self.unary("LOGISTIC", x))
+
+    def batch_norm(self, x):
+        """As a converter leaves one that no convolution takes in."""
+        for name in "SUB", "MUL", "MUL", "ADD":
+            x = self.binary(name, x, self.weights(self.shapes[x][-1:]))
+        return x
 
     def rms_norm(self, x, axes):
         return self._scaled(x, self.binary("MUL", x, x), axes)

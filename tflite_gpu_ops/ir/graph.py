@@ -21,7 +21,7 @@ class Value:
 
     @property
     def operand(self) -> Operand:
-        return Operand(self.shape, self.dtype, self.constant is not None)
+        return Operand(self.shape, self.dtype, self.constant is not None, self.constant)
 
 
 class Part(NamedTuple):

@@ -15,6 +15,7 @@ from .epilogue import Epilogue
 from .expr import FLOAT32, INT32, INT64, Expr
 from .indexing import Shape, pick, size_of, strides_of
 from .packed import PackedArray
+from .sums import LinearSum
 
 if TYPE_CHECKING:
     from .graph import Graph, Value
@@ -361,6 +362,15 @@ class Concat:
 
 
 @dataclass(frozen=True, eq=False)
+class Lookup:
+    """Channels of its inputs side by side, each byte through its channel's table. Any residual is the last input."""
+
+    sources: "tuple[ConcatSlice, ...]"  # where each input has them
+    tables: np.ndarray  # [256, channels], indexed by a byte's bits
+    residual: LinearSum | None = None
+
+
+@dataclass(frozen=True, eq=False)
 class Copy:
     """The values at offset + index · strides, for each index of `shape`. A stride may be zero or negative."""
 
@@ -461,7 +471,9 @@ def has_narrow_groups(group_depth: int, out_channels: int, groups: int) -> bool:
 # The operations that have kernels of their own, and end in an epilogue.
 Library = Convolution | DynamicConvolution | MatMul | FcFcAdd | Pool | Softmax
 Move = Copy | Pad | Take
-Composite = Attention | HeadedConvolution | InvertedResidual | NchwConvolution | Network | SqueezeExcite | RangedPair
+Composite = (
+    Attention | HeadedConvolution | InvertedResidual | Lookup | NchwConvolution | Network | SqueezeExcite | RangedPair
+)
 Computation = Library | Move | Composite | QuantizedGemm | Fused | Resize | Concat | Detection | Extern | Loop
 Operation = Computation | View
 
@@ -473,6 +485,7 @@ class Operand:
     shape: Shape
     dtype: np.dtype
     shared: bool = False
+    constant: np.ndarray | None = field(default=None, compare=False, repr=False)  # its values, if the model has them
 
     @property
     def size(self) -> int:

@@ -8,6 +8,7 @@ from ..ir.operations import Problem
 from . import matmul, movement, tables
 from .attention import fuse_attention, fuse_into_attention
 from .byte_planes import in_byte_planes
+from .concat_as_lookup import concats_as_lookups
 from .concat_as_region import concats_as_regions
 from .concat_in_place import join
 from .excitation import fuse_excitation
@@ -60,5 +61,6 @@ def optimized(graph: Graph, capabilities: Capabilities, stores_halves: bool = Fa
     graph = fuse_chains(concats_as_regions(graph), capabilities.supports)
     graph = fuse_float_blocks(graph, capabilities.supports)
     graph = fuse_into_attention(graph, capabilities.supports)
+    graph = concats_as_lookups(graph, capabilities.evaluate, capabilities.supports)
     graph = join(graph, capabilities.supports)
     return with_row_ranges(fuse(fuse_regions(graph), [reshape_into_producer]), capabilities.supports)

@@ -5,11 +5,11 @@ from types import ModuleType
 
 import torch
 
-from ...ir.operations import Attention, Convolution, Copy, InvertedResidual, Pool, Problem, SqueezeExcite
+from ...ir.operations import Attention, Convolution, Copy, Fused, InvertedResidual, Lookup, Pool, Problem, SqueezeExcite
 from ..compiled import CompiledKernel
 from ..nvidia.kernel import Binary, load_binary
 from ..spec import MAX_TENSOR_BYTES, KernelSpec, Scratch, Target, fits_32_bits
-from . import attention, block, block_tiling, convolution, depthwise, excite, halves, interleave, pool, wgmma
+from . import attention, block, block_tiling, convolution, depthwise, excite, halves, interleave, lookup, pool, wgmma
 from .compiler import CudaFunction, cubin_of
 from .layer import Layer
 from .tuning import tuned
@@ -22,6 +22,10 @@ def select(target: Target, problem: Problem, batch: int) -> CompiledKernel | Non
     layers = served_layers(problem)
     if isinstance(problem.operation, Pool):
         spec = pool.spec(problem.operation, problem, batch, target)
+    elif isinstance(problem.operation, Fused):
+        spec = lookup.region_spec(problem, batch, target)
+    elif isinstance(problem.operation, Lookup):
+        spec = lookup.spec(problem.operation, problem, target)
     elif isinstance(problem.operation, Copy):
         spec = interleave.spec(problem.operation, problem)
     elif isinstance(problem.operation, Attention):
