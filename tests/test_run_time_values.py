@@ -39,6 +39,21 @@ def test_an_index_out_of_range_raises_as_in_litert_and_the_model_lives_on(name, 
         assert model(int32(3, 1)[:, None]).flatten().tolist() == [6, 7, 2, 3]
 
 
+@pytest.mark.parametrize("choices", [4, 5])
+def test_an_arg_max_is_checked_only_if_it_can_leave_the_table(choices):
+    g = Generator(0, "float32")
+    x, rows = g.tensor([2, choices], "float32"), g.constant(np.arange(8, dtype="f").reshape(4, 2))
+    best = g.operator("ARG_MAX", [x, g.integers([1])], g.tensor([2], "int32"), outputType=2)
+    best = g.operator("RESHAPE", [best, g.integers([1, 2])], g.like(best))
+    model = tgo.load(g.done([x], g.operator("GATHER", [rows, best], g.like(rows))))
+    scores = torch.eye(choices)
+    assert model(scores[[3, 1]]).flatten().tolist() == [6, 7, 2, 3]
+    assert len(runner_of(model).declared_entry.faults) == choices - 4
+    if choices > 4:
+        with pytest.raises(ValueError, match="GATHER: an index is outside"):
+            model(scores[[3, 4]])
+
+
 def counting_loop(end=None):
     g, described = Generator(0, "int32"), [([], "int32")] * 2
     x = g.tensor([], "int32")

@@ -154,6 +154,8 @@ class Builder:
             return values
         if len(constants) < len(inputs):
             self.context.nodes.append(node)
+            if isinstance(operation, View | Copy) and inputs[0] in self.context.index_limits:
+                self.context.index_limits[node.output] = self.context.index_limits[inputs[0]]
             return values
         if node.problem is None:
             return [literal(constants[0].reshape(node.output.shape))]

@@ -62,6 +62,7 @@ class Context:
     state: dict[str, Value] = field(default_factory=dict)
     state_inputs: dict[str, tuple[Value, np.ndarray]] = field(default_factory=dict)  # with their values before any call
     faults: list[Fault] = field(default_factory=list)
+    index_limits: dict[Value, int] = field(default_factory=dict)  # of tensors that hold only indices below that
     approximated: set[str] = field(default_factory=set)  # operators that the profile has no promise for
     caveats: dict[str, Caveat] = field(default_factory=dict)  # and those that have its arithmetic, but no promise
     remembered: dict[Hashable, Any] = field(default_factory=dict)  # so that the turns of a loop share their constants

@@ -28,7 +28,7 @@ def gather(b: Builder) -> None:
     shared += len(picks.shape) * (shared < 0)
     require(0 <= shared <= axis and x.shape[:shared] == picks.shape[:shared], "the batch axes do not agree")
     size, shape = x.shape[axis], (*x.shape[:axis], *picks.shape[shared:], *x.shape[axis + 1 :])
-    _check_indices(b, loaded(picks), size)
+    _check_indices(b, picks, size)
     _require_values(x, shape)
     lead, outer, inner = (math.prod(part) for part in (x.shape[:shared], x.shape[shared:axis], x.shape[axis + 1 :]))
     count = math.prod(picks.shape[shared:])
@@ -64,7 +64,7 @@ def embedding_lookup(b: Builder) -> None:
         table = b.packed(b.tensor(1).dequantized)
     rows, inner, shape = table.shape[0], math.prod(table.shape[1:]), (*picks.shape, *table.shape[1:])
     _require_values(table, shape)
-    _check_indices(b, loaded(picks), rows)
+    _check_indices(b, picks, rows)
     row = clipped(loaded(picks, (*picks.shape, 1)), rows)
     value = loaded_at(table, offset_in((rows, inner), (row, indices([inner])[0])))
     if table.dtype.kind != "f" and b.result.dtype.kind == "f":
@@ -122,7 +122,9 @@ def arg_extreme(b: Builder) -> None:
     found = last - (key.amax(axis) & last)
     if x.is_float and scan == Scan.FROM_FIRST:
         found = select(((x != x) & (place == 0)).amax(axis) != 0, 0, found)
-    b.compute(found, result_shape)
+    result = b.fused(found, result_shape)
+    b.context.index_limits[result] = shape[axis]
+    b.define(result)
 
 
 def _is_in_lost_lane(x: Expr, place: Expr, axis: int) -> Expr:
@@ -167,8 +169,10 @@ def _is_outside(index: Expr, size: int) -> Expr:
     return (index < 0) | (index >= param(size, INT64))
 
 
-def _check_indices(b: Builder, index: Expr, size: int) -> None:
-    b.fail_where(_is_outside(index, size), f"an index is outside 0 to {size - 1}")
+def _check_indices(b: Builder, picks: Value, size: int) -> None:
+    """A call must wait for a check, so indices that cannot be outside get none."""
+    if b.context.index_limits.get(picks, math.inf) > size:
+        b.fail_where(_is_outside(loaded(picks), size), f"an index is outside 0 to {size - 1}")
 
 
 def _require_values(x: Value, shape: Shape) -> None:
