@@ -44,7 +44,7 @@ def test_an_arg_max_is_checked_only_if_it_can_leave_the_table(choices):
     g = Generator(0, "float32")
     x, rows = g.tensor([2, choices], "float32"), g.constant(np.arange(8, dtype="f").reshape(4, 2))
     best = g.operator("ARG_MAX", [x, g.integers([1])], g.tensor([2], "int32"), outputType=2)
-    best = g.operator("RESHAPE", [best, g.integers([1, 2])], g.like(best))
+    best = g.operator("RESHAPE", [best, g.integers([1, 2])], g.tensor([1, 2], "int32"))
     model = tgo.load(g.done([x], g.operator("GATHER", [rows, best], g.like(rows))))
     scores = torch.eye(choices)
     assert model(scores[[3, 1]]).flatten().tolist() == [6, 7, 2, 3]

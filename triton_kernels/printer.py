@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from tflite_gpu_ops.backends.primitives import primitive_of
-from tflite_gpu_ops.backends.printer import SAMPLE, Generated, Grid, Memory, Printer, identity_of
+from tflite_gpu_ops.backends.printer import SAMPLE, Generated, Grid, Memory, Printer, identity_of, is_wide_product
 from tflite_gpu_ops.backends.spec import Argument, Scratch, round_up
 from tflite_gpu_ops.backends.staging import next_reductions
-from tflite_gpu_ops.ir.expr import BOOL, FLOAT32, INT32, INT64, Expr, Table, walk
+from tflite_gpu_ops.ir.expr import BOOL, FLOAT32, INT32, Expr, Table, walk
 from tflite_gpu_ops.ir.indexing import affine, terms_of
 from tflite_gpu_ops.ir.regions import loads_in, masked
 
@@ -95,7 +95,7 @@ class TritonPrinter(Printer):
                 return self._load(node, *operands)
             case "cast" if node.dtype == FLOAT32 and max(map(abs, node.args[0].bounds)) < 2**22:
                 return f"small_to_float({x})"
-            case "multiply" if self._has_constants and _is_wide_product(node):
+            case "multiply" if self._has_constants and is_wide_product(node):
                 return f"wide_product({x}, {operands[1]}, C)"
             case "cast" | "bitcast":
                 return f"{x}.to({_type(node.dtype)}{', bitcast=True' * (node.op == 'bitcast')})"
@@ -376,10 +376,6 @@ def _has_bounds_around_zero(clip: Expr) -> bool:
     _, low, high = clip.args
     are_numbers = {low.op, high.op} <= {"constant", "param"}
     return clip.dtype == FLOAT32 and are_numbers and low.number.item() < 0 < high.number.item()
-
-
-def _is_wide_product(product: Expr) -> bool:
-    return product.dtype == INT64 and all(x.is_within(INT32) for x in product.args)
 
 
 def _is_look_up(load: Expr) -> bool:

@@ -37,7 +37,7 @@ def softmax_spec(op: Softmax, problem: Problem, batch: int, target: ClTarget) ->
         "newton_intercept": NEWTON_INTERCEPT,
         "newton_slope": NEWTON_SLOPE,
     }
-    if exponentials is not None and exponentials.dtype.kind == "f":
+    if op.sums_in_order:
         macros |= {"in_float32": True, "adds_half": op.epilogue.dtype.kind == "u"}
     elif exponentials is not None:
         macros |= {"in_fixed_point": True, "output_bits": 8 * op.epilogue.dtype.itemsize}

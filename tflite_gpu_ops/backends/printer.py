@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..ir.epilogue import ACCUMULATOR
-from ..ir.expr import REDUCTIONS, Expr, Table, constant, dtype_range, walk_until
+from ..ir.expr import INT32, INT64, REDUCTIONS, Expr, Table, constant, dtype_range, walk_until
 from ..ir.indexing import (
     ZERO,
     affine,
@@ -125,6 +125,11 @@ def has_rows_inside(stores: Stores) -> bool:
 def identity_of(reduction: Expr) -> Expr:
     low, high = dtype_range(reduction.dtype)
     return constant({"sum": 0, "product": 1, "largest": low, "least": high}[reduction.op], reduction.dtype)
+
+
+def is_wide_product(node: Expr) -> bool:
+    """Whether it has 64 bits, but its factors 32."""
+    return node.op == "multiply" and node.dtype == INT64 and all(factor.is_within(INT32) for factor in node.args)
 
 
 class Printer(ABC):

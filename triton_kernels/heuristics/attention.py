@@ -52,7 +52,7 @@ def attention_spec(
     tiling, softmax = choose_tiling(op, batch, target), op.softmax
     strips = ceil_div(rows, tiling.block_rows * tiling.turns)
     functions, arguments = _functions(op, problem)
-    sums_in_order = softmax.exponentials is not None and softmax.exponentials.dtype.kind == "f"
+    sums_in_order = softmax.sums_in_order
     padded_rows = round_up(rows, tiling.block_rows)
     constants = asdict(tiling) | functions
     constants |= {"matrices": matrices, "rows": rows, "depth": depth, "keys": keys, "columns": columns}

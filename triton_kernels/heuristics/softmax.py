@@ -35,9 +35,7 @@ class SoftmaxTiling:
 
 def softmax_spec(op: Softmax, problem: Problem, batch: int, target: Target) -> KernelSpec:
     if op.exponentials is not None:
-        return (_float32_spec if op.exponentials.dtype.kind == "f" else _quantized_spec)(
-            op, op.exponentials, problem, batch, target
-        )
+        return (_float32_spec if op.sums_in_order else _quantized_spec)(op, op.exponentials, problem, batch, target)
     outer = problem.output.size // (op.width * op.inner)
     tiling = _tiling(op, problem, batch * outer, target)
     width_unit, inner_unit = math.gcd(op.width, 16), math.gcd(op.inner, 16)

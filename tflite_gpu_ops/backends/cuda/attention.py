@@ -12,7 +12,7 @@ from ...ir.operations import Attention, Problem
 from ...ir.regions import loads_in
 from ...quantization.softmax import NEWTON_INTERCEPT, NEWTON_SLOPE
 from ..primitives import primitive_of
-from ..printer import SAMPLE, Memory, tile_grid
+from ..printer import SAMPLE, Memory, is_wide_product, tile_grid
 from ..spec import Argument, KernelSpec, LaunchSpec, Target, ceil_div, fits_32_bits, slot_constants
 
 _MOST_KEYS = 320  # whose logits fit the registers
@@ -93,7 +93,7 @@ def _is_served(op: Attention, problem: Problem, target: Target) -> bool:
     (_, _, depth, keys, columns), softmax = op.axes.sizes, op.softmax
     if op.dtype.kind != "i" or problem.output.dtype != op.dtype or problem.slots or not fits_32_bits(problem):
         return False
-    is_fixed_point = softmax.exponentials is not None and softmax.exponentials.dtype.kind != "f"
+    is_fixed_point = softmax.exponentials is not None and not softmax.sums_in_order
     fits = keys <= _MOST_KEYS and max(depth, columns) <= _MOST_DEPTH and depth % 8 == columns % 8 == 0
     are_integers = all(x.dtype in _TYPES for x in walk(op.expressions.values()))
     has_whole_range = softmax.epilogue.zero_point == (-128 if op.dtype == np.int8 else 0)
@@ -200,5 +200,4 @@ def _high_word_operands(node: Expr) -> tuple[Expr, ...]:
     if node.op != "shift_right" or node.args[0].op != "add" or node.args[1].bounds != (32, 32):
         return ()
     product, addend = node.args[0].args
-    is_wide = product.op == "multiply" and all(x.is_within(INT32) for x in product.args)
-    return (*(x.cast(INT32) for x in product.args), addend) if is_wide else ()
+    return (*(x.cast(INT32) for x in product.args), addend) if is_wide_product(product) else ()

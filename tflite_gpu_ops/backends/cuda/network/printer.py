@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from ....ir.expr import FLOAT32, FLOAT64, INT32, INT64, Expr, Table, walk
+from ....ir.expr import FLOAT32, FLOAT64, INT32, Expr, Table, walk
 from ...loops import TURN
 from ...primitives import primitive_of
-from ...printer import SAMPLE, Grid, Memory, Printer, identity_of
+from ...printer import SAMPLE, Grid, Memory, Printer, identity_of, is_wide_product
 from .stage import Constants, Locate, UnsupportedError
 
 _TYPES = {"?": "bool", "i1": "i8", "u1": "u8", "i2": "short", "u2": "unsigned short", "i4": "int", "u4": "uint"}
@@ -79,7 +79,7 @@ class CudaPrinter(Printer):
                 )
             case "cast":
                 return f"({C_TYPES[node.dtype]}){x}"
-            case "add" if _is_wide_product(node.args[0]):
+            case "add" if is_wide_product(node.args[0]):
                 return f"multiply_add_wide({', '.join(map(self.name, node.args[0].args))}, {operands[1]})"
             case "bitcast":
                 return f"__int_as_float({x})" if node.is_float else f"__float_as_int({x})"
@@ -135,10 +135,6 @@ class CudaPrinter(Printer):
         if isinstance(home, int):
             return f"(({kind}*)(shared + {home}))[{place}]"
         return f"((const {kind}*){self._constants.pointer(home)})[{place}]"
-
-
-def _is_wide_product(node: Expr) -> bool:
-    return node.op == "multiply" and node.dtype == INT64 and all(factor.is_within(INT32) for factor in node.args)
 
 
 def _spelled(node: Expr, operands: list[str]) -> str:
