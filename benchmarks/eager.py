@@ -1,6 +1,7 @@
-"""The operators in an ordinary script, beside what they replace: eager calls at batch 1, and an NCHW convolution."""
+"""The operators in an ordinary script, beside what they replace: eager calls at batch 1, and NCHW convolutions."""
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator
 
 import torch
@@ -11,6 +12,8 @@ from torch.nn import functional
 import tflite_gpu_ops as tgo
 
 CHANNELS, SIDE, FEATURES, REPLAYED_BATCH = 64, 56, 1024, 32
+# The side, the channels in and out, the kernel and the stride of ResNet's layers.
+NCHW_LAYERS = [(224, 3, 64, 7, 2), (56, 64, 64, 3, 1), (56, 64, 128, 3, 2), (14, 256, 256, 3, 1), (7, 512, 512, 3, 1)]
 Call = Callable[[], torch.Tensor]
 
 
@@ -32,13 +35,17 @@ def eager_cases(dtype: torch.dtype) -> Iterator[tuple[str, Call, Call]]:
     yield "FCFCAdd", lambda: both(x0, x1), lambda: first(x0) + second(x1)
 
 
-def replayed_case(dtype: torch.dtype) -> tuple[str, Call, Call]:
-    conv = torch.nn.Conv2d(CHANNELS, CHANNELS, 3).to(DEVICE, dtype)
-    arguments = torch.randn(REPLAYED_BATCH, CHANNELS, SIDE, SIDE).to(DEVICE, dtype), conv.weight, conv.bias
+def replayed_case(
+    dtype: torch.dtype, side: int, channels: int, out_channels: int, kernel: int, stride: int
+) -> tuple[str, Call, Call]:
+    conv = torch.nn.Conv2d(channels, out_channels, kernel).to(DEVICE, dtype)
+    x = torch.randn(REPLAYED_BATCH, channels, side, side).to(DEVICE, dtype)
+    arguments = x, conv.weight, conv.bias, stride, kernel // 2
+    shape = f"{REPLAYED_BATCH}x{side}², {channels}→{out_channels}, {kernel}x{kernel}"
     return (
-        f"conv2d with ReLU, NCHW, batch {REPLAYED_BATCH}, replayed",
-        lambda: tgo.ops.conv2d(*arguments, padding=1, activation="relu"),
-        lambda: functional.conv2d(*arguments, padding=1).relu_(),
+        f"NCHW conv2d with ReLU, replayed: {shape}" + f", stride {stride}" * (stride > 1),
+        lambda: tgo.ops.conv2d(*arguments, activation="relu"),
+        lambda: functional.conv2d(*arguments).relu_(),
     )
 
 
@@ -56,11 +63,13 @@ def main() -> None:
         for _ in range(2):  # a repeated call takes another path than the first
             torch.testing.assert_close(ours(), want, rtol=0, atol=2e-2 * want.abs().max().item())
         ours_us, eager_us = (time * 1e6 for time in timed([ours, theirs]))
-        run.add(case=name, dtype=str(want.dtype), ours_us=ours_us, eager_us=eager_us, speedup=eager_us / ours_us)
+        kind = str(want.dtype).removeprefix("torch.")
+        run.add(case=name, dtype=kind, ours_us=ours_us, eager_us=eager_us, speedup=eager_us / ours_us)
 
     for case in eager_cases(dtype):
         compare(*case, functools.partial(seconds_in_turns, calls=200, rounds=31))
-    compare(*replayed_case(dtype), lambda calls: list(map(replayed_seconds, calls)))
+    for each, layer in itertools.product(dict.fromkeys((dtype, torch.float32)), NCHW_LAYERS):
+        compare(*replayed_case(each, *layer), lambda calls: list(map(replayed_seconds, calls)))
 
 
 if __name__ == "__main__":

@@ -99,7 +99,7 @@ TABLES = {
         ],
     ),
     "eager": Table(
-        [Column("case", "Call")],
+        [Column("case", "Call"), Column("dtype", "Type")],
         [
             Column("ours_us", "Ours, µs", ".1f"),
             Column("eager_us", "torch", ".1f"),

@@ -14,7 +14,7 @@ import pytest
 from tflite_gpu_ops.backends import cuda
 from tflite_gpu_ops.backends.spec import Target
 
-from .support.problems import model_problems
+from .support.problems import model_problems, operator_problems
 
 ROOT = Path(__file__).parents[1]
 HELPERS = "attention_tiles", "common", "epilogue", "functions", "matrix", "trial"
@@ -59,7 +59,8 @@ def test_triton(vendor, architecture):
 def test_cuda(architecture):
     pytest.importorskip("cuda.bindings")
     select, compiled = functools.partial(cuda.select, Target("nvidia", architecture, 100)), set()
-    for kernel in filter(None, (select(*sample) for sample in model_problems(select))):
+    samples = *model_problems(select), *operator_problems()
+    for kernel in filter(None, (select(*sample) for sample in samples)):
         kernel.compile()
         assert kernel.functions[0].binary.cubin.startswith(b"\x7fELF")
         compiled.add(kernel.name)
@@ -70,6 +71,6 @@ def test_cuda(architecture):
         "depthwise",
         "excite",
         "max_pool",
-        *["convolution_wgmma"] * (architecture == "90"),
+        *["convolution_wgmma", "float_convolution"] * (architecture == "90"),
         *["half_block"] * (architecture != "75"),
     }

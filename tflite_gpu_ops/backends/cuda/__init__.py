@@ -9,7 +9,7 @@ from ...ir.operations import Attention, Convolution, InvertedResidual, Pool, Pro
 from ..compiled import CompiledKernel
 from ..nvidia.kernel import Binary, load_binary
 from ..spec import MAX_TENSOR_BYTES, KernelSpec, Scratch, Target, fits_32_bits
-from . import attention, block, block_tiling, convolution, depthwise, excite, halves, max_pool, wgmma
+from . import attention, block, block_tiling, convolution, depthwise, excite, floats, halves, max_pool, wgmma
 from .compiler import CudaFunction, cubin_of
 from .layer import Layer
 from .tuning import tuned
@@ -17,7 +17,7 @@ from .wgmma_cost import best_wgmma_tiling
 
 
 def select(target: Target, problem: Problem, batch: int) -> CompiledKernel | None:
-    if kernel := halves.select(target, problem, batch):
+    if kernel := halves.select(target, problem, batch) or floats.select(target, problem, batch):
         return kernel
     layers = served_layers(problem)
     if isinstance(problem.operation, Pool):

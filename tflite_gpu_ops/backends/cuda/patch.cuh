@@ -10,5 +10,5 @@ struct Position {
 template <int ROW>
 DEVICE unsigned long long descriptor(const u8* start, unsigned fields) {
   constexpr unsigned long long swizzle = ROW == 128 ? 1 : ROW == 64 ? 2 : ROW == 32 ? 3 : 0, to_next_eight_rows = 8 * ROW / 16;
-  return swizzle << 62 | to_next_eight_rows << 32 | (shared_address(start) / 16 + fields);
+  return swizzle << 62 | to_next_eight_rows << 32 | ((shared_address(start) & 0x3ffff) / 16 + fields);  // higher bits tell a cluster's blocks apart
 }

@@ -1,0 +1,72 @@
+"""Chooses the tiling of convolution.cu, and whether it beats Triton. Times are in cycles, fitted on an H200."""
+
+import itertools
+import math
+from collections.abc import Iterator
+
+from ...spec import Target, ceil_div
+from .layout import Layer, Layout, Tiling
+
+_CHOICES = (64, 128, 256), (1, 2, 4, 8), (1, 2), (1, 2), (1, 2, 4, 8)  # for each field of a tiling
+_IN_LARGE_CLUSTERS = 0.91  # the share of the processors that clusters of four or more can use
+_POSITION, _PRODUCT = 0.35, 8  # of one wgmma
+_LOAD, _ROUND, _LOW_PARTS = 12, 265, 53
+_FILTER_BYTE = 0.023
+_RESULTS, _REMOTE_RESULTS = 12, 9  # for 64
+_BLOCK, _LAUNCH = 3600, 1800
+
+_LEAST_DEPTH = 128
+_LEAST_REUSE = 4
+_SMALL = 17_000  # up to here, the launch that transposes an image costs Triton more than we lose
+_MOST_PRODUCTS = 2**34  # beyond them, Triton's larger tiles make up for that launch
+
+
+def best_layout(layer: Layer, batch: int, target: Target) -> Layout | None:
+    return min(layouts_of(layer, target), key=lambda layout: cycles(layout, batch, target), default=None)
+
+
+def layouts_of(layer: Layer, target: Target) -> Iterator[Layout]:
+    """All that fit a processor, and leave no warpgroup and at most half of a slice idle."""
+    needed = ceil_div(layer.group_inputs * layer.element, 16)
+    for tiling in itertools.starmap(Tiling, itertools.product(*_CHOICES)):
+        if tiling.units >= 2 * needed or (tiling.units == 1 < needed) or layer.group_outputs <= 64 * (tiling.rows - 1):
+            continue
+        if tiling.sharers <= ceil_div(needed, tiling.units) and (layout := Layout(layer, tiling, target)).resident:
+            yield layout
+
+
+def cycles(layout: Layout, batch: int, target: Target) -> float:
+    """A processor is bound by the work of all its blocks, or by the waits of one warpgroup."""
+    layer, tiling = layout.layer, layout.tiling
+    load = layout.blocks(batch) / (target.processors * (1 if tiling.cluster <= 2 else _IN_LARGE_CLUSTERS))
+    blocks, slices, steps = math.ceil(load), ceil_div(layout.slices, tiling.cluster), layout.steps * tiling.rows
+    work = steps * (2 * layer.parts - 1) * (tiling.tile * _POSITION + _PRODUCT)
+    work += layout.passes * max(layout.loads, 4) * _LOAD
+    waits = ceil_div(layout.steps, layout.round) * _ROUND + steps * (layer.parts - 1) * _LOW_PARTS
+    ending = tiling.tile * tiling.rows * (_RESULTS + _REMOTE_RESULTS * tiling.splits * (tiling.cluster > 1))
+    busy = blocks * (slices * work + 0.7 * ending)
+    alone = ceil_div(blocks, layout.resident) * (ceil_div(slices, tiling.splits) * (work + waits) + ending + _BLOCK)
+    return _LAUNCH + (busy**4 + alone**4) ** 0.25 + load * slices * _filter_bytes(layout) * _FILTER_BYTE
+
+
+def pays(layout: Layout, batch: int, target: Target) -> bool:
+    """In 16 bits Triton's products are faster, so the gain is the transpose that many NCHW images need there."""
+    layer, window = layout.layer, layout.layer.window
+    depth = window.taps * layer.group_inputs
+    if depth < _LEAST_DEPTH:
+        return False
+    if layer.parts == 2:
+        return layer.group_outputs >= 32 or layer.layouts.input_is_nchw
+    if not layer.layouts.input_is_nchw or (window.is_pointwise and window.places % 2 == 0):
+        return False
+    is_reused = window.taps * layout.tiling.tile >= _LEAST_REUSE * layout.read_cells
+    is_moderate = batch * window.places * window.out_channels * depth <= _MOST_PRODUCTS
+    return (is_reused and is_moderate) or cycles(layout, batch, target) <= _SMALL
+
+
+def _filter_bytes(layout: Layout) -> float:
+    """Those of a slice. A request to the L2 cache costs as much as 32 more."""
+    layer, tiling = layout.layer, layout.tiling
+    of_filter = 16 * tiling.units * layer.window.taps
+    request = min(of_filter if layer.is_oihw else 16 * tiling.units, 128)
+    return min(64 * tiling.rows, layer.group_outputs) * of_filter * (1 + 32 / request)
