@@ -78,6 +78,7 @@ def _is_served(op: InvertedResidual, problem: Problem) -> bool:
         and reach <= _MAX_REACH
         and all(_is_copied(x.window) or x.window.taps * x.window.channels <= _MAX_GATHERED_BYTES for x in first)
         and sum(math.prod(x.stored.shape) for x in op.layers) <= _MAX_WEIGHTS
+        and all(x.weight_bits >= 8 for x in op.layers)  # the layers' own kernels keep the others packed
         and all(np.ptp(x.weights) <= 255 for x in op.layers)
     )
 

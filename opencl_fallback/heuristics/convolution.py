@@ -4,6 +4,7 @@ from dataclasses import astuple, replace
 
 import numpy as np
 
+from tflite_gpu_ops.backends.packed_filters import packed_filters
 from tflite_gpu_ops.backends.spec import Input, ceil_div, pack_convolution_epilogue
 from tflite_gpu_ops.ir.dtypes import is_floating
 from tflite_gpu_ops.ir.operations import Convolution, DynamicConvolution, Problem
@@ -17,6 +18,7 @@ from ..spec import (
     EpilogueCode,
     Memory,
     PerSample,
+    Tensor,
     Triple,
     epilogue_code,
     packed_epilogue_code,
@@ -102,8 +104,14 @@ def _depthwise_spec(op: AnyConvolution, problem: Problem, product: ProductOperan
     weights = replace(_centred(op, product.weights), outputs=window.out_channels, groups=1)
     dtype = product.stored_dtype if product.is_float else np.dtype(np.int16)
     axes = (slices(window.out_channels), packing.OUTPUT_SLICE), (window.taps, packing.NEXT_TAP)
-    memory, conversion = packing.packed_buffer(weights, dtype, packing.NEXT_OUTPUT, axes)
-    macros = product.macros | code.macros | {"weight_type": type_name(dtype), "rows": _DEPTHWISE_ROWS}
+    macros = product.macros | code.macros | {"weight_type": type_name(dtype), "rows": _DEPTHWISE_ROWS, "code_bits": 0}
+    stored: tuple[Tensor, ...]
+    if packed := packed_filters(op, 4):
+        stored, conversions = packed[1:], []
+        macros |= {"code_bits": packed.bits, "has_zeros": packed.zero_points is not None}
+    else:
+        memory, conversion = packing.packed_buffer(weights, dtype, packing.NEXT_OUTPUT, axes)
+        stored, conversions = (memory, None, None), [conversion]
     macros["has_multiplier"] = window.out_channels > window.channels
     macros["kernel_size"] = 3 if window.kernel_height == window.kernel_width == 3 else 0
     strips = window.images * ceil_div(window.out_height, _DEPTHWISE_ROWS)
@@ -111,10 +119,10 @@ def _depthwise_spec(op: AnyConvolution, problem: Problem, product: ProductOperan
     last = ClLaunchSpec(
         (*code.sources, "depthwise"),
         macros,
-        (product.x, memory, product.bias, *code.arguments, *numbers),
+        (product.x, *stored, product.bias, *code.arguments, *numbers),
         threads(strips * window.out_width * slices(window.out_channels)),
     )
-    return ClKernelSpec("depthwise", f"a thread for one slice in {_DEPTHWISE_ROWS} rows", [conversion, last])
+    return ClKernelSpec("depthwise", f"a thread for one slice in {_DEPTHWISE_ROWS} rows", [*conversions, last])
 
 
 def _constants_spec(op: AnyConvolution, problem: Problem, product: ProductOperands, target: ClTarget) -> ClKernelSpec:

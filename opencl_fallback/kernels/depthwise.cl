@@ -1,4 +1,5 @@
-// A thread computes one output slice in ROWS rows. Weights are [taps, slices, 4], less their zero point.
+// A thread computes one output slice in ROWS rows. Weights are [taps, slices, 4], less their zero point,
+// or with CODE_BITS the arrays of `PackedFilters`.
 
 #if KERNEL_SIZE
 #define EACH_TAP(i, size) REPEAT(i, KERNEL_SIZE)
@@ -12,7 +13,22 @@ static inline Value4 load_inputs(Source x, int pixel, int channel, int multiplie
   return (Value4)(load(X_TYPE, x, at.x), load(X_TYPE, x, at.y), load(X_TYPE, x, at.z), load(X_TYPE, x, at.w));
 }
 
-kernel void run(INPUT(x), INPUT(weights), INPUT(bias), EPILOGUE, WINDOW, int images, int zero_point) {
+static inline Value4 load_weights(Source weights, Source zeros, Source scales, int tap, int pitch, int channel) {
+#if !CODE_BITS
+  return JOIN(load4_, WEIGHT_TYPE)(weights, tap * pitch + channel);
+#else
+  const int bit = tap * CODE_BITS;
+  const int4 codes = load4_u8(weights, (bit >> 3) * pitch + channel) << (32 - CODE_BITS - (bit & 7)) >> (32 - CODE_BITS);
+#if SUMS_FLOATS
+  return (convert_float4(codes) - (HAS_ZEROS ? load4_f32(zeros, channel) : 0.0f)) * load4_f32(scales, channel);
+#else
+  return codes;
+#endif
+#endif
+}
+
+kernel void run(INPUT(x), INPUT(weights), INPUT(zeros), INPUT(scales), INPUT(bias), EPILOGUE, WINDOW, int images,
+                int zero_point) {
   OPEN_EPILOGUE;
   const int slices = ceil_div(out_channels, 4);
   int image = get_global_id(0);
@@ -25,7 +41,7 @@ kernel void run(INPUT(x), INPUT(weights), INPUT(bias), EPILOGUE, WINDOW, int ima
   EACH_TAP(tap_y, kernel_height) {
     EACH_TAP(tap_x, kernel_width) {
       const int column = left * stride_x + tap_x * dilation_x - pad_left;
-      const Value4 w = JOIN(load4_, WEIGHT_TYPE)(AT(weights), (tap_y * kernel_width + tap_x) * 4 * slices + channel);
+      const Value4 w = load_weights(AT(weights), AT(zeros), AT(scales), tap_y * kernel_width + tap_x, 4 * slices, channel);
       REPEAT(r, ROWS) {
         const int row = (top + r) * stride_y + tap_y * dilation_y - pad_top;
         const int pixel = ((image * height + row) * width + column) * channels;

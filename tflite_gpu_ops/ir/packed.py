@@ -102,6 +102,19 @@ class PackedArray:
             return param(factors, factors.dtype)
         return read(factors, divided(place, self.size // factors.size)[0])
 
+    def taken(self, numbers: np.ndarray) -> "PackedArray":
+        """The low-bit values that `numbers` name, in its shape. They count from 1, and 0 stands for a zero."""
+        flat = numbers.ravel()
+        codes = pack_codes(np.pad(self._codes(0, self.size), (1, 0))[flat], self.bits)
+        zero_points, scales = (
+            None if each is None else np.pad(each.ravel(), (1, 0))[-(-flat // (self.size // each.size))]
+            for each in (self.zero_points, self.scales)
+        )
+        changes = [np.flatnonzero(np.diff(each)) + 1 for each in (zero_points, scales) if each is not None]
+        run = np.gcd.reduce(np.concatenate([[flat.size // len(numbers)], *changes]))
+        zero_points, scales = (None if each is None else each[::run].copy() for each in (zero_points, scales))
+        return PackedArray(codes, self.bits, numbers.shape, self.dtype, zero_points, scales)
+
     def _codes(self, start: int, stop: int) -> np.ndarray:
         if self.bits >= 8:
             return self.codes[start:stop]
@@ -111,6 +124,13 @@ class PackedArray:
         for slot in range(count):
             codes[:, slot] = (stored << (8 - self.bits * (slot + 1))) >> (8 - self.bits)
         return codes.ravel()[start % count :][: stop - start]
+
+
+def pack_codes(codes: np.ndarray, bits: int) -> np.ndarray:
+    """Along the last axis, which is filled up to whole bytes."""
+    count = 8 // bits
+    padded = np.pad(codes.astype(np.int8), [*[(0, 0)] * (codes.ndim - 1), (0, -codes.shape[-1] % count)])
+    return np.bitwise_or.reduce([(padded[..., at::count] & (2**bits - 1)) << (at * bits) for at in range(count)])
 
 
 def code_in(word: Expr, first_bit: Expr | int, bits: int) -> Expr:

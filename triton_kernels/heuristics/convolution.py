@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 
+from tflite_gpu_ops.backends.packed_filters import PackedFilters, packed_filters
 from tflite_gpu_ops.backends.packing import PackedEpilogue, ParamOffset, pack_epilogue
 from tflite_gpu_ops.backends.spec import (
     Argument,
@@ -226,18 +227,22 @@ def _depthwise_spec(op: AnyConvolution, problem: Problem, tiling: DepthwiseTilin
     group_depth = window.channels // op.groups
     weights: Argument
     conversion: list[LaunchSpec]
+    packed = packed_filters(op)
     if is_nchw and isinstance(op, DynamicConvolution):  # each lane loads its own weights, wherever they lie
         weights, conversion, strides = Input(1), [], op.weight_strides
     else:
-        weights, conversion = float_weights(op, problem, HWIO)
+        weights, conversion = _depthwise_weights(op, problem, packed)
         tap = group_depth * window.out_channels
         strides = 1, window.kernel_width * tap, tap, window.out_channels
-    if isinstance(op, Convolution) and op.weights.dtype.kind != "f":
-        weights = op.weights.transpose(HWIO).astype(np.int32)
+    if isinstance(op, Convolution) and op.stored.dtype.kind != "f":
         epilogue = pack_convolution_epilogue(op, window.out_channels, op.zero_point)
     else:
         epilogue = pack_epilogue(op.epilogue, window.out_channels)
-    constants = {"runs": runs, "strips": strips, "waits_for_weights": isinstance(op, DynamicConvolution)}
+    constants = {"runs": runs, "strips": strips, "weight_bits": packed.bits if packed else 0}
+    constants["waits_for_weights"] = isinstance(op, DynamicConvolution) or bool(conversion)
+    if packed and isinstance(op, Convolution):
+        constants |= {"has_zero_points": packed.zero_points is not None, "has_scales": packed.scales is not None}
+        constants["has_half_weights"] = op.stored.dtype == np.float16
     constants |= {"group_depth": group_depth, "group_columns": window.out_channels // op.groups}
     last = epilogue_launch(
         problem,
@@ -250,6 +255,16 @@ def _depthwise_spec(op: AnyConvolution, problem: Problem, tiling: DepthwiseTilin
     )
     why = f"unrolled taps, {tiling.rows} rows of {tiling.block} values a program"
     return KernelSpec("depthwise", why, [*conversion, last])
+
+
+def _depthwise_weights(
+    op: AnyConvolution, problem: Problem, packed: PackedFilters | None
+) -> tuple[Argument, list[LaunchSpec]]:
+    if packed:
+        return tuple(packed.codes if each is None else each for each in packed[1:]), []
+    if isinstance(op, Convolution) and op.stored.dtype.kind != "f":
+        return op.weights.transpose(HWIO).astype(np.int32), []
+    return float_weights(op, problem, HWIO)
 
 
 def _depthwise_tiling(window: Window, groups: int, batch: int, target: Target) -> DepthwiseTiling:

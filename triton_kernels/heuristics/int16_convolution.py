@@ -29,7 +29,7 @@ from tflite_gpu_ops.ir.stages import rounded
 from ..printer import LayerPrinter, Tile
 from .matrix import geometry, with_joined_taps
 from .tiling import MAX_EXACT_DEPTH, MatrixTiling
-from .weights import unpacked_bytes
+from .weights import HWIO, float_weights, unpacked_bytes
 
 _MOST_TAPS = 49  # of a depthwise layer, which unrolls them
 
@@ -66,7 +66,10 @@ def int16_convolution_spec(op: Convolution, problem: Problem, batch: int, target
     elif op.groups == window.channels == window.out_channels and window.taps <= _MOST_TAPS and not is_long:
         tiling = _depthwise_tiling(window)
         function, why = "depthwise_int16_sums", f"unrolled taps, {tiling.block_rows} pixels a program"
-        stored = np.ascontiguousarray(weights.T, INT32)
+        if op.weight_bits < 8:
+            stored, unpacking = float_weights(op, problem, HWIO)
+        else:
+            stored = np.ascontiguousarray(weights.T, INT32)
     else:
         return None
     sums = Scratch(window.places * window.out_channels, INT64 if is_long else INT32)

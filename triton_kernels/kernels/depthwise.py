@@ -5,6 +5,7 @@ import triton.language as tl
 
 from .common import program, slotted, wait_for_input, widened
 from .epilogue import finish, load_epilogue, load_padding
+from .matrix import centred
 
 
 @triton.jit(do_not_specialize=["samples"])
@@ -18,7 +19,7 @@ def kernel(
     bias: tl.tensor,
     C: tl.constexpr,
 ) -> None:
-    """Integer weights are 32 bits. A dilated height has one row. In NCHW the pairs are (channel, column)."""
+    """Integer weights are packed or 32 bits. A dilated height has one row. In NCHW the pairs are (channel, column)."""
     run: tl.constexpr = C.out_width * C.out_channels
     index = program(C) % C.runs * C.block + tl.arange(0, C.block)
     row, image = program(C) // C.runs % C.strips * C.rows, program(C) // (C.runs * C.strips)
@@ -33,7 +34,6 @@ def kernel(
         left = index // C.out_channels * C.stride_x - C.pad_left
         x += ((image * C.height + top) * C.width + left) * C.channels + channel // C.group_columns * C.group_depth
         offset = (image * C.out_height + row) * run + index
-    weights += channel * C.weight_strides[0]
     constants, padding = load_epilogue(words, channel, C), load_padding(words, x, C)
     if C.waits_for_weights:
         wait_for_input(C)
@@ -48,8 +48,7 @@ def kernel(
         filters = ()
         for down in tl.static_range(C.kernel_height):
             for right in tl.static_range(C.kernel_width):
-                cell = down * C.weight_strides[1] + right * C.weight_strides[2] + depth * C.weight_strides[3]
-                filters += (widened(tl.load(weights + cell)),)
+                filters += (_weight(weights, channel, down, right, depth, C),)
         if depth == 0 and not C.waits_for_weights:
             wait_for_input(C)
         seen = _lines(x + depth * (C.height * C.width if C.is_nchw else 1), top, left, padding, C)
@@ -60,6 +59,32 @@ def kernel(
         stored = index < tl.where(row + r < C.out_height, run, 0)
         value = finish(totals[r], constants, words, other, offset + r * pitch, stored, C)
         tl.store(y + slotted(offset + r * pitch, C), value, stored)
+
+
+@triton.jit
+def _weight(
+    weights: tl.tensor,
+    channel: tl.tensor,
+    down: tl.constexpr,
+    right: tl.constexpr,
+    depth: tl.constexpr,
+    C: tl.constexpr,
+) -> tl.tensor:
+    """With `C.weight_bits`, the weights are the arrays of `PackedFilters`."""
+    if C.weight_bits:
+        bit: tl.constexpr = ((down * C.kernel_width + right) * C.group_depth + depth) * C.weight_bits
+        byte = tl.load(weights[0] + channel + bit // 8 * C.out_channels).to(tl.int32)
+        weight = (byte << (32 - C.weight_bits - bit % 8)) >> (32 - C.weight_bits)
+        if C.is_float:
+            weight = centred(weight, 0)
+        if C.has_zero_points:
+            weight -= tl.load(weights[1] + channel)
+        if C.has_scales:
+            weight *= tl.load(weights[2] + channel)
+        return widened(weight.to(tl.float16)) if C.has_half_weights else weight
+    else:
+        cell = down * C.weight_strides[1] + right * C.weight_strides[2] + depth * C.weight_strides[3]
+        return widened(tl.load(weights + channel * C.weight_strides[0] + cell))
 
 
 @triton.jit

@@ -169,9 +169,20 @@ struct Filter {
   // Only eight lanes hold any of the diagonal. The others read a ninth slot, of zeros.
   DEVICE void load(const uint2* filters, int number, int lane) {
     constexpr int count = sizeof pairs / sizeof(uint2);
-    filters += number * (9 * count) + (lane / 8 == lane % 4 ? lane / 4 : 8);
+    int slot = lane / 8 == lane % 4 ? lane / 4 : 8;
+    if (Depthwise::weight_bits < 8) return unpack((const unsigned*)filters + (number * (9 * PAIRS) + slot));
+    filters += number * (9 * count) + slot;
 #pragma unroll
     for (int i = 0; i < count; i++) pairs[i / (ORDERS * PAIRS)][i / PAIRS % ORDERS][i % PAIRS] = filters[9 * i];
+  }
+
+  // Low-bit filters are stored in the first order only.
+  DEVICE void unpack(const unsigned* nibbles) {
+#pragma unroll
+    for (int i = 0; i < PAIRS; i++) {
+      pairs[0][0][i] = from_nibbles(nibbles[9 * i]);
+      if (ORDERS > 1) pairs[0][ORDERS - 1][i] = make_uint2(i ? pairs[0][0][i - 1].y : 0, pairs[0][0][i].x);
+    }
   }
 
   // `right` holds the words of `left`, two pixels on.

@@ -11,6 +11,7 @@ from ...ir.operations import Window
 from ..spec import Argument, Call, Input, KernelSpec, LaunchSpec, ceil_div, round_up, slot_constants
 from .layer import Layer
 from .projection import Projection, by_chunks, in_one_buffer, tile_bytes
+from .weights import in_nibbles
 
 _MAX_EXPANDED_DEPTH = 256  # a warp keeps its share of those weights in registers
 _MAX_KERNEL = 7
@@ -171,7 +172,10 @@ def _filters(block: Block) -> tuple[np.ndarray, dict[str, int]]:
     constants = {"line_words": block.words, "orders": orders, "pass": 4 if units <= 5 else 2}
     for channel in range(4):
         constants[f"rest_{channel}"] = sum(1 << int(unit) for unit in np.flatnonzero(rest[channel::4].any((0, 1, 3))))
-    return np.pad(slots, ((0, 0), (0, 8))), constants
+    slots = np.pad(slots, ((0, 0), (0, 8)))
+    if block.depthwise.weight_bits < 8:  # the kernel makes the second order from the first
+        slots = in_nibbles(slots.reshape(-1, orders, pairs * 72)[:, 0])
+    return slots, constants
 
 
 def _source_geometry(window: Window) -> dict[str, int]:

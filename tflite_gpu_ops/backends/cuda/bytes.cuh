@@ -36,6 +36,12 @@ DEVICE void store_piece(const unsigned* words, int index, u8* to) {
 
 DEVICE unsigned repeat_byte(int value) { return (value & 255) * 0x01010101u; }
 
+// Eight 4-bit weights as signed bytes, from weights.py's `in_nibbles`.
+DEVICE uint2 from_nibbles(unsigned both) {
+  auto low = [](unsigned word) { return (word & 0x0f0f0f0f) + (word & 0x08080808) * 0x1e; };
+  return make_uint2(low(both), low(both >> 4));
+}
+
 DEVICE void transpose(const unsigned (&pixels)[4], unsigned (&channels)[4]) {
   unsigned a = __byte_perm(pixels[0], pixels[1], 0x5140), b = __byte_perm(pixels[0], pixels[1], 0x7362);
   unsigned c = __byte_perm(pixels[2], pixels[3], 0x5140), d = __byte_perm(pixels[2], pixels[3], 0x7362);

@@ -8,6 +8,7 @@ from ...ir.operations import Window
 from ..spec import KernelSpec, LaunchSpec, Target, ceil_div, slot_constants
 from .layer import Layer
 from .tuning import Choice
+from .weights import in_nibbles
 
 _MAX_FILTER_WORDS = 16  # for one channel; a thread keeps four channels' in registers
 
@@ -34,6 +35,8 @@ def spec(layer: Layer, tiling: Tiling) -> KernelSpec:
     )
     spans = ceil_div(window.kernel_width + tiling.columns - 1, 4)
     filters = packed_filters(layer.op.weights[..., 0] - layer.offset, window.channels, spans)
+    if layer.weight_bits < 8:
+        filters = in_nibbles(filters.ravel())
     only = LaunchSpec(
         "depthwise",
         layer.arguments(words, filters),

@@ -3,6 +3,7 @@
 import numpy as np
 
 from ...ir.operations import Convolution, Window
+from ...ir.packed import pack_codes
 from ..spec import ceil_div, round_up
 
 
@@ -54,6 +55,12 @@ def permuted(
     axes = chunks, 4, column_tiles // 2, 2, 2, steps, 4, run // 8, 8
     # chunk, q, pair of tiles, tile, e, step, quarter of the depth, half, byte
     return _packed((padded[order] - offset).astype(np.int8).reshape(axes).transpose(0, 5, 7, 2, 1, 4, 6, 3, 8), bits)
+
+
+def in_nibbles(weights: np.ndarray) -> np.ndarray:
+    """Each eight of the last axis take a word: the first four its low nibbles. See `from_nibbles` in bytes.cuh."""
+    pairs = weights.reshape(-1, 2, 4).swapaxes(1, 2)
+    return pack_codes(pairs, 4).reshape(*weights.shape[:-1], -1)
 
 
 def _packed(weights: np.ndarray, bits: int) -> np.ndarray:

@@ -58,7 +58,13 @@ def dequantize(b: Builder) -> None:
         epilogue = Epilogue(dtype, -source.zero_points.astype(np.int32), Unrounded(source.scales))
         axis, scales = _channel_axis(b, source), source.scales
         zero_points = source.zero_points.astype(np.int32) if source.zero_points.any() else None
-    if tensor.stored is not None and x.operand.shared and x.operand.size and not axis:
+    is_stored = tensor.stored is not None and x.operand.shared and x.operand.size
+    is_filter = tensor.type in PACKED_BITS and axis == 3 and len(x.shape) == 4 and x.shape[0] == 1
+    if is_stored and is_filter:  # a scale for each value, until the depthwise layer puts the channels first
+        zero_points, scales = (
+            each if each is None else np.resize(each, x.operand.size) for each in (zero_points, scales)
+        )
+    if is_stored and (is_filter or not axis):
         real = replace(packed_form(x), dtype=dtype, zero_points=zero_points, scales=scales)
         return b.define(b.context.once((b.operator, x), lambda: b.packed(real)))
     b.define(b.context.once((b.operator, x), lambda: b.elementwise(epilogue, [x], axis)))

@@ -1,8 +1,9 @@
 """Convolutions and fully connected layers, as windows over an image."""
 
+import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -15,6 +16,7 @@ from ...quantization.profiles import Feature
 from ..builder import CURVED_ACTIVATIONS, Builder, literal, loaded
 from ..checks import require
 from ..file import PACKED_BITS
+from ..packed_values import PackedValue
 from ..schema.model_generated import ActivationFunctionType, FullyConnectedOptionsWeightsFormat, Padding
 from ..table import lowers, same
 from .layout import padded, spread_channels
@@ -53,7 +55,8 @@ def depthwise_conv_2d(b: Builder) -> None:
     if b.input(0).dtype.kind == "f" and weights.dtype.kind != "f":  # only here does LiteRT go by the option
         require(stated in (0, multiplier), f"its depth multiplier is {stated}, and that of its weights {multiplier}")
     window = sliding_window(b, weights.shape[1:3], weights.shape[3], _dilation(b))
-    b.define(_filtered(b, window, b.permuted(weights, (3, 1, 2, 0)), 3, window.output_shape))
+    filters = _moved(b, weights, lambda x: b.permuted(x, (3, 1, 2, 0)))
+    b.define(_filtered(b, window, filters, 3, window.output_shape))
 
 
 @lowers("FULLY_CONNECTED", "FullyConnectedOptions", [*_TYPES, *_INT2, ("uint8", "uint8", "int16"), ("int16",) * 3])
@@ -121,11 +124,15 @@ def transposed_convolution(
     crops = [leading_padding(n, k, s, padding) for n, k, s in zip(size, kernel, stride, strict=True)]
     pads = [(0, 0), *((0, t * s - k) for t, s, k in zip(taps, stride, kernel, strict=True)), (0, 0)]
     zero = weight_quantization(b, filters)[1] if x.dtype.kind != "f" else 0
-    split = b.reshaped(
-        padded(b, filters.weights, pads, zero), (out_channels, taps[0], stride[0], taps[1], stride[1], channels)
-    )
-    flipped = sliced(b, split, [range(n)[:: -1 if axis in (1, 3) else 1] for axis, n in enumerate(split.shape)])
-    phases = b.reshaped(b.permuted(flipped, (2, 4, 0, 1, 3, 5)), (math.prod(stride) * out_channels, *taps, channels))
+
+    def by_phase(weights: Value) -> Value:
+        split = b.reshaped(
+            padded(b, weights, pads, zero), (out_channels, taps[0], stride[0], taps[1], stride[1], channels)
+        )
+        flipped = sliced(b, split, [range(n)[:: -1 if axis in (1, 3) else 1] for axis, n in enumerate(split.shape)])
+        return b.reshaped(b.permuted(flipped, (2, 4, 0, 1, 3, 5)), (math.prod(stride) * out_channels, *taps, channels))
+
+    phases = _moved(b, filters.weights, by_phase)
     places = [-(-(crop + n) // s) for crop, n, s in zip(crops, size, stride, strict=True)]
     sizes = *x.shape, *places, phases.shape[0], *taps
     window = replace(Window(*sizes), pad_top=taps[0] - 1, pad_left=taps[1] - 1)
@@ -151,15 +158,25 @@ def _phase_by_phase(
         if rows * columns == 0:  # a gap, which holds only the bias
             x, rows, columns = literal(np.zeros(x.shape, x.dtype)), 1, 1
         own = range(number * channels, (number + 1) * channels)
-        weights = sliced(
-            b, filters.weights, [own, range(height - rows, height), range(width - columns, width), range(depth)]
-        )
+        ranges = own, range(height - rows, height), range(width - columns, width), range(depth)
+        weights = _moved(b, filters.weights, functools.partial(sliced, b, ranges=ranges))
         sizes = {"kernel_height": rows, "kernel_width": columns, "pad_top": rows - 1, "pad_left": columns - 1}
         part = replace(window, out_channels=channels, **sizes)
         parts.append(
             convolved(b, x, b.tensor(position), replace(filters, weights=weights), part, part.output_shape, part.images)
         )
     return b.add(Concat(3), parts, window.output_shape)
+
+
+def _moved(b: Builder, weights: Value, move: Callable[[Value], Value]) -> Value:
+    """Low-bit weights stay packed: their numbers are moved in their stead. So any padding must be 0."""
+    is_plain = b.context.is_unrolling or not weights.operand.size  # unrolled turns share one unpacked copy
+    if is_plain or not (isinstance(weights, PackedValue) and weights.packed.bits < 8):
+        return move(weights)
+    b.limits.check_tensor("an unpacked constant", weights.shape, INT32.itemsize)
+    numbers = move(literal(np.arange(1, weights.operand.size + 1, dtype=INT32).reshape(weights.shape))).constant
+    assert numbers is not None
+    return b.packed(weights.packed.taken(numbers))
 
 
 def _dilation(b: Builder) -> Shape:
