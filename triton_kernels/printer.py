@@ -17,6 +17,7 @@ from tflite_gpu_ops.ir.regions import loads_in, masked
 _FINISHERS = {"sum": "tl.sum({}, {},", "largest": "tl.max({}, {},", "least": "tl.min({}, {},"}
 _FINISHERS["product"] = "tl.reduce({}, {}, multiply,"
 ROW_ENDS = tuple(Expr("end", FLOAT32, (), at) for at in range(2))  # of a row's range, which its kernel is given
+_END_NAMES = {end: f"ends[{end.value}]" for end in ROW_ENDS}
 
 
 @dataclass(frozen=True)
@@ -280,9 +281,13 @@ class LayerPrinter(TritonPrinter):
         super().__init__(grid, tile)
         self._sums, self._chunks, self._sums_function = sums, chunks, function
         self._loops = False
+        self._names |= _END_NAMES
 
-    def kernel(self, prefetches: bool = False, extremes: Extremes | None = None) -> Generated:
-        """A program that `prefetches` asks for all that it needs at once, since few others hide its waits."""
+    def kernel(self, prefetches: bool = False, extremes: Extremes | None = None, quantizes: bool = False) -> Generated:
+        """A program that `prefetches` asks for all that it needs at once, since few others hide its waits.
+
+        For one that `quantizes`, x holds the arguments of the functions that load and quantize its rows.
+        """
         tile = self._tile
         self._line(f"row = program(C) // {self._chunks} * {tile.rows} + tl.arange(0, {tile.rows})[:, None]")
         self._line(f"is_row = row < as_index(samples, C) * {self.grid.rows}")
@@ -294,7 +299,9 @@ class LayerPrinter(TritonPrinter):
         for node in loads_in(self.grid.roots) if prefetches else ():
             if node.value[0].source is not self._sums and not loads_in(node.args):
                 self.name(node)
-        self._line(f"sums = {self._sums_function}(x, weights, row, is_row, first, C)")
+        if quantizes:
+            self._line("ends = row_ends(x, row, is_row, C)")
+        self._line(f"sums = {self._sums_function}({'(ends, x)' if quantizes else 'x'}, weights, row, is_row, first, C)")
         self.print_stores()
         self._store_extremes(extremes, self._chunks)
         head = "kernel(arguments, samples, x, weights, C: tl.constexpr)"
@@ -358,10 +365,10 @@ class TilePrinter(TritonPrinter):
 class RangePrinter(TritonPrinter):
     """The same for a tile of rows whose `ROW_ENDS` are known."""
 
-    def __init__(self, grid: Grid) -> None:
-        super().__init__(grid, Tile(1, grid.columns))
+    def __init__(self, grid: Grid, arguments: Sequence[Argument] = ()) -> None:
+        super().__init__(grid, Tile(1, grid.columns), arguments)
         self._has_spare_columns = True
-        self._names |= {end: f"ends[{end.value}]" for end in ROW_ENDS}
+        self._names |= _END_NAMES
 
     def function(self, name: str) -> Generated:
         (root,) = self.grid.roots

@@ -73,6 +73,9 @@ def model_problems(select):
         load_on_cpu(attention.grouped("float32", 1, 1, 1, 16, 256), {"any": select})
     ).declared_program.graph
     yield graph.nodes[-1].problem, 1  # so few rows share out their keys
+    s = Sketch(0, "float32")
+    content = s.finish(dynamic_layer(s, s.input((1, 256)), 256))
+    yield runner_of(load_on_cpu(content, {"any": select})).declared_program.graph.nodes[-1].problem, 1  # it quantizes
 
 
 def operator_problems():

@@ -338,10 +338,10 @@ class Fused:
 class RangedPair:
     """A layer or attention, the region that quantizes its rows, and the dynamic-range layer that alone reads those.
 
-    Its inputs are the product's, and then those of the layer that the region does not give.
+    The first may be absent. Its inputs are its first step's, and then those of the layer that the region does not give.
     """
 
-    product: "Problem"
+    product: "Problem | None"
     region: "Problem"
     layer: "Problem"
     reads: Mapping[int, int]  # the region's outputs, by their positions among the layer's inputs

@@ -5,7 +5,19 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from ..ir.graph import Graph, Node, Part, Value
-from ..ir.operations import Composite, Concat, Convolution, Fused, Library, Loop, Move, Network, Resize, View
+from ..ir.operations import (
+    Composite,
+    Concat,
+    Convolution,
+    Fused,
+    Library,
+    Loop,
+    Move,
+    Network,
+    RangedPair,
+    Resize,
+    View,
+)
 from .memory import plan_memory, plan_without_reuse
 
 _LEAST_STEPS = 2
@@ -82,7 +94,10 @@ def _is_light(node: Node) -> bool:
 
 def _weight_bytes(node: Node) -> int:
     op = node.operation
-    own = op.stored.size * node.inputs[0].dtype.itemsize if isinstance(op, Convolution) else 0
+    steps = filter(None, (op.product, op.layer) if isinstance(op, RangedPair) else [node.problem])
+    own = sum(
+        x.operation.stored.size * x.inputs[0].dtype.itemsize for x in steps if isinstance(x.operation, Convolution)
+    )
     return own + sum(x.constant.nbytes for x in node.inputs if x.constant is not None)
 
 

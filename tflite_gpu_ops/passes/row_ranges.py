@@ -1,4 +1,4 @@
-"""Joins a product with the dynamic-range layer that alone reads it, so that it can find the rows' ranges."""
+"""Joins a dynamic-range layer with the region that quantizes for it alone, and with the product that made the rows."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
@@ -27,22 +27,31 @@ def with_row_ranges(graph: Graph, supports: Callable[[Problem], object]) -> Grap
         return None if others or node.parts else reader
 
     merged: dict[Node, Node] = {}
-    for product in graph.nodes:
-        region = only_reader(product) if product not in merged else None
+    taken: set[Node] = set()
+
+    def join(product: Node | None, region: Node | None) -> None:
         layer = only_reader(region) if region and isinstance(region.operation, Fused) else None
-        pair = _pair(product, region, layer, roots) if region and layer else None
-        if layer and pair and pair.problem and supports(pair.problem):
-            merged[layer] = pair
+        if region and layer and taken.isdisjoint((product, layer)):
+            pair = _pair(product, region, layer, roots)
+            if pair and pair.problem and supports(pair.problem):
+                merged[layer] = pair
+                taken.update(filter(None, (product, layer)))
+
+    for product in graph.nodes:  # these go first, since only they serve many rows
+        join(product, only_reader(product))
+    for region in graph.nodes:
+        join(None, region)
     return replace(graph, nodes=tuple(merged.get(node, node) for node in graph.nodes)).pruned()
 
 
-def _pair(product: Node, region: Node, layer: Node, roots: Mapping[Value, Value]) -> Node | None:
-    if not (product.problem and region.problem and layer.problem) or layer.parts:
+def _pair(product: Node | None, region: Node, layer: Node, roots: Mapping[Value, Value]) -> Node | None:
+    if not (region.problem and layer.problem) or layer.parts or len({roots.get(x, x) for x in region.inputs}) > 1:
         return None
-    if len(product.outputs) > 1 or len({roots.get(x, x) for x in region.inputs}) > 1:
+    if product and (not product.problem or len(product.outputs) > 1):
         return None
     sources = [roots.get(x, x) for x in layer.inputs]
     reads = {at: region.outputs.index(x) for at, x in enumerate(sources) if x in region.outputs}
-    inputs = *product.inputs, *(x for at, x in enumerate(layer.inputs) if at not in reads)
-    operation = RangedPair(product.problem, region.problem, layer.problem, reads)
-    return Node(operation, inputs, layer.outputs, product.operators + region.operators + layer.operators)
+    inputs = *(product or region).inputs, *(x for at, x in enumerate(layer.inputs) if at not in reads)
+    operation = RangedPair(product.problem if product else None, region.problem, layer.problem, reads)
+    operators = (product.operators if product else ()) + region.operators + layer.operators
+    return Node(operation, inputs, layer.outputs, operators)

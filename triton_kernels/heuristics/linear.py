@@ -20,7 +20,7 @@ from tflite_gpu_ops.backends.spec import (
 )
 from tflite_gpu_ops.ir.epilogue import ACCUMULATOR
 from tflite_gpu_ops.ir.expansion import layer_store
-from tflite_gpu_ops.ir.expr import FLOAT32, INT32
+from tflite_gpu_ops.ir.expr import FLOAT32, INT32, Expr
 from tflite_gpu_ops.ir.indexing import axes_in
 from tflite_gpu_ops.ir.operations import Convolution, Problem, accumulator_dtype
 from tflite_gpu_ops.ir.packed import PackedArray
@@ -48,10 +48,10 @@ def linear_spec(
     weights = served_weights(op, problem)
     if weights is None or not (_is_read_in_words(weights) or op.epilogue.dtype == INT32):
         return None
-    tiling = _tiling(op, weights, batch, target)
+    tiling = choose_tiling(op, weights, batch, target)
     product = f"a matrix product in {tiling}" if tiling.block_rows > 1 else f"{tiling.block_columns} sums a program"
     why = product + f", of packed {weights.bits}-bit weights" * (weights.bits < 8)
-    return KernelSpec("linear", why, [_launch(op, weights, problem, tiling, extremes)])
+    return KernelSpec("linear", why, [layer_launch(op, weights, problem, tiling, extremes)])
 
 
 def served_weights(op: Convolution, problem: Problem) -> PackedArray | None:
@@ -83,7 +83,7 @@ def _factors(weights: PackedArray) -> list[np.ndarray | None]:
     return [each if each is None or each.size > 1 else np.resize(each, weights.shape[0]) for each in both]
 
 
-def _tiling(op: Convolution, weights: PackedArray, batch: int, target: Target) -> LayerTiling:
+def choose_tiling(op: Convolution, weights: PackedArray, batch: int, target: Target) -> LayerTiling:
     """Measured on an H200."""
     rows, columns, depth = batch * op.window.places, op.window.out_channels, op.window.channels
     prefetches = target.overlaps_launches and weights.size >= _LEAST_PREFETCHED
@@ -125,16 +125,24 @@ def _step(depth: int, most: int) -> int:
     return next((step for step in steps if round_up(depth, step) <= 1.15 * round_up(depth, 32)), 32)
 
 
-def _launch(
-    op: Convolution, weights: PackedArray, problem: Problem, tiling: LayerTiling, extremes: Extremes | None
+def layer_launch(
+    op: Convolution,
+    weights: PackedArray,
+    problem: Problem,
+    tiling: LayerTiling,
+    extremes: Extremes | None = None,
+    ranged_store: Expr | None = None,
 ) -> LaunchSpec:
-    window, stores = op.window, [layer_store(op, problem)]
+    """With a store in terms of the rows' ends, it quantizes as it loads. See row_ranges.py."""
+    quantizes = ranged_store is not None
+    window, stores = op.window, [layer_store(op, problem) if ranged_store is None else ranged_store]
     sums = Scratch(window.places * window.out_channels, FLOAT32 if problem.inputs[0].dtype.kind == "f" else INT32)
     grid = grid_of(renamed(stores, {ACCUMULATOR: sums}), problem, axes_in(stores)[-1:])
     chunks = ceil_div(window.out_channels, tiling.block_columns)
     printer = LayerPrinter(grid, Tile(tiling.block_rows, tiling.block_columns), sums, chunks)
-    source, (stored, constants) = printer.kernel(tiling.prefetches, extremes), operands(op, weights, problem, tiling)
-    constants |= extremes.constants(chunks) if extremes else {}
+    source = printer.kernel(tiling.prefetches, extremes, quantizes)
+    stored, constants = operands(op, weights, problem, tiling)
+    constants |= {"quantizes": quantizes} | (extremes.constants(chunks) if extremes else {})
 
     def blocks(samples: int) -> int:
         return ceil_div(samples * window.places, tiling.block_rows) * chunks

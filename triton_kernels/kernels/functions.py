@@ -13,6 +13,7 @@ from .common import as_index, entry_of, program, wait_for_input  # noqa: F401
 from .int16_convolution import dense_int16_sums, depthwise_int16_sums  # noqa: F401
 from .linear import layer_sums, prefetch  # noqa: F401
 from .matrix import store_extremes  # noqa: F401
+from .row_ranges import row_ends  # noqa: F401
 from .tall_layer import held_weights, tall_sums  # noqa: F401
 
 

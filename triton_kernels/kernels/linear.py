@@ -15,12 +15,24 @@ def layer_sums(
     if C.columns % C.block_columns:  # spare lanes repeat the last channel, so that its loads need no mask
         channel = tl.minimum(channel, C.columns - 1)
     if C.block_rows == 1:
-        total = _vector_product(x + row * C.depth, weights, channel[:, None], C)
+        total = _vector_product(x, row, weights, channel[:, None], C)
     else:
-        total = _matrix_product(x + row * C.depth, is_row, weights, channel[:, None], C)
+        total = _matrix_product(x, row, is_row, weights, channel[:, None], C)
     if C.has_scales and C.run == C.depth:
         total *= tl.load(weights[2] + channel[None, :]).to(tl.float32)
     return total
+
+
+@triton.jit
+def tile_inputs(x: tl.tensor, row: tl.tensor, is_row: tl.tensor, start: tl.tensor, C: tl.constexpr) -> tl.tensor:
+    """A step of the rows. Where it quantizes them, x is their ends and the arguments of their region."""
+    k = start + tl.arange(0, C.block_depth)[None, :]
+    is_inside = below(k, C.depth, C.block_depth)
+    if C.quantizes:
+        seen = C.quantized_at(0, x[0], x[1], row, is_row, k, is_inside, C)
+        return tl.where(is_inside, seen, tl.zeros_like(seen))
+    else:
+        return tl.load(x + row * C.depth + k, is_row & is_inside, 0)
 
 
 @triton.jit
@@ -60,7 +72,7 @@ def _prefetch_rows(rows: tl.tensor, first: tl.tensor, row_bytes: tl.constexpr, C
 
 @triton.jit
 def _matrix_product(
-    x: tl.tensor, is_row: tl.tensor, weights: tl.tuple, channel: tl.tensor, C: tl.constexpr
+    x: tl.tensor, row: tl.tensor, is_row: tl.tensor, weights: tl.tuple, channel: tl.tensor, C: tl.constexpr
 ) -> tl.tensor:
     kind: tl.constexpr = tl.float32 if C.is_float else tl.int32
     if C.splits > 1:
@@ -70,8 +82,7 @@ def _matrix_product(
     else:
         total = tl.zeros((C.block_rows, C.block_columns), kind)
     for start in range(0, C.depth, C.block_depth):
-        k = start + tl.arange(0, C.block_depth)[None, :]
-        seen = tl.load(x + k, is_row & below(k, C.depth, C.block_depth), 0)
+        seen = tile_inputs(x, row, is_row, start, C)
         factors = tile_factors(weights, channel, start, C)
         seen = seen.to(factors.dtype)
         if C.splits > 1:
@@ -90,13 +101,12 @@ def _matrix_product(
 
 
 @triton.jit
-def _vector_product(x: tl.tensor, weights: tl.tuple, channel: tl.tensor, C: tl.constexpr) -> tl.tensor:
+def _vector_product(x: tl.tensor, row: tl.tensor, weights: tl.tuple, channel: tl.tensor, C: tl.constexpr) -> tl.tensor:
     """One row, without tensor cores. A group's sum of bytes is exact in float32."""
     groups: tl.constexpr = C.block_depth // C.group
     total = tl.zeros((C.block_columns, groups), tl.float32 if C.is_float else tl.int32)
     for start in range(0, C.depth, C.block_depth):
-        k = start + tl.arange(0, C.block_depth)[None, :]
-        seen = tl.load(x + k, below(k, C.depth, C.block_depth), 0).reshape(1, groups, C.group)
+        seen = tile_inputs(x, row, tl.full((1, 1), True, tl.int1), start, C).reshape(1, groups, C.group)
         seen = seen.to(tl.float32) if C.is_float else centred(seen, 0)
         sums = tl.sum(_centered_codes(weights, channel, start, C) * seen, 2)
         if C.has_scales and C.run < C.depth:
