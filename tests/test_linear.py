@@ -33,7 +33,7 @@ each_tiling = pytest.mark.parametrize("tiling", TILINGS.values(), ids=TILINGS)
 def test_each_tiling_gives_literts_floats_in_dynamic_range(bits, tiling):
     g = Generator(bits, "float32")
     dense(g, by_channel(g, (21, 208), bits)[0], 1)
-    with mock.patch.object(linear, "_tiling", return_value=tiling), launched_kernels() as kernels:
+    with mock.patch.object(linear, "choose_tiling", return_value=tiling), launched_kernels() as kernels:
         check(g, (1, 208), "xnnpack", "triton", samples=1)
     assert "triton.linear" in kernels
 
@@ -52,7 +52,7 @@ def test_each_tiling_multiplies_the_real_weights(kind, tiling):
     )
     x = g.rng.integers(-127, 128, (3, 192)).astype("f")
     x[:, 0] = 127  # so that a dynamic-range layer's step is 1
-    with mock.patch.object(linear, "_tiling", return_value=tiling), launched_kernels() as kernels:
+    with mock.patch.object(linear, "choose_tiling", return_value=tiling), launched_kernels() as kernels:
         got = load(g.done([source], y), "triton")(torch.from_numpy(x))
     assert_same(got, (x @ real.astype(float).T).astype("f"), 2e-6)
     assert "triton.linear" in kernels
