@@ -194,7 +194,7 @@ def _fill(
 
 
 def _layouts(x: Tensor, y: Tensor) -> Layouts:
-    """Those in which the kernel takes the images. Without Triton, which serves all of them, it gets channels-last copies."""
+    """Those in which the kernel takes the images. Without Triton to fall back on, it gets channels-last copies."""
     are_nchw = [each.is_contiguous() and not each.is_contiguous(memory_format=torch.channels_last) for each in (x, y)]
     return Layouts(*are_nchw) if any(are_nchw) and runs_triton(x.device) else Layouts()
 

@@ -32,7 +32,8 @@ _MOST_POSITIONS = 4  # for each pixel of the result, so that they too count in 3
 def select(target: Target, problem: Problem, batch: int) -> CompiledKernel | None:
     op, layouts = problem.operation, Layouts()
     if isinstance(op, NchwConvolution):
-        op, layouts = op.convolution, op.layouts
+        layouts = op.layouts
+        op = op.convolution
     if not (isinstance(op, DynamicConvolution) and _may_choose(op, target) and _has_served_operands(op, problem)):
         return None
     layer = _served_layer(op, problem.output.dtype.itemsize, layouts)
@@ -131,8 +132,8 @@ def _launch(op: DynamicConvolution, problem: Problem, layout: Layout) -> LaunchS
         "PRODUCT": _instruction(tiling.tile, dtype),
     }
     # Any tensor stands for a bias or a residual that is absent.
-    arguments = Input(0), Input(1), Input(1 + op.has_bias), Input(-1), Call.OUTPUT, Call.SAMPLES, *words
-    return LaunchSpec("convolution", arguments, constants, layout.blocks, 4 * tiling.splits)
+    tensors = Input(0), Input(1), Input(1 + op.has_bias), Input(-1), Call.OUTPUT
+    return LaunchSpec("convolution", (*tensors, Call.SAMPLES, *words), constants, layout.blocks, 4 * tiling.splits)
 
 
 def _instruction(tile: int, dtype: np.dtype) -> str:
