@@ -7,16 +7,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from tflite_gpu_ops.backends.primitives import primitive_of
-from tflite_gpu_ops.backends.printer import SAMPLE, Generated, Grid, Memory, Printer, identity_of
+from tflite_gpu_ops.backends.printer import SAMPLE, Generated, Grid, Memory, Printer, identity_of, is_wide_product
 from tflite_gpu_ops.backends.spec import Argument, Scratch, round_up
 from tflite_gpu_ops.backends.staging import next_reductions
-from tflite_gpu_ops.ir.expr import BOOL, FLOAT32, INT32, INT64, Expr, Table, walk
+from tflite_gpu_ops.ir.expr import BOOL, FLOAT32, INT32, Expr, Table, walk
 from tflite_gpu_ops.ir.indexing import affine, terms_of
 from tflite_gpu_ops.ir.regions import loads_in, masked
 
 _FINISHERS = {"sum": "tl.sum({}, {},", "largest": "tl.max({}, {},", "least": "tl.min({}, {},"}
 _FINISHERS["product"] = "tl.reduce({}, {}, multiply,"
 ROW_ENDS = tuple(Expr("end", FLOAT32, (), at) for at in range(2))  # of a row's range, which its kernel is given
+_END_NAMES = {end: f"ends[{end.value}]" for end in ROW_ENDS}
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,7 @@ class TritonPrinter(Printer):
                 return self._load(node, *operands)
             case "cast" if node.dtype == FLOAT32 and max(map(abs, node.args[0].bounds)) < 2**22:
                 return f"small_to_float({x})"
-            case "multiply" if self._has_constants and _is_wide_product(node):
+            case "multiply" if self._has_constants and is_wide_product(node):
                 return f"wide_product({x}, {operands[1]}, C)"
             case "cast" | "bitcast":
                 return f"{x}.to({_type(node.dtype)}{', bitcast=True' * (node.op == 'bitcast')})"
@@ -280,9 +281,13 @@ class LayerPrinter(TritonPrinter):
         super().__init__(grid, tile)
         self._sums, self._chunks, self._sums_function = sums, chunks, function
         self._loops = False
+        self._names |= _END_NAMES
 
-    def kernel(self, prefetches: bool = False, extremes: Extremes | None = None) -> Generated:
-        """A program that `prefetches` asks for all that it needs at once, since few others hide its waits."""
+    def kernel(self, prefetches: bool = False, extremes: Extremes | None = None, quantizes: bool = False) -> Generated:
+        """A program that `prefetches` asks for all that it needs at once, since few others hide its waits.
+
+        For one that `quantizes`, x holds the arguments of the functions that load and quantize its rows.
+        """
         tile = self._tile
         self._line(f"row = program(C) // {self._chunks} * {tile.rows} + tl.arange(0, {tile.rows})[:, None]")
         self._line(f"is_row = row < as_index(samples, C) * {self.grid.rows}")
@@ -294,7 +299,9 @@ class LayerPrinter(TritonPrinter):
         for node in loads_in(self.grid.roots) if prefetches else ():
             if node.value[0].source is not self._sums and not loads_in(node.args):
                 self.name(node)
-        self._line(f"sums = {self._sums_function}(x, weights, row, is_row, first, C)")
+        if quantizes:
+            self._line("ends = row_ends(x, row, is_row, C)")
+        self._line(f"sums = {self._sums_function}({'(ends, x)' if quantizes else 'x'}, weights, row, is_row, first, C)")
         self.print_stores()
         self._store_extremes(extremes, self._chunks)
         head = "kernel(arguments, samples, x, weights, C: tl.constexpr)"
@@ -358,10 +365,10 @@ class TilePrinter(TritonPrinter):
 class RangePrinter(TritonPrinter):
     """The same for a tile of rows whose `ROW_ENDS` are known."""
 
-    def __init__(self, grid: Grid) -> None:
-        super().__init__(grid, Tile(1, grid.columns))
+    def __init__(self, grid: Grid, arguments: Sequence[Argument] = ()) -> None:
+        super().__init__(grid, Tile(1, grid.columns), arguments)
         self._has_spare_columns = True
-        self._names |= {end: f"ends[{end.value}]" for end in ROW_ENDS}
+        self._names |= _END_NAMES
 
     def function(self, name: str) -> Generated:
         (root,) = self.grid.roots
@@ -376,10 +383,6 @@ def _has_bounds_around_zero(clip: Expr) -> bool:
     _, low, high = clip.args
     are_numbers = {low.op, high.op} <= {"constant", "param"}
     return clip.dtype == FLOAT32 and are_numbers and low.number.item() < 0 < high.number.item()
-
-
-def _is_wide_product(product: Expr) -> bool:
-    return product.dtype == INT64 and all(x.is_within(INT32) for x in product.args)
 
 
 def _is_look_up(load: Expr) -> bool:
