@@ -70,6 +70,7 @@ def test_cuda(architecture):
         "block",
         "convolution",
         "depthwise",
+        "depthwise_lines",
         "excite",
         "interleave",
         "lookup",

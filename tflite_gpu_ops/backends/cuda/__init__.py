@@ -15,6 +15,7 @@ from . import (
     block_tiling,
     convolution,
     depthwise,
+    depthwise_lines,
     excite,
     floats,
     halves,
@@ -74,12 +75,16 @@ def served_layers(problem: Problem) -> list[Layer]:
     layers.append(layer)
     if isinstance(op, InvertedResidual) and op.inner_size > MAX_TENSOR_BYTES:
         return []
+    if not inner and layer.is_served and depthwise_lines.supports(layer):
+        return layers
     are_served = all(each.is_served and (each.op.groups == 1 or depthwise.supports(each)) for each in layers)
     return layers if are_served and (len(layers) == 1 or block.Block.of(layers).is_served) else []
 
 
 def kernel_of(layer: Layer) -> ModuleType:
-    return convolution if layer.op.groups == 1 else depthwise
+    if layer.op.groups == 1:
+        return convolution
+    return depthwise if depthwise.supports(layer) else depthwise_lines
 
 
 def block_spec(layers: list[Layer], batch: int, target: Target, tiling: block.Tiling) -> KernelSpec:
@@ -96,7 +101,7 @@ def block_spec(layers: list[Layer], batch: int, target: Target, tiling: block.Ti
 
 def _has_large_filters(layer: Layer) -> bool:
     """Such a depthwise layer may be faster on tensor cores, even alone."""
-    return layer.op.is_depthwise and layer.op.window.taps > 25 and block.Block.of([layer]).is_served
+    return depthwise.supports(layer) and layer.op.window.taps > 25 and block.Block.of([layer]).is_served
 
 
 def _excite_spec(op: SqueezeExcite, problem: Problem, batch: int, target: Target) -> KernelSpec | None:
