@@ -69,6 +69,7 @@ class Work:
     offsets_weights: bool
     has_residual: bool
     functions: int
+    splits_sectors: bool  # its slot of a concatenation does
     batch: int
     target: Target
 
@@ -96,7 +97,10 @@ def work_of(layer: Layer, batch: int, target: Target) -> Work:
     counts = [1] + [pixels for pixels in (2, 4, 8) if pixels <= most_pixels and can_join(own, pixels)]
     pieces = tuple((pixels, piece_of(layer, joined_window(own, pixels))) for pixels in counts)
     functions = sum(function is not None for function in (epilogue.activation, epilogue.hinge, epilogue.table))
-    return Work(own, layer.op.groups, pieces, bool(layer.offset), bool(epilogue.residual), functions, batch, target)
+    slot = layer.slot
+    splits_sectors = slot is not None and math.gcd(slot.run, slot.pitch, slot.start) % 32 > 0
+    facts = bool(layer.offset), bool(epilogue.residual), functions, splits_sectors
+    return Work(own, layer.op.groups, pieces, *facts, batch, target)
 
 
 @functools.lru_cache(4096)
@@ -162,7 +166,7 @@ def clocks(work: Work, layout: Layout) -> float:
     busy = ceil_div(layout.chunks, work.target.processors) * (first + (layout.turns(work.batch) - 1) * turn)
 
     memory = cost.memory_byte * work.moved_bytes
-    if layout.chunks > 1 and layout.window.out_channels % 32 and work.outputs > _CACHED_BYTES:
+    if layout.chunks > 1 and (layout.window.out_channels % 32 or work.splits_sectors) and work.outputs > _CACHED_BYTES:
         memory += cost.split_byte * work.outputs
     return cost.launch + _slowest(busy, memory)
 
