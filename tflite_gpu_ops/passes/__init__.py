@@ -1,5 +1,6 @@
 """From the lowered graph to the one that runs. No pass changes the bits of an integer."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -8,6 +9,7 @@ from ..ir.operations import Problem
 from . import matmul, movement, tables
 from .attention import fuse_attention, fuse_into_attention
 from .byte_planes import in_byte_planes
+from .channel_padding import pad_channels
 from .concat_as_lookup import concats_as_lookups
 from .concat_as_region import concats_as_regions
 from .concat_in_place import join
@@ -21,6 +23,7 @@ from .regions import fuse_chains, fuse_regions
 from .repeats import without_repeats
 from .rewriting import Evaluate, Rewriter
 from .row_ranges import with_row_ranges
+from .split_layers import split_layers_into_one
 
 _REWRITES = (
     tables.tabulated,
@@ -48,13 +51,15 @@ class Capabilities:
 
 def optimized(graph: Graph, capabilities: Capabilities, stores_halves: bool = False) -> Graph:
     graph = arranged_loops(graph, capabilities.supports)
-    graph = Rewriter(graph, _REWRITES, capabilities.evaluate).graph
+    rewrites = *_REWRITES, functools.partial(split_layers_into_one, capabilities.supports)
+    graph = Rewriter(graph, rewrites, capabilities.evaluate).graph
     graph = without_repeats(graph)
     graph = fuse_attention(graph, capabilities.supports)
     graph = in_byte_planes(graph, capabilities.supports)
     graph = fuse(graph, [*RULES, *[fc_fc_add] * capabilities.fuses_fc_fc_add])
     graph = in_half(graph) if stores_halves else graph
     graph = grow_epilogues(graph, capabilities.evaluate, capabilities.supports)
+    graph = pad_channels(graph, capabilities.supports)
     graph = fuse_excitation(graph, capabilities.evaluate, capabilities.supports)
     graph = fuse(graph, BLOCK_RULES, capabilities.supports)
     graph = fuse(graph, [expansion_into_depthwise], capabilities.supports)
