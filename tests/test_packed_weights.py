@@ -173,6 +173,13 @@ def test_an_integer_layer_gives_literts_values(bits, depth, recipe, backend):
 GENERAL = ["triton", pytest.param("opencl", marks=pytest.mark.opencl)]
 
 
+@pytest.mark.parametrize(("backend", "kernel"), [("cuda", "depthwise_lines"), ("triton", "depthwise")])
+def test_a_large_static_depthwise_layer_gives_literts_values(backend, kernel):
+    s = LowBitSketch("static")
+    content = with_shapes(s.finish(s.depthwise(s.input((1, 4, 5, 6)), 9)))
+    assert check_against_litert(content, backend, samples=1) == [f"{backend}.{kernel}"]
+
+
 @pytest.mark.parametrize("backend", ["cuda", *GENERAL])
 def test_a_static_depthwise_layer_gives_literts_values(backend):
     s = LowBitSketch("static")

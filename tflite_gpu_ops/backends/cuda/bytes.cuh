@@ -42,6 +42,14 @@ DEVICE uint2 from_nibbles(unsigned both) {
   return make_uint2(low(both), low(both >> 4));
 }
 
+// Four taps of four channels of a depthwise layer.
+template <int BITS>
+DEVICE uint4 load_filters(const uint4* weights, int index) {
+  if (BITS == 8) return weights[index];
+  uint2 packed = ((const uint2*)weights)[index], first = from_nibbles(packed.x), second = from_nibbles(packed.y);
+  return make_uint4(first.x, first.y, second.x, second.y);
+}
+
 DEVICE void transpose(const unsigned (&pixels)[4], unsigned (&channels)[4]) {
   unsigned a = __byte_perm(pixels[0], pixels[1], 0x5140), b = __byte_perm(pixels[0], pixels[1], 0x7362);
   unsigned c = __byte_perm(pixels[2], pixels[3], 0x5140), d = __byte_perm(pixels[2], pixels[3], 0x7362);

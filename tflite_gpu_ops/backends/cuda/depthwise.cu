@@ -15,13 +15,6 @@ DEVICE unsigned under_filter(int span, int column) {
   return mask;
 }
 
-// A span of four channels.
-DEVICE uint4 load_filters(const uint4* weights, int index) {
-  if (Layer::weight_bits == 8) return weights[index];
-  uint2 packed = ((const uint2*)weights)[index], first = from_nibbles(packed.x), second = from_nibbles(packed.y);
-  return make_uint4(first.x, first.y, second.x, second.y);
-}
-
 // The first output of thread `index` along an axis.
 DEVICE constexpr int first_output(unsigned index, unsigned count, unsigned dilation) {
   return index / dilation * (count * dilation) + index % dilation;
@@ -44,7 +37,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) depthwise(
   unsigned filters[COLUMNS][KERNEL_HEIGHT][SPANS][4];
 #pragma unroll
   for (int i = 0; i < KERNEL_HEIGHT * SPANS; i++) {
-    uint4 four = load_filters(weights, i * QUADS + quad);
+    uint4 four = load_filters<Layer::weight_bits>(weights, i * QUADS + quad);
     unsigned* filter = filters[0][i / SPANS][i % SPANS];
     filter[0] = four.x, filter[1] = four.y, filter[2] = four.z, filter[3] = four.w;
 #pragma unroll

@@ -27,14 +27,13 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   const Epilogue<Layer, 4> epilogue(words, 4 * quad);
   if (image >= samples * IMAGES) return;
   x += (((long long)image * HEIGHT + top) * WIDTH + left) * CHANNELS + channel;
-  weights += quad;
   int sums[COLUMNS][4];
 #pragma unroll
   for (int i = 0; i < COLUMNS * 4; i++) sums[i / 4][i % 4] = epilogue.bias(i % 4);
   wait_for_input();
 
 #pragma unroll 1
-  for (int down = 0; down < KERNEL_HEIGHT; down++, x += DILATION_Y * WIDTH * CHANNELS, weights += WORDS * QUADS) {
+  for (int down = 0; down < KERNEL_HEIGHT; down++, x += DILATION_Y * WIDTH * CHANNELS) {
     unsigned width = (unsigned)(top + down * DILATION_Y) < HEIGHT ? WIDTH : 0, taps[SPANS][4], filters[4][WORDS + 2] = {};
 #pragma unroll
     for (int span = 0; span < SPANS; span++) {
@@ -49,7 +48,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     }
 #pragma unroll
     for (int i = 1; i <= WORDS; i++) {
-      uint4 four = weights[(i - 1) * QUADS];
+      uint4 four = load_filters<Layer::weight_bits>(weights, (down * WORDS + i - 1) * QUADS + quad);
       filters[0][i] = four.x, filters[1][i] = four.y, filters[2][i] = four.z, filters[3][i] = four.w;
     }
 #pragma unroll

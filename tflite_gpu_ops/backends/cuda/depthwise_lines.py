@@ -10,6 +10,7 @@ from ..spec import KernelSpec, LaunchSpec, Target, ceil_div, slot_constants
 from .depthwise import packed_filters
 from .layer import Layer
 from .tuning import Choice
+from .weights import in_nibbles
 
 _MAX_KERNEL_WIDTH = 64  # a row is unrolled
 
@@ -23,7 +24,7 @@ class Tiling:
 def supports(layer: Layer) -> bool:
     window = layer.op.window
     is_plain = layer.op.is_depthwise and window.out_channels == window.channels >= 4
-    return is_plain and window.kernel_width <= _MAX_KERNEL_WIDTH and layer.weight_bits == 8
+    return is_plain and window.kernel_width <= _MAX_KERNEL_WIDTH
 
 
 def spec(layer: Layer, tiling: Tiling) -> KernelSpec:
@@ -33,6 +34,8 @@ def spec(layer: Layer, tiling: Tiling) -> KernelSpec:
     filters = packed_filters(
         layer.op.weights[order, ..., 0] - layer.offset, len(order), ceil_div(window.kernel_width, 4)
     )
+    if layer.weight_bits < 8:
+        filters = in_nibbles(filters.ravel())
     constants = asdict(window) | asdict(tiling) | slot_constants(layer.slot) | {"Layer": form}
     constants |= {"in_piece": math.gcd(window.channels, 4), "out_piece": min(layer.alignment(window.channels), 4)}
     only = LaunchSpec(
