@@ -36,3 +36,8 @@ def test_cuda(arguments, columns, monkeypatch):
     tuned, tiling = cuda.tuned, depthwise_lines.Tiling(columns)
     monkeypatch.setattr(cuda, "tuned", lambda choice, x: tiling if "lines" in choice.family else tuned(choice, x))
     assert "cuda.depthwise_lines" in check_against_litert(layer(*arguments), "cuda")
+
+
+@pytest.mark.parametrize("arguments", [("uint8", 3, (9, 6), 2), ("int8", 2, (8, 7), 1, 2, "add")])
+def test_triton(arguments):
+    assert check_against_litert(layer(*arguments), "triton", samples=1) == ["triton.depthwise"]

@@ -33,7 +33,9 @@ def _files():
         yield CASES[key](make.Generator(1, key[1]), key[0]), {}
     yield networks.inverted_residual(make.Generator(1, "uint8"), (9, 28), (24, 48, 24), 1, 1, "SAME"), {}
     yield networks.squeeze_excite(make.Generator(1, "int8"), (1, 6, 6, 32), 8, 16), {}
-    yield make.depthwise(make.Generator(1, "uint8"), 17, 1), {}
+    g = make.Generator(1, "int8")
+    x = g.activation((1, 8, 8, 8), 0.05)
+    yield g.done([x], g.filtered("DEPTHWISE_CONV_2D", x, (1, 9, 9, 8), 3, depthMultiplier=1, **networks.SAME)), {}
     yield networks.segmenter(), {"precision": "float16"}
     s = Sketch(0, "float32")
     y = s.convolution(s.depthwise(s.silu(s.convolution(s.convolution(s.input((1, 8, 8, 3)), 8, 3, 2), 24, 1))), 8, 1)

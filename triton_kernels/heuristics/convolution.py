@@ -50,6 +50,7 @@ class DepthwiseTiling:
     block: int
     rows: int
     warps: int = 4
+    loops: bool = False  # over the taps; for integers, with one row of outputs
 
 
 def convolution_spec(op: AnyConvolution, problem: Problem, batch: int, target: Target) -> KernelSpec | None:
@@ -63,6 +64,8 @@ def convolution_spec(op: AnyConvolution, problem: Problem, batch: int, target: T
         return None
     if unrolls_taps(op, problem):
         return _depthwise_spec(op, problem, _depthwise_tiling(window, op.groups, batch, target))
+    if not is_float and op.is_depthwise:
+        return _depthwise_spec(op, problem, DepthwiseTiling(128, 1, loops=True))
     if isinstance(op, Convolution) and not is_float:
         return _integer_spec(op, problem, batch, target)
     if isinstance(op, Convolution) and (stem := stem_spec(op, problem, batch, target)):
@@ -255,7 +258,8 @@ def _depthwise_spec(op: AnyConvolution, problem: Problem, tiling: DepthwiseTilin
         tiling.warps,
         more=(weights, bias_of(op)),
     )
-    why = f"unrolled taps, {tiling.rows} rows of {tiling.block} values a program"
+    how = "a loop over taps" if tiling.loops else "unrolled taps"
+    why = f"{how}, {tiling.rows} rows of {tiling.block} values a program"
     return KernelSpec("depthwise", why, [*conversion, last])
 
 

@@ -44,7 +44,9 @@ def kernel(
     totals = ()
     for _ in tl.static_range(C.rows):
         totals += (first,)
-    for depth in tl.static_range(C.group_depth):
+    if C.loops:
+        totals = (first + _looped_sum(x, top, left, padding, weights, channel, C),)
+    for depth in tl.static_range(0 if C.loops else C.group_depth):
         filters = ()
         for down in tl.static_range(C.kernel_height):
             for right in tl.static_range(C.kernel_width):
@@ -62,17 +64,40 @@ def kernel(
 
 
 @triton.jit
+def _looped_sum(
+    x: tl.tensor,
+    top: tl.tensor,
+    left: tl.tensor,
+    padding: tl.tensor,
+    weights: tl.tensor,
+    channel: tl.tensor,
+    C: tl.constexpr,
+) -> tl.tensor:
+    """Of integers, for one row of outputs."""
+    wait_for_input(C)
+    total = tl.zeros((C.block,), tl.int32)
+    for down in range(C.kernel_height):
+        width = tl.where((top + down * C.dilation_y).to(tl.uint32) < C.height, C.width, 0).to(tl.uint32)
+        line = x + down * (C.dilation_y * C.width * C.channels)
+        for right in tl.range(C.kernel_width, loop_unroll_factor=min(C.kernel_width, 16)):
+            inside = (left + right * C.dilation_x).to(tl.uint32) < width
+            value = widened(tl.load(line + right * C.dilation_x * C.channels, inside, padding))
+            total += value * _weight(weights, channel, down, right, 0, C)
+    return total
+
+
+@triton.jit
 def _weight(
     weights: tl.tensor,
     channel: tl.tensor,
-    down: tl.constexpr,
-    right: tl.constexpr,
+    down: tl.tensor,
+    right: tl.tensor,
     depth: tl.constexpr,
     C: tl.constexpr,
 ) -> tl.tensor:
     """With `C.weight_bits`, the weights are the arrays of `PackedFilters`."""
     if C.weight_bits:
-        bit: tl.constexpr = ((down * C.kernel_width + right) * C.group_depth + depth) * C.weight_bits
+        bit = ((down * C.kernel_width + right) * C.group_depth + depth) * C.weight_bits
         byte = tl.load(weights[0] + channel + bit // 8 * C.out_channels).to(tl.int32)
         weight = (byte << (32 - C.weight_bits - bit % 8)) >> (32 - C.weight_bits)
         if C.is_float:
