@@ -32,7 +32,8 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   for (int i = 0; i < COLUMNS * 4; i++) sums[i / 4][i % 4] = epilogue.bias(i % 4);
   wait_for_input();
 
-#pragma unroll 1
+  constexpr int loads = PIXELS * 4 / IN_PIECE, unrolled = loads < 24 ? 24 / loads : 1;  // short lines are loaded together
+#pragma unroll unrolled
   for (int down = 0; down < KERNEL_HEIGHT; down++, x += DILATION_Y * WIDTH * CHANNELS) {
     unsigned width = (unsigned)(top + down * DILATION_Y) < HEIGHT ? WIDTH : 0, taps[SPANS][4], filters[4][WORDS + 2] = {};
 #pragma unroll
