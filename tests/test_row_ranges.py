@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from tflite_gpu_ops.backends.triton_kernels.heuristics import linear, row_ranges
+from tflite_gpu_ops.backends.triton_kernels.heuristics import row_ranges
 from tflite_gpu_ops.runtime.model import runner_of
 
 from .support.attention import AttentionSketch
@@ -26,10 +26,6 @@ def layer(s, x, weights, **options):
 
 def given(s, rows):
     return s.input((1, rows, DEPTH))
-
-
-def transposed(s, rows):
-    return s.reshape(s.transpose(s.input((1, 4, rows, 24)), [0, 2, 1, 3]), (1, rows, DEPTH))
 
 
 def after_gelu(s, rows):
@@ -96,27 +92,18 @@ def test_many_rows_are_quantized_as_litert_does(make_rows, reader, arithmetic):
     assert last.constants["shares"] == 1 + (reader is wide)
 
 
-def own_form(op, batch, target):
-    return row_ranges.Form(linear.choose_tiling(*row_ranges._layer_of(op), batch, target))
-
-
 @pytest.mark.parametrize(
-    ("make_rows", "rows", "reader", "arithmetic"),
+    ("make_rows", "reader", "arithmetic"),
     [
-        (after_gelu, 1, in_blocks, "xnnpack"),
-        (after_gelu, 5, asymmetric, "reference"),
-        (after_attention, 1, symmetric, "reference"),
-        (given, 1, asymmetric, "reference"),
-        (given, 5, in_blocks, "xnnpack"),
-        (transposed, 5, symmetric, "reference"),
+        (after_gelu, in_blocks, "xnnpack"),
+        (after_attention, symmetric, "reference"),
+        (given, asymmetric, "reference"),
     ],
 )
-def test_few_rows_are_quantized_as_litert_does(make_rows, rows, reader, arithmetic):
-    with mock.patch.object(row_ranges, "choose_form", own_form):
-        *product, last = check(make_rows, rows, reader, arithmetic, 2)
-    assert last.constants["quantizes"]
-    assert last.constants["scans"] == (make_rows in (given, transposed))
-    assert len(product) == (not last.constants["scans"])
+def test_a_layer_of_one_row_finds_its_range_itself(make_rows, reader, arithmetic):
+    *product, last = check(make_rows, 1, reader, arithmetic, 1)
+    assert last.constants["scans"]
+    assert len(product) == (make_rows is not given)
 
 
 @pytest.mark.parametrize(

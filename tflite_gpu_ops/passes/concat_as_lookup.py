@@ -15,6 +15,7 @@ from .rewriting import Evaluate, is_reshape
 from .tables import is_byte
 
 _LEAST_BYTES = 2**13  # a smaller concatenation may become part of a network's kernel
+_WIDE_PART = 64  # channels; such parts fill their sectors, and their launches run beside other steps
 
 
 def concats_as_lookups(graph: Graph, evaluate: Evaluate, supports: Supports) -> Graph:
@@ -56,12 +57,13 @@ def concats_as_lookups(graph: Graph, evaluate: Evaluate, supports: Supports) -> 
         return Node(op, (*first.inputs, *residual), node.outputs, first.operators + nodes[x].operators + node.operators)
 
     def with_runs(concat: Node) -> list[Node]:
-        """Neighbouring parts become one, unless their own kernels can write them in place."""
+        """Neighbouring narrow parts become one, unless their own kernels can write them in place."""
         y, inputs, made = concat.output, list[Value](), []
         for is_moved, group in itertools.groupby(concat.inputs, lambda x: is_shared(x) or before(x) is not None):
             parts = list(group)
             joined = Value((*y.shape[:-1], sum(x.shape[-1] for x in parts)), y.dtype)
-            if is_moved and parts[1:] and (node := gathered(parts, joined)):
+            is_narrow = min(x.shape[-1] for x in parts) < _WIDE_PART
+            if is_moved and is_narrow and parts[1:] and (node := gathered(parts, joined)):
                 if len(parts) == len(concat.inputs):
                     return [replace(node, outputs=(y,), operators=node.operators + concat.operators)]
                 made.append(node)

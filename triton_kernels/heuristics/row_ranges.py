@@ -33,13 +33,12 @@ from . import linear
 from .attention import attention_spec
 from .tall_layer import is_tall_layer, tall_layer_spec
 
-_MOST_COLUMNS = 768  # of a layer with many rows
-_MOST_VALUES = 2**13  # that a processor quantizes for a layer with few rows, whose programs each take whole rows
+_MOST_COLUMNS = 512  # of a layer with many rows
+_MOST_VALUES = 2**12  # that a processor quantizes for a layer whose programs each scan one whole row
 
 _LEAST_ROWS = 32  # of a sample; with fewer, few batches have many
 _LEAST_WEIGHTS = 2**16  # a smaller layer with few rows is left to the kernel that runs small steps as one
-_LEAST_PART = 16  # values of a row that a tile of the product has, or 4 if it has one row
-_MOST_SCANNED = 2**13  # values at a time
+_LEAST_PART = 16  # values of a row that a tile of the product has
 
 _Wiring = tuple[Sequence[Argument], Sequence[Argument]]  # a step's inputs and outputs
 
@@ -67,7 +66,7 @@ def ranged_pair_spec(
     seen = [quantized[op.reads[at]] if at in op.reads else next(others) for at in range(len(op.layer.inputs))]
 
     form, extremes = choose_form(op, batch, target), _extremes(op, len(ends))
-    first = _with_extremes(op.product, batch, target, extremes) if form and op.product else None
+    first = _with_extremes(op.product, batch, target, extremes) if form and form.chunks and op.product else None
     if form and (first or not form.chunks):
         parts = first.launches[-1].constants["extreme_parts"] if first else 0
         arguments, constants = _quantizer(op, ends, form.tiling, extremes, parts)
@@ -90,16 +89,15 @@ def ranged_pair_spec(
 
 
 def choose_form(op: RangedPair, batch: int, target: Target) -> Form | None:
-    """None where a launch of its own is faster, since all programs that share a row's columns would quantize it."""
+    """None where a launch of its own is faster on an H200, since all programs that share a row would quantize it."""
     layer, weights = _layer_of(op)
     rows, columns, depth = batch * layer.window.places, layer.window.out_channels, layer.window.channels
     if rows >= 64 * target.processors:
         is_served = target.has_matrix_cores and layer.epilogue.dtype == INT32 and columns <= _MOST_COLUMNS
         return _form_for_many_rows(columns, op.region.inputs[0].dtype, target) if is_served else None
     tiling = linear.choose_tiling(layer, weights, batch, target)
-    programs = ceil_div(rows, tiling.block_rows) * ceil_div(columns, tiling.block_columns)
-    values = ceil_div(programs, target.processors) * tiling.block_rows * depth
-    return Form(tiling) if values <= _MOST_VALUES else None
+    values = ceil_div(rows * ceil_div(columns, tiling.block_columns), target.processors) * depth
+    return Form(tiling) if tiling.block_rows == 1 and values <= _MOST_VALUES else None
 
 
 def _form_for_many_rows(columns: int, dtype: np.dtype, target: Target) -> Form:
@@ -168,7 +166,7 @@ def _ends(op: RangedPair) -> dict[Expr, Expr]:
 
 def _extremes(op: RangedPair, ends: int) -> Extremes:
     window = _layer_of(op)[0].window
-    most_parts = round_up(ceil_div(window.channels, _LEAST_PART if window.places > 1 else 4), 16)
+    most_parts = round_up(ceil_div(window.channels, _LEAST_PART), 16)
     return Extremes(Scratch(window.places * ends * most_parts, op.region.inputs[0].dtype), is_symmetric=ends == 1)
 
 
@@ -199,10 +197,10 @@ def _quantizer(
     arguments: list[Argument] = []
     if parts:
         arguments.append(extremes.scratch)
-        constants["block_parts"] = max(power_of_two(parts), tiling.block_depth if tiling.block_rows > 16 else 16)
+        constants["block_parts"] = max(power_of_two(parts), tiling.block_depth)
     else:
         roots["float_at"] = loads_in(stores)[0]
-        constants["block_parts"] = min(power_of_two(size_of(inner)), _MOST_SCANNED // tiling.block_rows)
+        constants["block_parts"] = power_of_two(size_of(inner))
     for name, root in roots.items():
         printer = RangePrinter(grid_of([root], op.region, inner), arguments)
         constants[name], arguments = printer.function(name), printer.arguments

@@ -53,17 +53,13 @@ def row_ends(region: tl.tuple, row: tl.tensor, is_row: tl.tensor, C: tl.constexp
 
 @triton.jit
 def _scanned_ends(region: tl.tuple, row: tl.tensor, is_row: tl.tensor, C: tl.constexpr) -> tl.tuple:
-    """Any range includes zero, which fills spare lanes."""
-    least = tl.zeros((C.block_rows, C.block_parts), tl.float32)
-    largest = least
-    for start in range(0, C.depth, C.block_parts):
-        k = start + tl.arange(0, C.block_parts)[None, :]
-        x = C.float_at(0, (), region, row, is_row, k, below(k, C.depth, C.block_parts), C)
-        least, largest = tl.minimum(least, x), tl.maximum(largest, tl.abs(x) if C.is_symmetric else x)
+    """Any range includes zero, which fills spare lanes and stands for NaN."""
+    k = tl.arange(0, C.block_parts)[None, :]
+    x = C.float_at(0, (), region, row, is_row, k, below(k, C.depth, C.block_parts), C).to(tl.float32)
     if C.is_symmetric:
-        return (tl.max(largest, 1, keep_dims=True),)
+        return (tl.max(tl.maximum(tl.abs(x), 0.0), 1, keep_dims=True),)
     else:
-        return tl.min(least, 1, keep_dims=True), tl.max(largest, 1, keep_dims=True)
+        return tl.min(tl.minimum(x, 0.0), 1, keep_dims=True), tl.max(tl.maximum(x, 0.0), 1, keep_dims=True)
 
 
 @triton.jit

@@ -6,9 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...ir.byte_functions import ByteFunction, byte_function
-from ...ir.expr import walk
 from ...ir.operations import ConcatSlice, Lookup, Problem
-from ...ir.regions import cost_of, loads_in
+from ...ir.regions import cost_of
 from ..reference import evaluate
 from ..spec import Argument, Call, Input, KernelSpec, LaunchSpec, Target, ceil_div, fits_32_bits, slot_constants
 
@@ -17,8 +16,7 @@ _LINE = 128  # bytes that a warp moves at once
 _LINES = 16  # that a warp has on their way
 _SECTOR = 32
 _MOST_INPUTS = 64
-# Costs are the operations of a generated kernel for each byte. Up to the first, memory hides them.
-_HIDDEN_COST, _GATHER_COST = 12, 16
+_HIDDEN_COST = 12  # operations of a generated kernel for each byte, which memory hides
 _LEAST_SAVING = 2**18  # of such operations on each processor, which pays for filling the tables
 
 
@@ -37,10 +35,8 @@ def region_spec(problem: Problem, batch: int, target: Target) -> KernelSpec | No
 
 
 def pays(function: ByteFunction, problem: Problem, batch: int, target: Target) -> bool:
-    value = [function.value]
-    gathers = sum(node.op == "load" for node in walk(value)) - len(loads_in(value))
     splits_sectors = problem.slot and not _is_aligned(problem.slot, _SECTOR)  # which makes memory twice as slow
-    saving = cost_of(value) + _GATHER_COST * gathers - _HIDDEN_COST * (2 if splits_sectors else 1)
+    saving = cost_of([function.value]) - _HIDDEN_COST * (2 if splits_sectors else 1)
     return batch * problem.output.size * saving >= _LEAST_SAVING * target.processors
 
 
