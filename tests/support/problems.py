@@ -8,6 +8,7 @@ import torch
 import tflite_gpu_ops as tgo
 from tflite_gpu_ops.backends.placement import Placement
 from tflite_gpu_ops.ir.operations import Layouts, NchwConvolution
+from tflite_gpu_ops.ops import dispatch
 from tflite_gpu_ops.runtime.model import runner_of
 
 from . import attention, networks
@@ -85,6 +86,7 @@ def model_problems(select):
 
 
 def operator_problems():
+    dispatch._kernel.cache_clear()  # a call that was made before would select nothing
     with mock.patch.object(Placement, "select", autospec=True, side_effect=Placement.select) as select:
         for call in CALLS.values():
             for batch, dtype in (1, torch.float32), (200, torch.bfloat16):

@@ -51,7 +51,7 @@ class Costs:
     mma: float = 1.15
 
 
-COSTS = Costs()
+_COSTS = Costs()
 
 
 def choice(layers: list[Layer], batch: int, target: Target) -> Choice[Tiling]:
@@ -86,35 +86,35 @@ def candidates(block: Block, target: Target) -> list[Tiling]:
     return tilings
 
 
-def cycles(block: Block, tiling: Tiling, batch: int, target: Target, costs: Costs = COSTS) -> float:
+def cycles(block: Block, tiling: Tiling, batch: int, target: Target) -> float:
     """Of block.cu alone."""
     project = None if tiling.chunks else block.project
     chunks, bands, warps = tiling.chunks or block.chunks, tiling.rows // block.window.stride_y, tiling.warps
     lines = len(block.staged_lines(tiling.rows))
-    shared = costs.warp * warps + costs.copy * (lines * block.in_chunks(tiling) + (0 if project else chunks * bands))
+    shared = _COSTS.warp * warps + _COSTS.copy * (lines * block.in_chunks(tiling) + (0 if project else chunks * bands))
     slots, instructions = _chunk_slots(block, lines, bands)
     total, longest = shared + chunks * slots, shared / warps + ceil_div(chunks, warps) * slots
-    latency = costs.latency
+    latency = _COSTS.latency
     if project:
         projection, steps = Projection(project), ceil_div(chunks, 2)
         finishing = 8 * projection.column_tiles * _finish_slots(project) + 30
-        tile = finishing + steps * (2 * projection.column_tiles * _PRODUCT + costs.step)
+        tile = finishing + steps * (2 * projection.column_tiles * _PRODUCT + _COSTS.step)
         total += projection.chunks * bands * tile
         longest += projection.turns(bands, warps)[0] * tile
         instructions += finishing + 12 * min(steps, 8)
-        latency += costs.step_latency * ceil_div(projection.chunks, warps) * steps
-    lacking = costs.registers + _more_registers(block) - 512 // ceil_div(tiling.blocks * warps, 4)
-    slowness = 1 + costs.uncached * min(max(instructions / _CACHED_INSTRUCTIONS - 1, 0), 1)
-    slowness *= 1 + costs.spill * max(lacking, 0)
+        latency += _COSTS.step_latency * ceil_div(projection.chunks, warps) * steps
+    lacking = _COSTS.registers + _more_registers(block) - 512 // ceil_div(tiling.blocks * warps, 4)
+    slowness = 1 + _COSTS.uncached * min(max(instructions / _CACHED_INSTRUCTIONS - 1, 0), 1)
+    slowness *= 1 + _COSTS.spill * max(lacking, 0)
 
     def wave(blocks: int) -> float:
-        return math.hypot(latency + slowness * costs.lone_slot * longest, slowness * costs.slot * blocks * total / 4)
+        return math.hypot(latency + slowness * _COSTS.lone_slot * longest, slowness * _COSTS.slot * blocks * total / 4)
 
     resident = min(tiling.blocks, target.shared_bytes // (block.shared_bytes(tiling) + 2**10))
     waves, rest = divmod(ceil_div(block.blocks(tiling, batch), target.processors), resident)
-    own = max(waves * wave(resident) + (wave(rest) if rest else 0), costs.block * block.blocks(tiling, batch))
+    own = max(waves * wave(resident) + (wave(rest) if rest else 0), _COSTS.block * block.blocks(tiling, batch))
     moved = _traffic(block.layers[0], project or block.depthwise) * batch / target.processors
-    return costs.launch + math.hypot(own, costs.byte * moved)
+    return _COSTS.launch + math.hypot(own, _COSTS.byte * moved)
 
 
 def _chunk_slots(block: Block, lines: int, bands: int) -> tuple[float, float]:
@@ -147,19 +147,19 @@ def _more_registers(block: Block) -> int:
     return expansion + 4 * _scaling_slots(block.depthwise) + 24 * (block.words - 1)
 
 
-def layer_cycles(layer: Layer, batch: int, target: Target, costs: Costs = COSTS) -> float:
+def layer_cycles(layer: Layer, batch: int, target: Target) -> float:
     """As a kernel of its own."""
     if tiling := wgmma_cost.best_wgmma_tiling(layer, batch, target):
         layout = Layout(layer.op.window, 1, tiling, target)
-        return costs.wgmma * wgmma_cost.clocks(wgmma_cost.work_of(layer, batch, target), layout)
+        return _COSTS.wgmma * wgmma_cost.clocks(wgmma_cost.work_of(layer, batch, target), layout)
     if not layer.op.is_depthwise:
-        return costs.mma * convolution.estimate(
+        return _COSTS.mma * convolution.estimate(
             layer, convolution.choice(layer, batch, target).tilings[0], batch, target
         )
     window, share = layer.op.window, batch / target.processors
-    products = costs.tap_slot * window.kernel_height * ceil_div(window.kernel_width, 4) * window.stride_x
-    slots = (products + costs.finish_slot * _finish_slots(layer)) * math.prod(window.output_shape) / 128
-    return costs.launch + share * math.hypot(slots, costs.byte * _traffic(layer, layer))
+    products = _COSTS.tap_slot * window.kernel_height * ceil_div(window.kernel_width, 4) * window.stride_x
+    slots = (products + _COSTS.finish_slot * _finish_slots(layer)) * math.prod(window.output_shape) / 128
+    return _COSTS.launch + share * math.hypot(slots, _COSTS.byte * _traffic(layer, layer))
 
 
 def _traffic(first: Layer, last: Layer) -> int:
