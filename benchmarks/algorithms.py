@@ -23,7 +23,7 @@ def row(case: Case, other: str) -> Row:
         "generic_us": microseconds(calls["generic"]),
         "other": other,
         "other_us": microseconds(calls[other]),
-        "chosen": ran[0].partition("_")[2] or "generic",
+        "chosen": ran[0].partition("convolution_")[2] or "generic",
     }
 
 

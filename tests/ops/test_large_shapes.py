@@ -64,7 +64,8 @@ def test_auto_takes_winograd_for_deep_float32_layers_only(channels):
         ops.conv2d(x.half(), weight.half(), padding=1)
         with tgo.use_backend("auto", hints=tgo.selectors.Hints(no_winograd=True)):
             ops.conv2d(x, weight, padding=1)
-    assert ran == ["triton.convolution_winograd", "triton.convolution", "triton.convolution"]
+    direct = "cuda.float_convolution" if torch.cuda.get_device_capability() == (9, 0) else "triton.convolution"
+    assert ran == ["triton.convolution_winograd", direct, direct]
 
 
 def test_bmm(pick):
