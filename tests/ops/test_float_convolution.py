@@ -8,8 +8,9 @@ import torch
 from torch.nn import functional
 
 from tflite_gpu_ops.backends.cuda import floats
-from tflite_gpu_ops.backends.cuda.floats.layout import Layout, Tiling
+from tflite_gpu_ops.backends.cuda.floats.layout import Layer, Layout, Tiling
 from tflite_gpu_ops.backends.placement import Placement
+from tflite_gpu_ops.ir.operations import Layouts, Window
 from tflite_gpu_ops.ops import conv2d, convolution, dispatch, recorded_kernels
 
 from ..support.backends import HAS_GPU, HOPPER, emulated
@@ -124,3 +125,21 @@ def test_tails(options, function):
     x, weight, bias = operands((1, 4, 4, 5), (16, 4, 2, 2))
     want = function(exactly(functional.conv2d, 4 * x, weight, bias))
     assert_close(convolved(None, 4 * x, weight, bias, **options), want)
+
+
+@pytest.mark.parametrize(
+    ("element", "is_nchw", "channels", "stride", "pays"),
+    [
+        (2, True, 64, 1, True),
+        (2, True, 128, 2, False),
+        (2, False, 128, 1, False),
+        (4, True, 64, 2, True),
+        (4, True, 8, 1, False),
+        (4, False, 64, 1, False),
+        (4, False, 128, 2, True),
+    ],
+)
+def test_triton_keeps_the_layers_where_it_is_faster(element, is_nchw, channels, stride, pays):
+    window = Window(1, 56, 56, channels, 56 // stride, 56 // stride, 128, 3, 3, stride, stride, pad_top=1, pad_left=1)
+    layer = Layer(window, 1, element, Layouts(is_nchw, is_nchw), is_nchw)
+    assert floats.costs.pays(floats.costs.best_layout(layer, 32, HOPPER), 32, HOPPER) == pays

@@ -15,8 +15,9 @@ _FILTER_BYTE = 0.023
 _RESULTS, _REMOTE_RESULTS = 12, 9  # for 64
 _BLOCK, _LAUNCH = 3600, 1800
 
-_LEAST_DEPTH = 128
-_LEAST_REUSE = 4
+_LEAST_DEPTH = 128  # inputs to a window
+_LEAST_CHANNELS = 128  # of a channels-last float32 image; with fewer, Triton's product or its Winograd is faster
+_LEAST_REUSE = 4  # taps that read a cell of the patch
 _SMALL = 17_000  # up to here, the launch that transposes an image costs Triton more than we lose
 _MOST_PRODUCTS = 2**34  # beyond them, Triton's larger tiles make up for that launch
 
@@ -56,7 +57,7 @@ def pays(layout: Layout, batch: int, target: Target) -> bool:
     if depth < _LEAST_DEPTH:
         return False
     if layer.parts == 2:
-        return layer.group_outputs >= 32 or layer.layouts.input_is_nchw
+        return layer.layouts.input_is_nchw or (layer.group_outputs >= 32 and layer.group_inputs >= _LEAST_CHANNELS)
     if not layer.layouts.input_is_nchw or (window.is_pointwise and window.places % 2 == 0):
         return False
     is_reused = window.taps * layout.tiling.tile >= _LEAST_REUSE * layout.read_cells
