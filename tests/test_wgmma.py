@@ -4,21 +4,18 @@ import functools
 from dataclasses import replace
 
 import pytest
-import torch
 
 from tflite_gpu_ops.backends import cuda
 from tflite_gpu_ops.backends.cuda import wgmma
 from tflite_gpu_ops.backends.cuda.wgmma_layout import Tiling
 
-from .support.backends import HAS_GPU, HOPPER, load_on_cpu
+from .support.backends import HAS_GPU, HOPPER, has_hopper, load_on_cpu
 from .support.generators import Generator, added
 from .support.litert import check_against_litert, runtime_for, with_shapes
 from .support.networks import SAME, prelu
 from .support.sketch import Sketch
 
-pytestmark = pytest.mark.skipif(
-    HAS_GPU and torch.cuda.get_device_capability() != (9, 0), reason="needs a GPU with wgmma"
-)
+pytestmark = pytest.mark.skipif(HAS_GPU and not has_hopper(), reason="needs a GPU with wgmma")
 HALVING = {"strideH": 2, "strideW": 2}
 
 

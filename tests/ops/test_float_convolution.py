@@ -13,7 +13,7 @@ from tflite_gpu_ops.backends.placement import Placement
 from tflite_gpu_ops.ir.operations import Layouts, Window
 from tflite_gpu_ops.ops import conv2d, convolution, dispatch, recorded_kernels
 
-from ..support.backends import HAS_GPU, HOPPER, emulated
+from ..support.backends import HAS_GPU, HOPPER, emulated, has_hopper
 from ..support.operators import DEVICE, FLOATS, SPECIAL_VALUES, assert_close, exactly, random
 from .test_convolution import channels_last, operands
 
@@ -23,7 +23,7 @@ FUNCTION = (
     floats.FloatFunction if HAS_GPU else emulated(floats.FloatFunction, "cuda_on_cpu_hopper.h", "floats_on_cpu.h")
 )
 
-pytestmark = pytest.mark.skipif(HAS_GPU and torch.cuda.get_device_capability() != (9, 0), reason="needs Hopper")
+pytestmark = pytest.mark.skipif(HAS_GPU and not has_hopper(), reason="needs Hopper")
 
 
 def convolved(tiling, *arguments, **options):

@@ -9,6 +9,7 @@ from torch.nn import functional
 import tflite_gpu_ops as tgo
 from tflite_gpu_ops import ops
 
+from ..support.backends import has_hopper
 from ..support.operators import FLOATS, assert_close, random
 from .test_fc_fc_add import layers, two_linears
 
@@ -64,7 +65,7 @@ def test_auto_takes_winograd_for_deep_float32_layers_only(channels):
         ops.conv2d(x.half(), weight.half(), padding=1)
         with tgo.use_backend("auto", hints=tgo.selectors.Hints(no_winograd=True)):
             ops.conv2d(x, weight, padding=1)
-    direct = "cuda.float_convolution" if torch.cuda.get_device_capability() == (9, 0) else "triton.convolution"
+    direct = "cuda.float_convolution" if has_hopper() else "triton.convolution"
     assert ran == ["triton.convolution_winograd", direct, direct]
 
 

@@ -32,6 +32,10 @@ each_general_backend = pytest.mark.parametrize(
 )
 
 
+def has_hopper():
+    return HAS_GPU and torch.cuda.get_device_capability() == (9, 0)
+
+
 def load(source, backend, **options):
     if backend != "cuda" or HAS_GPU:
         return tgo.load(source, backend=backend, **options)
