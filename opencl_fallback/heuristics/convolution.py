@@ -4,7 +4,7 @@ from dataclasses import astuple, replace
 
 import numpy as np
 
-from tflite_gpu_ops.backends.packed_filters import packed_filters
+from tflite_gpu_ops.backends.packed_filters import PackedFilters, packed_filters
 from tflite_gpu_ops.backends.spec import Input, ceil_div, pack_convolution_epilogue
 from tflite_gpu_ops.ir.dtypes import is_floating
 from tflite_gpu_ops.ir.operations import Convolution, DynamicConvolution, Problem
@@ -48,8 +48,8 @@ def convolution_spec(op: AnyConvolution, problem: Problem, batch: int, target: C
     if x.shared or weights.per_sample or bias_step:
         product = replace(product, matrices=1, x_step=0 if x.shared else x.size, bias_step=bias_step)
         return _generic_spec(op, problem, product, batch, target)
-    if op.is_depthwise:
-        return _depthwise_spec(op, problem, product)
+    if op.is_depthwise and ((packed := packed_filters(op, 4)) or not low_bit):
+        return _depthwise_spec(op, problem, product, packed)
     if low_bit:
         return _generic_spec(op, problem, product, batch, target)
     forced = op.algorithm if isinstance(op, DynamicConvolution) else None
@@ -99,14 +99,16 @@ def _centred(op: AnyConvolution, weights: Weights) -> Weights:
     return replace(weights, offset=op.weight_zero_point) if isinstance(op, DynamicConvolution) else weights
 
 
-def _depthwise_spec(op: AnyConvolution, problem: Problem, product: ProductOperands) -> ClKernelSpec:
+def _depthwise_spec(
+    op: AnyConvolution, problem: Problem, product: ProductOperands, packed: PackedFilters | None
+) -> ClKernelSpec:
     window, code = op.window, _ending(op, problem)
     weights = replace(_centred(op, product.weights), outputs=window.out_channels, groups=1)
     dtype = product.stored_dtype if product.is_float else np.dtype(np.int16)
     axes = (slices(window.out_channels), packing.OUTPUT_SLICE), (window.taps, packing.NEXT_TAP)
     macros = product.macros | code.macros | {"weight_type": type_name(dtype), "rows": _DEPTHWISE_ROWS, "code_bits": 0}
     stored: tuple[Tensor, ...]
-    if packed := packed_filters(op, 4):
+    if packed:
         stored, conversions = packed[1:], []
         macros |= {"code_bits": packed.bits, "has_zeros": packed.zero_points is not None}
     else:

@@ -23,7 +23,14 @@ typedef uint4 Block;
 #endif
 
 #if CODE_BITS
-#define ROW(k, g, lane) FOUR_WEIGHTS(4 * (min(4 * (first_slice + (g)) + lane, out_channels - 1) * depth + (k)))
+#define FILTER(g, lane) (group * group_outputs + min(4 * (first_slice + (g)) + lane, group_outputs - 1))
+#if X_ALIGNED
+#define ROW(k, g, lane) FOUR_WEIGHTS(4 * (FILTER(g, lane) * depth + (k)), 4)
+#else
+#define TAP(k, g, lane) (FILTER(g, lane) * kernel_height * kernel_width + (k) / in_slices)
+#define ROW(k, g, lane) \
+  FOUR_WEIGHTS(TAP(k, g, lane) * group_channels + (k) % in_slices * 4, group_channels - (k) % in_slices * 4)
+#endif
 #define FETCHED(k, g) (Block)(ROW(k, g, 0), ROW(k, g, 1), ROW(k, g, 2), ROW(k, g, 3))
 #elif STORAGE == STORAGE_FOUR_TEXTURES
 #define WEIGHTS read_only image2d_t w0, read_only image2d_t w1, read_only image2d_t w2, read_only image2d_t w3

@@ -22,6 +22,7 @@ from ..support.sketch import Sketch
 from ..support.vendors import GPUS
 from ..test_every_operator import check
 from ..test_low_bit import dense
+from ..test_packed_weights import LowBitSketch
 
 MOVING = "CONCATENATION", "PAD", "MIRROR_PAD", "TRANSPOSE", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"
 
@@ -55,6 +56,9 @@ def low_bit():
         g = make.Generator(0, "float32")
         content = dense(g, make_weights(g)[0], 9)
         check_against_litert(content, "opencl", None, 1, 1e-5, runtime_for("xnnpack", content), arithmetic="xnnpack")
+    for recipe in "static", "weights only":
+        s = LowBitSketch(recipe)
+        check_against_litert(s.finish(s.convolution(s.input((1, 2, 3, 15)), 9, 3, groups=3)), "opencl", samples=1)
 
 
 def alike_for_all():

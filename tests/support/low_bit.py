@@ -27,16 +27,16 @@ def by_channel(g, shape, bits, zero_points=0):
 def blockwise(g, shape, bits, size, scale_type=ml_dtypes.bfloat16, has_shape=False, has_zero_points=False):
     """The tensor and its real values. The quantizer rounds scales to bfloat16, and stores them as float16."""
     index, codes = packed(g, shape, bits)
-    scales = g.rng.uniform(0.01, 0.03, (shape[0], shape[1] // size))
+    scales = g.rng.uniform(0.01, 0.03, (*shape[:-1], shape[-1] // size))
     scales = scales.astype(scale_type).astype("float32" if scale_type == "float32" else "float16")
     zero_points = g.rng.integers(-2, 2, scales.shape, np.int8) if has_zero_points else np.zeros(scales.shape, np.int8)
     details = schema.BlockwiseQuantizationT(g.constant(scales), -1, size)
     if has_zero_points:
         details.zeroPoints = g.constant(zero_points)
-    details.blockShape = [1, size] if has_shape else None
+    details.blockShape = [1] * (len(shape) - 1) + [size] if has_shape else None
     kind = schema.QuantizationDetails.BlockwiseQuantization
     g.subgraph.tensors[index].quantization = schema.QuantizationParametersT(detailsType=kind, details=details)
-    return index, (codes.astype(np.float32) - zero_points.repeat(size, 1)) * scales.repeat(size, 1)
+    return index, (codes.astype(np.float32) - zero_points.repeat(size, -1)) * scales.repeat(size, -1)
 
 
 def dynamic_layer(s, x, units):
