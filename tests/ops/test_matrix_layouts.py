@@ -60,6 +60,8 @@ def check(triton, kernel, x, weight, bias, algorithm="auto", **options):
         ("convolution", (2, 3, 11, 9), (10, 3, 3, 3), {"stride": 2, "padding": 1}),
         ("convolution", (2, 64, 4, 5), (16, 64, 2, 1), {"padding": (2, 0), "dilation": 2}),
         ("convolution", (2, 15, 5, 4), (9, 5, 2, 2), {"groups": 3}),
+        ("convolution", (2, 65, 4, 5), (16, 65, 2, 1), {}),
+        ("convolution_simd", (2, 100, 3, 3), (129, 100, 1, 1), {}),
     ],
 )
 def test_a_matrix_product_takes_nchw(kernel, shape, weight_shape, options, writes_nchw, triton, launched):
@@ -67,7 +69,7 @@ def test_a_matrix_product_takes_nchw(kernel, shape, weight_shape, options, write
     if not writes_nchw:  # 1x1 weights show their layout only by the strides of their unit axes
         weight = torch.empty_like(weight, memory_format=torch.channels_last).copy_(weight)
     check(triton, kernel, x, weight, bias, **options)
-    is_direct = kernel == "convolution_simd" or math.prod(weight_shape[1:]) <= 32
+    is_direct = math.prod(weight_shape[1:]) <= 128
     assert launched == [TRANSPOSE] * (0 if is_direct else 1 + writes_nchw) + [MATRIX]  # for x, and the weights
 
 
@@ -93,9 +95,46 @@ def test_narrow_groups_read_and_write_nchw(weight_shape, options, triton, launch
     assert launched == [DEPTHWISE]
 
 
-def test_other_kernels_get_transposed_images(triton, launched):
-    check(triton, "convolution_constants", *operands((2, 3, 5, 6), (5, 3, 2, 2)), algorithm="constants")
-    assert launched == [TRANSPOSE] * 3 + ["convolution.constants", TRANSPOSE]
+def test_narrow_groups_with_a_channels_last_result_get_a_transposed_input(triton, launched):
+    x, weight, bias = operands((2, 6, 7, 9), (6, 2, 2, 3))
+    check(triton, "depthwise", x, channels_last(weight), bias, groups=3)
+    assert launched == [TRANSPOSE, DEPTHWISE]
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32])
+@pytest.mark.parametrize(
+    ("shape", "weight_shape", "options"),
+    [
+        ((2, 3, 17, 26), (20, 3, 8, 8), {"stride": 8}),
+        ((3, 4, 9, 28), (5, 4, 3, 14), {"stride": (2, 14), "padding": (1, 0), "dilation": (2, 1)}),
+    ],
+)
+def test_patches_are_read_as_they_lie(shape, weight_shape, options, dtype, triton, launched):
+    check(triton, "convolution", *operands(shape, weight_shape, dtype), **options)
+    assert launched == [MATRIX]
+
+
+UNTRANSPOSED = {
+    "constants": ["convolution.constants"],
+    "winograd": ["winograd.spread", "winograd.spread", MATRIX, "winograd.gather"],
+}
+
+
+@pytest.mark.parametrize("weight_layout", [channels_last, torch.Tensor.contiguous])
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32])
+@pytest.mark.parametrize("algorithm", UNTRANSPOSED)
+def test_the_other_algorithms_take_nchw(algorithm, dtype, weight_layout, triton, launched):
+    """Winograd's 18 tiles do not fill their last run, and some reach past the image."""
+    x, weight, bias = operands((3, 5, 9, 6), (7, 5, 3, 3), dtype)
+    check(triton, f"convolution_{algorithm}", x, weight_layout(weight), bias, algorithm, padding=1)
+    assert launched == UNTRANSPOSED[algorithm]
+
+
+@pytest.mark.parametrize("weight_layout", [channels_last, torch.Tensor.contiguous])
+def test_winograd_redoes_the_nchw_tiles_that_an_infinity_spoils(weight_layout, triton):
+    x, weight, bias = operands((2, 3, 6, 7), (4, 3, 3, 3))
+    x[1, 2, 4, 1] = torch.inf
+    check(triton, "convolution_winograd", x, weight_layout(weight.abs()), bias, "winograd", padding=1)
 
 
 @pytest.mark.parametrize("layout", [channels_last, torch.Tensor.contiguous])
@@ -127,6 +166,13 @@ def test_a_models_shared_product_ends_in_its_tail_and_its_slice(launched, monkey
     assert SUMMED in launched
 
 
-def test_a_wide_pointwise_layer_on_an_odd_number_of_pixels_gets_a_transposed_input(triton, launched):
-    check(triton, "convolution_simd", *operands((2, 5, 3, 3), (129, 5, 1, 1)))
+@pytest.mark.parametrize("algorithm", ["generic", *UNTRANSPOSED])
+def test_a_result_of_one_channel(algorithm, triton, launched):
+    kernel = "convolution" if algorithm == "generic" else f"convolution_{algorithm}"
+    check(triton, kernel, *operands((2, 3, 7, 5), (1, 3, 3, 3)), algorithm)
+    assert TRANSPOSE not in launched
+
+
+def test_a_deep_pointwise_layer_on_an_odd_number_of_pixels_gets_a_transposed_input(triton, launched):
+    check(triton, "convolution_simd", *operands((2, 65, 3, 3), (5, 65, 1, 1)))
     assert launched == [TRANSPOSE, MATRIX]

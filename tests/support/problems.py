@@ -97,6 +97,11 @@ def operator_problems():
             net = tgo.Trainable(generate(make.Generator(1, "uint8")), device="cpu")
             net(torch.zeros(net.inputs[0].shape))
         tgo.ops.conv2d(torch.ones(1, 256, 8, 8).half(), torch.ones(64, 256, 3, 3).half())  # programs share its tile
-        tgo.ops.conv2d(torch.ones(1, 8, 8, 8).half(), torch.ones(8, 8, 3, 3).half(), padding=1)
-    *others, (last, batch) = (made.args[1:] for made in select.call_args_list)
-    return [*others, (replace(last, operation=NchwConvolution(last.operation, Layouts(True, True))), batch)]
+        count = select.call_count
+        for name in "auto", "constants", "winograd":
+            tgo.ops.conv2d(torch.ones(1, 8, 8, 8).half(), torch.ones(8, 8, 3, 3).half(), padding=1, algorithm=name)
+    problems = [made.args[1:] for made in select.call_args_list]
+    return problems[:count] + [
+        (replace(problem, operation=NchwConvolution(problem.operation, Layouts(True, True))), batch)
+        for problem, batch in problems[count:]
+    ]

@@ -58,6 +58,12 @@ class Window:
         return self.kernel_height * self.kernel_width
 
     @property
+    def embeds_patches(self) -> bool:
+        """Whether windows of an even width tile the lines of a picture, as in a vision transformer's first layer."""
+        tiles_lines = self.stride_x == self.kernel_width and self.dilation_x == 1 and not any(self.pads[2:])
+        return tiles_lines and self.kernel_width % 2 == self.width % 2 == 0 and self.channels <= 4
+
+    @property
     def is_pointwise(self) -> bool:
         return self.taps == self.stride_y == self.stride_x == 1 and self.input_shape[:3] == self.output_shape[:3]
 

@@ -196,6 +196,7 @@ def _fill(
 def _layouts(x: Tensor, y: Tensor) -> Layouts:
     """Those in which the kernel takes the images. Without Triton to fall back on, it gets channels-last copies."""
     are_nchw = [each.is_contiguous() and not each.is_contiguous(memory_format=torch.channels_last) for each in (x, y)]
+    are_nchw[1] |= are_nchw[0] and y.shape[1] == 1  # one channel lies in either layout
     return Layouts(*are_nchw) if any(are_nchw) and runs_triton(x.device) else Layouts()
 
 

@@ -24,7 +24,6 @@ from tflite_gpu_ops.ir.epilogue import Epilogue
 from tflite_gpu_ops.ir.expr import FLOAT32
 from tflite_gpu_ops.ir.operations import (
     HWIO,
-    OHWI,
     Convolution,
     DynamicConvolution,
     Layouts,
@@ -39,7 +38,7 @@ from .epilogue import epilogue_launch
 from .matrix import CHANNELS_LAST, Matrix, geometry, matrix_launch, product_of, with_joined_taps
 from .run_time_weights import run_time_weights_spec, takes_run_time_weights
 from .stem import stem_spec
-from .weights import AnyConvolution, bias_of, float_matrix, float_weights, unpacked_bytes
+from .weights import AnyConvolution, bias_of, float_filters, float_matrix, float_weights, unpacked_bytes
 from .winograd import winograd_spec, winograd_wins
 
 _MAX_UNROLLED_TAPS = 49
@@ -74,7 +73,7 @@ def convolution_spec(op: AnyConvolution, problem: Problem, batch: int, target: T
         case ConvolutionKernel.WINOGRAD:
             return winograd_spec(op, problem, batch, target)
         case ConvolutionKernel.CONSTANTS:
-            return _constants_spec(op, problem)
+            return constants_spec(op, problem)
     return float_spec(op, problem, batch, target, is_simd=algorithm == ConvolutionKernel.SIMD)
 
 
@@ -125,13 +124,19 @@ def algorithm_for(op: AnyConvolution, problem: Problem, batch: int, target: Targ
 
 
 def float_spec(
-    op: AnyConvolution, problem: Problem, batch: int, target: Target, is_simd: bool, layouts: Layouts = CHANNELS_LAST
+    op: AnyConvolution,
+    problem: Problem,
+    batch: int,
+    target: Target,
+    is_simd: bool,
+    layouts: Layouts = CHANNELS_LAST,
+    tiling: tilings.MatrixTiling | None = None,
 ) -> KernelSpec:
     matrix, conversion = float_matrix(op, problem, layouts.input_is_nchw)
     itemsize = (op.weights if isinstance(op, Convolution) else problem.inputs[0]).dtype.itemsize
     window = op.window if layouts.input_is_nchw else with_joined_taps(op.window, op.groups)
     product = product_of(window, op.groups, batch, itemsize, matrix.differs_by_sample)
-    tiling = _float_tiling(op, problem, product, target)
+    tiling = tiling or _float_tiling(op, problem, product, target)
     epilogue = pack_epilogue(op.epilogue, _row_length(op, tiling) if isinstance(op, Convolution) else 1)
     if tiling.splits == 1:
         launches = [matrix_launch(problem, window, op.groups, matrix, epilogue, tiling, is_simd, layouts=layouts)]
@@ -210,14 +215,15 @@ def _int8_planes(weights: np.ndarray) -> np.ndarray:
     return np.array(planes, np.int8)
 
 
-def _constants_spec(op: AnyConvolution, problem: Problem) -> KernelSpec:
-    window, (weights, conversion) = op.window, float_weights(op, problem, OHWI)
+def constants_spec(op: AnyConvolution, problem: Problem, layouts: Layouts = CHANNELS_LAST) -> KernelSpec:
+    window, (weights, conversion, is_oihw) = op.window, float_filters(op, problem, layouts.input_is_nchw)
     depth, columns = window.taps * window.channels, power_of_two(window.out_channels)
     rows, unrolled = max(1024 // columns, 128), max(n for n in range(1, 33) if depth % n == 0)
+    constants = {"depth": depth, "unrolled": unrolled, "block_rows": rows, "block_columns": columns}
     last = epilogue_launch(
         problem,
         "convolution.constants",
-        geometry(window) | {"depth": depth, "unrolled": unrolled, "block_rows": rows, "block_columns": columns},
+        geometry(window, layouts) | constants | {"has_taps_inside": is_oihw},
         pack_epilogue(op.epilogue, columns),
         lambda samples: ceil_div(samples * window.places, rows),
         more=(weights, bias_of(op)),

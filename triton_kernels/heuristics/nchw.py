@@ -4,42 +4,56 @@ from dataclasses import asdict, replace
 
 from tflite_gpu_ops.backends.packing import pack_epilogue
 from tflite_gpu_ops.backends.spec import KernelSpec, Target, ceil_div, power_of_two
-from tflite_gpu_ops.ir.operations import OHWI, DynamicConvolution, Layouts, NchwConvolution, Problem
+from tflite_gpu_ops.ir.operations import OHWI, OIHW, DynamicConvolution, Layouts, NchwConvolution, Problem
 from tflite_gpu_ops.selectors import ConvolutionKernel
 
-from .convolution import algorithm_for, convolution_spec, float_spec, nchw_depthwise_spec, unrolls_taps
+from .convolution import algorithm_for, constants_spec, convolution_spec, float_spec, nchw_depthwise_spec, unrolls_taps
 from .epilogue import epilogue_launch
 from .matrix import geometry, product_of
 from .tiling import MatrixTiling, choose_tiling
 from .transpose import with_transposes
 from .weights import bias_of, float_weights
+from .winograd import winograd_spec
 
-_PRODUCTS = ConvolutionKernel.GENERIC, ConvolutionKernel.SIMD
+_BOTH_NCHW = Layouts(True, True)
+_MOST_STEP_BYTES = 256  # of a row
 
 
 def nchw_spec(op: NchwConvolution, problem: Problem, batch: int, target: Target) -> KernelSpec | None:
     conv, layouts = op.convolution, op.layouts
     problem = replace(problem, operation=conv)
     if unrolls_taps(conv, problem):
-        if layouts.input_is_nchw and layouts.output_is_nchw:
+        if layouts == _BOTH_NCHW:
             return nchw_depthwise_spec(conv, problem, batch, target)
-    elif (algorithm := algorithm_for(conv, problem, batch, target)) in _PRODUCTS:
-        if layouts == Layouts(True, True) and (tiling := _shifting_tiling(conv, problem, batch, target)):
-            return _shifting_spec(conv, problem, tiling)
-        is_simd = algorithm == ConvolutionKernel.SIMD
-        is_direct = (is_simd and conv.window.places % 2 == 0) or _gathers(conv, problem, batch, target)
-        is_transposed = layouts.input_is_nchw and not is_direct
-        own = replace(layouts, input_is_nchw=False) if is_transposed else layouts
-        direct = float_spec(conv, problem, batch, target, is_simd, own)
-        return with_transposes(direct, conv, problem, Layouts(input_is_nchw=is_transposed))
-    spec = convolution_spec(conv, problem, batch, target)
-    return spec and with_transposes(spec, conv, problem, layouts)
+        spec = convolution_spec(conv, problem, batch, target)
+        return spec and with_transposes(spec, conv, problem, layouts)
+    match algorithm := algorithm_for(conv, problem, batch, target):
+        case ConvolutionKernel.WINOGRAD:
+            return winograd_spec(conv, problem, batch, target, layouts)
+        case ConvolutionKernel.CONSTANTS:
+            return constants_spec(conv, problem, layouts)
+    if layouts == _BOTH_NCHW and (tiling := _shifting_tiling(conv, problem, batch, target)):
+        return _shifting_spec(conv, problem, tiling)
+    is_simd = algorithm == ConvolutionKernel.SIMD
+    if not layouts.input_is_nchw or (is_simd and conv.window.places % 2 == 0):
+        return float_spec(conv, problem, batch, target, is_simd, layouts)
+    if tiling := _gathering_tiling(conv, problem, batch, target):
+        return float_spec(conv, problem, batch, target, is_simd, layouts, tiling)
+    product = float_spec(conv, problem, batch, target, is_simd, replace(layouts, input_is_nchw=False))
+    return with_transposes(product, conv, problem, Layouts(input_is_nchw=True))
 
 
-def _gathers(op: DynamicConvolution, problem: Problem, batch: int, target: Target) -> bool:
+def _gathering_tiling(op: DynamicConvolution, problem: Problem, batch: int, target: Target) -> MatrixTiling | None:
     """Unaligned loads serve a product of one step. Longer ones are slow, and Triton 3.6 gets some of them wrong."""
     product = product_of(op.window, op.groups, batch, problem.inputs[0].dtype.itemsize)
-    return product.depth <= choose_tiling(product, target).block_depth and product.columns <= 128
+    if op.window.embeds_patches and op.has_layout(OIHW):  # these loads are aligned
+        return choose_tiling(replace(product, run=0) if product.depth > 128 else product, target)
+    tiling = choose_tiling(product, target)
+    if product.depth <= tiling.block_depth:
+        return tiling
+    if product.depth * product.itemsize > _MOST_STEP_BYTES or not target.has_matrix_cores:
+        return None
+    return replace(tiling, block_rows=min(tiling.block_rows, 64), block_depth=power_of_two(product.depth), stages=1)
 
 
 def _shifting_tiling(op: DynamicConvolution, problem: Problem, batch: int, target: Target) -> MatrixTiling | None:

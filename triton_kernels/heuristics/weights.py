@@ -38,6 +38,12 @@ def float_weights(op: AnyConvolution, problem: Problem, layout: Shape) -> tuple[
     return converted, [gathering_launch(problem, 1, shape, strides, converted)]
 
 
+def float_filters(op: AnyConvolution, problem: Problem, reads_nchw: bool) -> tuple[Argument, list[LaunchSpec], bool]:
+    """One after the other. The flag says that they are OIHW, which suits NCHW images, and not OHWI."""
+    is_oihw = reads_nchw and isinstance(op, DynamicConvolution) and op.has_layout(OIHW)
+    return *float_weights(op, problem, OIHW if is_oihw else OHWI), is_oihw
+
+
 def unpacked_bytes(op: Convolution, problem: Problem, padded: Shape) -> tuple[Argument, list[LaunchSpec]]:
     """Low-bit weights as int8 [groups, columns, depth]. Spare columns repeat the last, and the spare depth is zero."""
     columns, depth = op.window.out_channels // op.groups, math.prod(op.stored.shape[1:])
@@ -57,8 +63,7 @@ def float_matrix(op: AnyConvolution, problem: Problem, reads_nchw: bool = False)
     """The matrix kernel reads OHWI, HWIO (as a batched matmul's right side comes), and OIHW beside NCHW images."""
     channels, depth = op.window.out_channels, op.window.taps * op.window.channels // op.groups
     is_hwio = isinstance(op, DynamicConvolution) and op.has_layout(HWIO) and not op.has_layout(OHWI)
-    is_oihw = reads_nchw and isinstance(op, DynamicConvolution) and op.has_layout(OIHW) and not is_hwio
-    weights, conversion = float_weights(op, problem, HWIO if is_hwio else OIHW if is_oihw else OHWI)
+    weights, conversion, is_oihw = (Input(1), [], False) if is_hwio else float_filters(op, problem, reads_nchw)
     strides = (1, channels) if is_hwio else (depth, 1)
     matrix = Matrix(weights, channels // op.groups, depth, *strides, has_taps_inside=is_oihw)
     if isinstance(op, DynamicConvolution):

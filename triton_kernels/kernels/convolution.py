@@ -145,16 +145,25 @@ def store_directly(
     C: tl.constexpr,
 ) -> None:
     """One float product at a time. `row` and `channel` broadcast, and weights are [out_channels, depth]."""
-    offset, stored, padding = row * C.out_channels + channel, is_row & is_channel, load_padding(words, x, C)
+    offset, stored, padding = result_offsets(row, channel, C), is_row & is_channel, load_padding(words, x, C)
     total = tl.zeros(offset.shape, tl.float32)
     for start in range(0, C.depth, C.unrolled):
         for step in tl.static_range(C.unrolled):
             k = start + step
-            seen = read_window(x, row, k // C.channels, k % C.channels, is_row, padding, C)
+            offsets, is_inside = _window_offsets(row, _cell_of(k, C.channels, C), is_row, C)
+            seen = tl.load(x + offsets, is_inside, padding)
             total += widened(seen) * widened(tl.load(weights + channel * C.depth + k, is_channel, 0))
     if bias is not None:
         total += widened(tl.load(bias + channel, is_channel, 0))
     tl.store(y + offset, finish(total, load_epilogue(words, channel, C), words, other, offset, stored, C), stored)
+
+
+@triton.jit
+def result_offsets(row: tl.tensor, channel: tl.tensor, C: tl.constexpr) -> tl.tensor:
+    if C.output_is_nchw:
+        return (row // C.places * C.out_channels + channel) * C.places + row % C.places
+    else:
+        return row * C.out_channels + channel
 
 
 @triton.jit
@@ -188,27 +197,41 @@ def read_window(
     padding: tl.tensor,
     C: tl.constexpr,
 ) -> tl.tensor:
-    down, right = tap // C.kernel_width * C.dilation_y - C.pad_top, tap % C.kernel_width * C.dilation_x - C.pad_left
-    top, left = row // C.out_width % C.out_height * C.stride_y, row % C.out_width * C.stride_x
-    anchor = ((row // (C.out_width * C.out_height) * C.height + top) * C.width + left) * C.channels
-    shift = (as_index(down, C) * C.width + right) * C.channels + channel
-    if C.pads:
-        mask &= ((top + down).to(tl.uint32) < C.height) & ((left + right).to(tl.uint32) < C.width)
-    return tl.load(x + (anchor + shift), mask, padding)
+    offsets, mask = _window_offsets(row, (tap // C.kernel_width, tap % C.kernel_width, channel), mask, C)
+    return tl.load(x + offsets, mask, padding)
 
 
 @triton.jit
 def _read_planes(x: tl.tensor, row: tl.tensor, k: tl.tensor, mask: tl.tensor, C: tl.constexpr) -> tl.tensor:
-    """Windows of NCHW images, value by value."""
-    if C.has_taps_inside:
-        tap, channel = k % (C.kernel_height * C.kernel_width), k // (C.kernel_height * C.kernel_width)
+    """Windows of NCHW images."""
+    offsets, mask = _window_offsets(row, _cell_of(k, C.group_depth, C), mask, C)
+    if C.has_taps_inside and C.stride_x == C.kernel_width and C.kernel_width > 1:  # a patch's line lies together
+        return tl.load(x + offsets, mask, 0)
     else:
-        tap, channel = k // C.group_depth, k % C.group_depth
-    down, right = tap // C.kernel_width * C.dilation_y - C.pad_top, tap % C.kernel_width * C.dilation_x - C.pad_left
+        run: tl.constexpr = C.out_width if C.stride_x == 1 else 1
+        return by_row(tl.load(x + by_channel(offsets, run), by_channel(mask, run), 0), C.block_rows, C.block_depth)
+
+
+@triton.jit
+def _cell_of(k: tl.tensor, channels: tl.constexpr, C: tl.constexpr) -> tl.tuple:
+    """The line, the column and the channel of a filter's k-th weight."""
+    if C.has_taps_inside:
+        return k // C.kernel_width % C.kernel_height, k % C.kernel_width, k // (C.kernel_height * C.kernel_width)
+    else:
+        return k // channels // C.kernel_width, k // channels % C.kernel_width, k % channels
+
+
+@triton.jit
+def _window_offsets(row: tl.tensor, cell: tl.tuple, mask: tl.tensor, C: tl.constexpr) -> tl.tuple:
+    """With the mask, less the padding."""
+    down, right, channel = cell[0] * C.dilation_y - C.pad_top, cell[1] * C.dilation_x - C.pad_left, cell[2]
     top, left = row // C.out_width % C.out_height * C.stride_y, row % C.out_width * C.stride_x
-    anchor = (row // C.places * (C.channels * C.height) + top) * C.width + left
-    shift = (as_index(channel, C) * C.height + down) * C.width + right
+    if C.input_is_nchw:
+        anchor = (row // C.places * (C.channels * C.height) + top) * C.width + left
+        shift = (as_index(channel, C) * C.height + down) * C.width + right
+    else:
+        anchor = ((row // (C.out_width * C.out_height) * C.height + top) * C.width + left) * C.channels
+        shift = (as_index(down, C) * C.width + right) * C.channels + channel
     if C.pads:
         mask &= ((top + down).to(tl.uint32) < C.height) & ((left + right).to(tl.uint32) < C.width)
-    run: tl.constexpr = C.out_width if C.stride_x == 1 else 1
-    return by_row(tl.load(x + by_channel(anchor + shift, run), by_channel(mask, run), 0), C.block_rows, C.block_depth)
+    return anchor + shift, mask

@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 
 from .common import as_index, program, wait_for_input, widened
-from .convolution import store_directly
+from .convolution import result_offsets, store_directly
 from .epilogue import finish, load_epilogue
 
 
@@ -12,18 +12,21 @@ from .epilogue import finish, load_epilogue
 def spread(x: tl.tensor, y: tl.tensor, samples: int, C: tl.constexpr) -> None:
     """From patches of images, or from filters, to 36 cells a tile."""
     side: tl.constexpr = len(C.matrix[0])
-    index = program(C) * C.block + tl.arange(0, C.block)
-    channel, tile = index % C.channels, index // C.channels
+    channel, tile = _channel_and_tile(C.channels, C)
     image, top, left, is_tile = _locate(tile, samples, C)
     top, left = top - C.pad_top, left - C.pad_left
-    x += ((image * C.height + top) * C.width + left) * C.channels + channel
+    pitch: tl.constexpr = 1 if C.input_is_nchw else C.channels
+    if C.input_is_nchw:
+        x += ((image * C.channels + channel) * C.height + top) * C.width + left
+    else:
+        x += ((image * C.height + top) * C.width + left) * C.channels + channel
     wait_for_input(C)
 
     patch = ()
     for down in tl.static_range(side):
         for right in tl.static_range(side):
             inside = is_tile & ((top + down).to(tl.uint32) < C.height) & ((left + right).to(tl.uint32) < C.width)
-            patch += (widened(tl.load(x + (down * C.width + right) * C.channels, inside, 0)),)
+            patch += (widened(tl.load(x + (down * C.width + right) * pitch, inside, 0)),)
     cells = _mixed(_mixed(patch, C.matrix), C.matrix)
     for cell in tl.static_range(36):
         tl.store(y + (tile * C.tile_stride + channel) + cell * C.cell_stride, cells[cell], is_tile)
@@ -42,8 +45,7 @@ def gather(
     C: tl.constexpr,
 ) -> None:
     """From 36 products to 4x4 results. The transforms smear an infinity over its tile, so such tiles are done anew."""
-    index = program(C) * C.block + tl.arange(0, C.block)
-    channel, tile = index % C.out_channels, index // C.out_channels
+    channel, tile = _channel_and_tile(C.out_channels, C)
     image, top, left, is_tile = _locate(tile, samples, C)
     corner = (image * C.out_height + top) * C.out_width + left
     constants = load_epilogue(words, channel, C)
@@ -59,15 +61,36 @@ def gather(
     if tl.sum(zero) == 0:
         if bias is not None:
             zero = widened(tl.load(bias + channel))
-        for cell in tl.static_range(16):
-            stored = is_tile & (top + cell // 4 < C.out_height) & (left + cell % 4 < C.out_width)
-            offset = (corner + (cell // 4 * C.out_width + cell % 4)) * C.out_channels + channel
-            tl.store(y + offset, finish(results[cell] + zero, constants, words, other, offset, stored, C), stored)
+        if C.output_is_nchw:  # a tile's line lies together, and is stored so
+            first, across = result_offsets(corner, channel, C)[:, None], tl.arange(0, 4)[None, :]
+            for down in tl.static_range(4):
+                stored = (is_tile & (top + down < C.out_height))[:, None] & (left[:, None] + across < C.out_width)
+                offset, line = first + down * C.out_width + across, _line(results, 4 * down) + zero[:, None]
+                tl.store(y + offset, finish(line, constants, words, other, offset, stored, C), stored)
+        else:
+            for cell in tl.static_range(16):
+                stored = is_tile & (top + cell // 4 < C.out_height) & (left + cell % 4 < C.out_width)
+                offset = result_offsets(corner + (cell // 4 * C.out_width + cell % 4), channel, C)
+                tl.store(y + offset, finish(results[cell] + zero, constants, words, other, offset, stored, C), stored)
     else:
         for pixel in range(16):
             is_row = is_tile & (top + pixel // 4 < C.out_height) & (left + pixel % 4 < C.out_width)
             row = corner + (pixel // 4 * C.out_width + pixel % 4)
             store_directly(x, other, y, words, weights, bias, row, channel, is_row, is_tile, C)
+
+
+@triton.jit
+def _channel_and_tile(channels: tl.constexpr, C: tl.constexpr) -> tl.tuple:
+    """Successive lanes take a run of tiles, and then the same ones of the next channel."""
+    index = program(C) * C.block + tl.arange(0, C.block)
+    return index // C.run % channels, index // (C.run * channels) * C.run + index % C.run
+
+
+@triton.jit
+def _line(cells: tl.tuple, first: tl.constexpr) -> tl.tensor:
+    """Four cells as the columns of one tensor."""
+    pairs = tl.join(tl.join(cells[first], cells[first + 2]), tl.join(cells[first + 1], cells[first + 3]))
+    return tl.reshape(pairs, (cells[0].shape[0], 4))
 
 
 @triton.jit
