@@ -33,7 +33,7 @@ def convolved(tiling, *arguments, **options):
         done = real(*given)
         assert all(own is taken for own, taken in (*done.inputs, done.output))
         (only,) = done.launches
-        if tiling and tiling.cluster > 1:  # the emulator needs that
+        if not tiling or tiling.cluster > 1:  # the emulator needs a second launch for clusters
             only()
         return done
 
@@ -60,6 +60,9 @@ def convolved(tiling, *arguments, **options):
         (HALF, (NCHW, NCHW), (1, 10, 3, 75), (17, 10, 2, 2), {"dilation": (1, 2), "padding": (2, 0)}, Tiling(32, 2)),
         (HALF, (NCHW, NCHW), (3, 264, 3, 3), (24, 264, 1, 1), {}, Tiling(32, 4, 1, 2, 4)),
         (HALF, (NCHW, NCHW), (2, 48, 5, 5), (36, 24, 1, 3), {"groups": 2, "stride": (2, 1)}, None),
+        (HALF, (NCHW, NCHW), (2, 24, 7, 6), (24, 8, 3, 3), {"groups": 3, "stride": 2}, None),
+        (FLOAT, (NCHW, NCHW), (2, 70, 3, 5), (1, 70, 1, 1), {}, None),
+        (HALF, (NCHW, NHWC), (2, 9, 4, 5), (4, 9, 3, 3), {}, None),
         (HALF, (NCHW, NHWC), (2, 22, 6, 5), (20, 22, 3, 2), {"padding": 1}, None),
         (BFLOAT, (NHWC, NHWC), (2, 72, 6, 5), (132, 72, 3, 3), {"padding": 1}, Tiling(32, 2, 2, 2, 2)),
         (HALF, (NHWC, NHWC), (1, 128, 5, 5), (16, 128, 1, 2), {}, Tiling(32, 2, 1, 1, 8)),
@@ -128,18 +131,25 @@ def test_tails(options, function):
 
 
 @pytest.mark.parametrize(
-    ("element", "is_nchw", "channels", "stride", "pays"),
+    ("element", "is_nchw", "channels", "outputs", "size", "stride", "pays"),
     [
-        (2, True, 64, 1, True),
-        (2, True, 128, 2, False),
-        (2, False, 128, 1, False),
-        (4, True, 64, 2, True),
-        (4, True, 8, 1, False),
-        (4, False, 64, 1, False),
-        (4, False, 128, 2, True),
+        (2, True, 64, 128, 3, 1, True),
+        (2, True, 128, 128, 3, 2, False),
+        (2, True, 128, 64, 3, 2, True),
+        (2, True, 256, 512, 1, 2, True),
+        (2, True, 512, 1024, 1, 2, False),
+        (2, True, 8, 256, 3, 2, True),
+        (2, False, 128, 128, 3, 1, False),
+        (4, True, 64, 128, 3, 2, True),
+        (4, True, 7, 128, 3, 1, False),
+        (4, True, 64, 3, 3, 1, False),
+        (4, True, 3, 128, 8, 8, False),
+        (4, False, 64, 128, 3, 1, False),
+        (4, False, 128, 128, 3, 2, True),
     ],
 )
-def test_triton_keeps_the_layers_where_it_is_faster(element, is_nchw, channels, stride, pays):
-    window = Window(1, 56, 56, channels, 56 // stride, 56 // stride, 128, 3, 3, stride, stride, pad_top=1, pad_left=1)
+def test_triton_keeps_the_layers_where_it_is_faster(element, is_nchw, channels, outputs, size, stride, pays):
+    side, pad = 56 // stride, size % 2 * (size // 2)
+    window = Window(1, 56, 56, channels, side, side, outputs, size, size, stride, stride, pad_top=pad, pad_left=pad)
     layer = Layer(window, 1, element, Layouts(is_nchw, is_nchw), is_nchw)
     assert floats.costs.pays(floats.costs.best_layout(layer, 32, HOPPER), 32, HOPPER) == pays

@@ -49,6 +49,25 @@ def test_nchw_convolution(pick):
     check(ops.conv2d(x, weight, **options), functional.conv2d, x, weight, **options)
 
 
+def test_shallow_nchw_windows_and_patches(pick):
+    """Triton reads these as they lie."""
+    kernel, stride, depth = pick(
+        (1, 1, 104), (1, 2, 48), (3, 1, 7), (3, 2, 12), *((n, n, 3) for n in (4, 6, 8, 14, 16))
+    )
+    dtype, side = pick(*FLOATS), pick(112, 224) if kernel > 3 else pick(13, 55)
+    x = random(pick(1, 8, 32), depth, side, side, dtype=dtype)
+    weight = random(pick(1, 3, 16, 96, 384), depth, kernel, kernel, dtype=dtype, scale=0.05)
+    for backend in "auto", "triton":
+        with tgo.use_backend(backend):
+            check(ops.conv2d(x, weight, stride=stride), functional.conv2d, x, weight, stride=stride)
+
+
+def test_nchw_winograd(pick):
+    side, depth = pick(7, 14, 28, 30), pick(24, 128, 200)
+    x, weight = random(pick(1, 9, 32), depth, side, side), random(pick(64, 130), depth, 3, 3, scale=0.05)
+    check(ops.conv2d(x, weight, padding=1, algorithm="winograd"), functional.conv2d, x, weight, padding=1, noise=2e-5)
+
+
 @pytest.mark.parametrize("depth", [1, 4, 8, 16])
 @pytest.mark.parametrize("stride", [1, 2])
 def test_narrow_groups(depth, stride):

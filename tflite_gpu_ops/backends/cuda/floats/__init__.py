@@ -25,7 +25,7 @@ _FOLDER = Path(__file__).parent
 _INTRINSICS = _FOLDER.parent / "intrinsics.cuh", _FOLDER.parent / "intrinsics_hopper.cuh", _FOLDER / "intrinsics.cuh"
 _FROM_LAYOUT = "cells read_cells slices chunks steps round patch_pitch filter_pitch filter_piece buffers resident"
 _MOST_TAPS = 121
-_LEAST_OUTPUTS = 16  # of a group, which fills a quarter of a tile
+_LEAST_OUTPUTS = 8  # of each of several groups, which take a tile of 64 each
 _MOST_POSITIONS = 4  # for each pixel of the result, so that they too count in 32 bits
 
 
@@ -91,7 +91,9 @@ def _served_layer(op: DynamicConvolution, element: int, layouts: Layouts) -> Lay
     layer = Layer(window, op.groups, element, layouts, is_oihw)
     is_aligned = layouts.input_is_nchw or layer.group_inputs * element % 16 == 0
     is_aligned &= layouts.output_is_nchw or layer.group_outputs % 4 == 0
-    fits = window.images == 1 and window.taps <= _MOST_TAPS and layer.group_outputs >= _LEAST_OUTPUTS
+    fits = (
+        window.images == 1 and window.taps <= _MOST_TAPS and (op.groups == 1 or layer.group_outputs >= _LEAST_OUTPUTS)
+    )
     fits &= patch.pitch_y * patch.pitch_x <= _MOST_POSITIONS * window.places
     return layer if is_aligned and fits and (not is_oihw or op.has_layout(OIHW)) else None
 

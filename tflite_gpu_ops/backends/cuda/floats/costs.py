@@ -15,8 +15,9 @@ _FILTER_BYTE = 0.023
 _RESULTS, _REMOTE_RESULTS = 12, 9  # for 64
 _BLOCK, _LAUNCH = 3600, 1800
 
-_LEAST_DEPTH = 128  # inputs to a window
-_LEAST_CHANNELS = 128  # of a channels-last float32 image; with fewer, Triton's product or its Winograd is faster
+_SHALLOW = 64  # inputs to a window, which Triton gathers in one step
+_LEAST_CHANNELS = 128  # of a float32 image that Triton reads well; with fewer, its product or its Winograd is faster
+_LEAST_FLOAT32_OUTPUTS = 16  # of a group, where the products bound us; they fill a quarter of a tile
 _LEAST_REUSE = 4  # taps that read a cell of the patch
 _SMALL = 17_000  # up to here, the launch that transposes an image costs Triton more than we lose
 _MOST_PRODUCTS = 2**34  # beyond them, Triton's larger tiles make up for that launch
@@ -52,17 +53,22 @@ def cycles(layout: Layout, batch: int, target: Target) -> float:
 
 def pays(layout: Layout, batch: int, target: Target) -> bool:
     """In 16 bits Triton's products are faster, so the gain is the transpose that many NCHW images need there."""
-    layer, window = layout.layer, layout.layer.window
-    depth = window.taps * layer.group_inputs
-    if depth < _LEAST_DEPTH:
+    layer, window, is_float32 = layout.layer, layout.layer.window, layout.layer.parts == 2
+    depth, outputs = window.taps * layer.group_inputs, layer.group_outputs
+    if not layer.layouts.input_is_nchw:
+        return is_float32 and outputs >= 32 and layer.group_inputs >= _LEAST_CHANNELS
+    if depth <= _SHALLOW or (window.embeds_patches and layer.is_oihw):
         return False
-    if layer.parts == 2:
-        return layer.layouts.input_is_nchw or (layer.group_outputs >= 32 and layer.group_inputs >= _LEAST_CHANNELS)
-    if not layer.layouts.input_is_nchw or (window.is_pointwise and window.places % 2 == 0):
-        return False
+    if window.is_pointwise and window.places % 2 == 0:  # Triton's loads are aligned
+        return is_float32 and outputs >= _LEAST_FLOAT32_OUTPUTS and depth >= _LEAST_CHANNELS
     is_reused = window.taps * layout.tiling.tile >= _LEAST_REUSE * layout.read_cells
+    if is_float32:
+        return outputs >= _LEAST_FLOAT32_OUTPUTS or not is_reused
+    # A transpose serves all filters, and we gather the image again for each tile of them.
+    few_outputs = 256 * window.stride_x if window.taps == 1 else 32 if is_reused else 64
     is_moderate = batch * window.places * window.out_channels * depth <= _MOST_PRODUCTS
-    return (is_reused and is_moderate) or cycles(layout, batch, target) <= _SMALL
+    is_light = depth < 2 * _SHALLOW or outputs <= few_outputs or cycles(layout, batch, target) <= _SMALL
+    return is_light or (is_reused and is_moderate)
 
 
 def _filter_bytes(layout: Layout) -> float:
