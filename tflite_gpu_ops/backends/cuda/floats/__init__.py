@@ -91,9 +91,8 @@ def _served_layer(op: DynamicConvolution, element: int, layouts: Layouts) -> Lay
     layer = Layer(window, op.groups, element, layouts, is_oihw)
     is_aligned = layouts.input_is_nchw or layer.group_inputs * element % 16 == 0
     is_aligned &= layouts.output_is_nchw or layer.group_outputs % 4 == 0
-    fits = (
-        window.images == 1 and window.taps <= _MOST_TAPS and (op.groups == 1 or layer.group_outputs >= _LEAST_OUTPUTS)
-    )
+    fits = window.images == 1 and window.taps <= _MOST_TAPS
+    fits &= op.groups == 1 or layer.group_outputs >= _LEAST_OUTPUTS
     fits &= patch.pitch_y * patch.pitch_x <= _MOST_POSITIONS * window.places
     return layer if is_aligned and fits and (not is_oihw or op.has_layout(OIHW)) else None
 
