@@ -37,6 +37,10 @@ def without_the_interpreter(module, *arguments):
     return subprocess.check_output(command, cwd=ROOT, env=environment, text=True)
 
 
+def test_no_packed_sum_reaches_hoppers_machine_code():
+    assert without_the_interpreter("compile_packed_sums").split() == ["1", "0"]
+
+
 def test_integer_products_suit_amds_cards():
     plain = "gfx1010" if metadata.version("triton").startswith("3.6") else "gfx906"  # each release has only one
     facts = json.loads(without_the_interpreter("compile_for_amd", plain, "gfx942", "gfx1100"))

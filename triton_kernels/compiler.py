@@ -111,7 +111,7 @@ class CubinFunction(NvidiaFunction):
 
 
 class JitFunction:
-    """For AMD GPUs, Triton's interpreter, and installs without cuda-bindings. It compiles when it is first launched."""
+    """For AMD GPUs, Triton's interpreter, and installs without cuda-bindings. It compiles when it is first used."""
 
     def __init__(self, problem: Problem, description: LaunchSpec, target: Target) -> None:
         self.specialization = Specialization(problem, description, target)
@@ -125,10 +125,17 @@ class JitFunction:
         self._device = device
 
     def bind(self, arguments: tuple, blocks: int) -> Launch:
+        from .kernels import building
+
+        arguments, options = (*arguments, self._constants), self.specialization.options
+        if self.specialization.target.vendor == "nvidia":
+            with torch.cuda.device(self._device):
+                building.split_packed_sums(self._kernel.warmup(*arguments, grid=(blocks,), **options))
+
         def launch() -> None:
             # The interpreter computes in numpy, which warns of the infinities in masked lanes.
             with torch.cuda.device(self._device if self._device.type == "cuda" else -1), np.errstate(all="ignore"):
-                self._kernel[(blocks,)](*arguments, self._constants, **self.specialization.options)
+                self._kernel[(blocks,)](*arguments, **options)
 
         return launch
 

@@ -8,6 +8,7 @@ from torch.nn import functional
 
 import tflite_gpu_ops as tgo
 from tflite_gpu_ops import ops
+from tflite_gpu_ops.backends import triton_kernels
 
 from ..support.backends import has_hopper
 from ..support.operators import FLOATS, assert_close, random
@@ -60,6 +61,21 @@ def test_shallow_nchw_windows_and_patches(pick):
     for backend in "auto", "triton":
         with tgo.use_backend(backend):
             check(ops.conv2d(x, weight, stride=stride), functional.conv2d, x, weight, stride=stride)
+
+
+@pytest.mark.parametrize("launcher", [triton_kernels.CubinFunction, triton_kernels.JitFunction])
+@pytest.mark.parametrize(
+    ("shape", "weight_shape", "options"),
+    [
+        ((1, 4, 31, 31), (130, 4, 5, 5), {"stride": 5, "padding": 2}),
+        ((2, 24, 64, 64), (27, 8, 3, 3), {"groups": 3, "padding": 1}),
+    ],
+)
+def test_indices_that_llvm_packs_in_pairs(shape, weight_shape, options, launcher, triton, monkeypatch):
+    """Left to itself, Triton 3.6 drops the padding from some of these."""
+    monkeypatch.setattr(triton_kernels, "_function_type", lambda _: launcher)
+    x, weight = random(*shape, dtype=torch.bfloat16), random(*weight_shape, dtype=torch.bfloat16)
+    check(triton("convolution", ops.conv2d, x, weight, **options), functional.conv2d, x, weight, **options)
 
 
 def test_nchw_winograd(pick):

@@ -1,5 +1,6 @@
 """From plain data to a kernel, and to its code for a GPU. Neither needs that GPU, or torch."""
 
+import re
 from importlib import import_module
 from typing import Any
 
@@ -10,6 +11,12 @@ from tflite_gpu_ops.backends.printer import Generated
 
 from .common import Constants
 from .generated import function_of
+
+_PACKED_SUM = re.compile(r"add\.[su]16x2\s+(%\w+),\s*(\S+),\s*(\S+);")
+_HALF_BY_HALF = (
+    r"{.reg .b32 a, b; .reg .b16 a0, a1, b0, b1; mov.b32 a, \2; mov.b32 b, \3; mov.b32 {a0, a1}, a; "
+    r"mov.b32 {b0, b1}, b; add.s16 a0, a0, b0; add.s16 a1, a1, b1; mov.b32 \1, {a0, a1};}"
+)
 
 
 def function(source: str, values: dict[str, Any]) -> tuple[Any, Constants]:
@@ -32,7 +39,21 @@ def compiled(source: str, values: dict[str, Any], types: tuple, gpu: tuple, opti
     for index, kinds in enumerate(types):
         leaves |= {(index, inner): kind for inner, kind in enumerate(kinds) if isinstance(kinds, tuple)}
     aligned = {path: [["tt.divisibility", 16]] for path, kind in leaves.items() if kind.startswith("*")}
-    return triton.compile(triton.compiler.ASTSource(kernel, signature, fixed, aligned), GPUTarget(*gpu), options)
+    code = triton.compile(triton.compiler.ASTSource(kernel, signature, fixed, aligned), GPUTarget(*gpu), options)
+    split_packed_sums(code)
+    return code
+
+
+def split_packed_sums(kernel: Any) -> None:
+    """Assembles a compiled kernel anew if it adds pairs of 16-bit integers. It must not have been loaded.
+
+    From Hopper on, LLVM packs small indices so, and ptxas 12.8 and 12.9 then drop some of the constant addends.
+    """
+    ptx, count = _PACKED_SUM.subn(_HALF_BY_HALF, kernel.asm.get("ptx", ""))
+    if count:
+        options, target = kernel.metadata, kernel.metadata.target
+        kernel.kernel = triton.compiler.make_backend(target).make_cubin(ptx, {}, options, target.arch)
+        kernel.asm.update(ptx=ptx, cubin=kernel.kernel)
 
 
 def cubin(*job: Any) -> tuple[bytes, str, int, int]:
