@@ -58,10 +58,14 @@ class Window:
         return self.kernel_height * self.kernel_width
 
     @property
+    def tiles_lines(self) -> bool:
+        """Whether the windows along a line lie side by side, with no gap, overlap or padding."""
+        return self.stride_x == self.kernel_width and self.dilation_x == 1 and not any(self.pads[2:])
+
+    @property
     def embeds_patches(self) -> bool:
         """Whether windows of an even width tile the lines of a picture, as in a vision transformer's first layer."""
-        tiles_lines = self.stride_x == self.kernel_width and self.dilation_x == 1 and not any(self.pads[2:])
-        return tiles_lines and self.kernel_width % 2 == self.width % 2 == 0 and self.channels <= 4
+        return self.tiles_lines and self.kernel_width % 2 == self.width % 2 == 0 and self.channels <= 4
 
     @property
     def is_pointwise(self) -> bool:

@@ -40,7 +40,7 @@ def geometry(window: Window, layouts: Layouts = CHANNELS_LAST) -> dict[str, Any]
 def with_joined_taps(window: Window, groups: int) -> Window:
     """Where windows tile a line, as patches do, each one's taps along it are the channels of one wide pixel."""
     taps = window.kernel_width
-    if groups > 1 or window.stride_x != taps or window.dilation_x > 1 or any(window.pads[2:]) or window.width % taps:
+    if groups > 1 or not window.tiles_lines or window.width % taps:
         return window
     return replace(window, width=window.width // taps, channels=window.channels * taps, kernel_width=1, stride_x=1)
 
