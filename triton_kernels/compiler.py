@@ -130,7 +130,7 @@ class JitFunction:
         arguments, options = (*arguments, self._constants), self.specialization.options
         if self.specialization.target.vendor == "nvidia":
             with torch.cuda.device(self._device):
-                building.split_packed_sums(self._kernel.warmup(*arguments, grid=(blocks,), **options))
+                building.split_packed_sums_once(self._kernel.warmup(*arguments, grid=(blocks,), **options))
 
         def launch() -> None:
             # The interpreter computes in numpy, which warns of the infinities in masked lanes.

@@ -5,7 +5,7 @@ import triton.language as tl
 from triton.backends.compiler import GPUTarget
 from triton.tools.disasm import get_sass
 
-from tflite_gpu_ops.backends.triton_kernels.kernels.building import split_packed_sums
+from tflite_gpu_ops.backends.triton_kernels.kernels.building import split_packed_sums_once
 
 
 @triton.jit
@@ -18,5 +18,5 @@ def add_pairs(x):
 if __name__ == "__main__":
     kernel = triton.compile(triton.compiler.ASTSource(add_pairs, {"x": "*i32"}), GPUTarget("cuda", 90, 32))
     print(get_sass(kernel.kernel).count("16x2"))
-    split_packed_sums(kernel)
+    split_packed_sums_once(kernel)
     print(get_sass(kernel.kernel).count("16x2"))

@@ -1,5 +1,6 @@
 """From plain data to a kernel, and to its code for a GPU. Neither needs that GPU, or torch."""
 
+import functools
 import re
 from importlib import import_module
 from typing import Any
@@ -54,6 +55,10 @@ def split_packed_sums(kernel: Any) -> None:
         options, target = kernel.metadata, kernel.metadata.target
         kernel.kernel = triton.compiler.make_backend(target).make_cubin(ptx, {}, options, target.arch)
         kernel.asm.update(ptx=ptx, cubin=kernel.kernel)
+
+
+# Triton's own launcher keeps its kernels, and an operator binds them again at each call.
+split_packed_sums_once = functools.cache(split_packed_sums)
 
 
 def cubin(*job: Any) -> tuple[bytes, str, int, int]:
