@@ -11,9 +11,9 @@ import tflite_gpu_ops as tgo
 from tflite_gpu_ops.runtime.model import runner_of
 
 from ..support.generators import Generator
-from ..support.litert import LiteRT, assert_same
+from ..support.litert import LiteRT, assert_same, check_against_litert
 from ..support.low_bit import blockwise, by_channel
-from ..support.networks import decoder, one_convolution
+from ..support.networks import SAME, decoder, one_convolution
 from ..support.vendors import GPUS
 from ..test_low_bit import dense
 
@@ -73,6 +73,15 @@ def test_many_rows_read_the_low_bit_weights_that_few_do(vendor, kind):
         assert not latest_weights(model, 35 * 256)
         held.append(latest_weights(model, 35 * 256 // 4))
     assert held[0] & held[1]
+
+
+def test_a_convolution_with_a_window_reads_them_too():
+    g, steps = Generator(0, "int8"), {"strideH": 2, "strideW": 2}
+    x, y = g.activation((2, 7, 6, 12), 0.05), g.activation((2, 4, 3, 22), 0.2)
+    inputs = [x, by_channel(g, (22, 3, 3, 12), 4)[0], g.constant(np.arange(22, dtype="i4"), 0.001)]
+    content = g.done([x], g.operator("CONV_2D", inputs, y, **SAME | steps))
+    assert check_against_litert(content, "opencl") == ["opencl.convolution"]
+    assert "unpacked from 4 bits" in tgo.load(content, backend="opencl").steps()[0].why
 
 
 def test_layers_of_one_shape_keep_their_own():

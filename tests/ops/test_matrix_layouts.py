@@ -101,6 +101,12 @@ def test_narrow_groups_with_a_channels_last_result_get_a_transposed_input(triton
     assert launched == [TRANSPOSE, DEPTHWISE]
 
 
+def test_narrow_groups_of_one_pixel_transpose_their_residual_and_result(triton, launched):
+    """Such an input lies in either layout, and is taken as channels-last."""
+    check(triton, "depthwise", *operands((2, 6, 1, 1), (6, 2, 2, 2)), groups=3, padding=1)
+    assert launched == [TRANSPOSE, DEPTHWISE, TRANSPOSE]
+
+
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float32])
 @pytest.mark.parametrize(
     ("shape", "weight_shape", "options"),
