@@ -101,7 +101,7 @@ def test_a_long_float32_sum_does_not_drift():
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("dtype", FLOATS)
-@pytest.mark.parametrize(("batch", "side", "channels"), [(1, 7, 512), (32, 7, 512), (5, 27, 72)])
+@pytest.mark.parametrize(("batch", "side", "channels"), [(1, 7, 512), (8, 7, 512), (32, 7, 96), (5, 27, 72)])
 def test_it_is_the_default_for_nchw_windows(batch, side, channels, dtype):
     x, weight, bias = operands((batch, channels, side, side), (channels, channels, 3, 3), dtype)
     with recorded_kernels() as ran:

@@ -12,6 +12,7 @@ from ..ir.indexing import Shape
 from ..ir.operations import Concat, Convolution, DynamicConvolution, FcFcAdd, Problem, Softmax, Window
 from ..selectors import ConcatVariant, ConvolutionKernel, GenericParams, GpuInfo, Hints
 from ..selectors.concat import AXES
+from ..selectors.convolution import ConvolutionProblem
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,11 @@ class VendorRules:
         if takes_winograd:
             return selectors.choose_convolution(self.gpu, self.hints, **described)
         return selectors.select_convolution(self.gpu, **described)
+
+    def allows_winograd(self, op: Convolution | DynamicConvolution) -> bool:
+        """Whether the window and the hints do, at any size."""
+        described = _convolution_problem(op.window, op.groups, op.epilogue.dtype, 1)
+        return not self.hints.no_winograd and ConvolutionProblem(**described).suits_winograd
 
     def generic_params(self, window: Window, groups: int, dtype: np.dtype, batch: int, matrices: int) -> GenericParams:
         """`matrices` counts the products in a sample that have weights of their own, if any do."""

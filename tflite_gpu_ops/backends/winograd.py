@@ -2,6 +2,16 @@
 
 import numpy as np
 
+from ..ir.operations import Convolution, DynamicConvolution, Problem, Window
+from ..selectors import ConvolutionKernel
+from .spec import Target, ceil_div
+
+_DEEP = 128  # channels, in and out
+# These costs are in multiply-adds of the direct product, and were fitted on an H200.
+_CELL = 96  # to write and read one cell of a tile
+_FILTER = 4000  # to do so with the 36 cells of a 3x3 filter
+_LAUNCHES = 3e6  # for each processor
+
 # TFLite's points. They lose less precision than the textbook 0, ±1 and ±2.
 _POINTS = np.array([0, 0.5, -0.5, 1, -1]) * np.sqrt(2)
 
@@ -21,3 +31,18 @@ def transformed_filters(weights: np.ndarray) -> np.ndarray:
     with np.errstate(all="ignore"):
         filters = np.einsum("ay,oyxi,bx->aboi", FILTER, weights, FILTER, optimize=True)
         return filters.reshape(36, *filters.shape[2:]).astype(np.float32, order="C")
+
+
+def tile_count(window: Window) -> int:
+    return window.images * ceil_div(window.out_height, 4) * ceil_div(window.out_width, 4)
+
+
+def suits_deep_layer(op: Convolution | DynamicConvolution, problem: Problem, batch: int, target: Target) -> bool:
+    """TFLite's rule counts the tiles of one image, but a batch of smaller images can repay the transforms too."""
+    window, inputs, outputs = op.window, op.window.channels, op.window.out_channels
+    if problem.inputs[0].dtype != np.float32 or min(inputs, outputs) < _DEEP or not target.rules.allows_winograd(op):
+        return False
+    cells = 36 * tile_count(window)
+    saved = inputs * outputs * (9 * window.places - cells) - _CELL * cells * (inputs + outputs)
+    repays = batch * saved > _FILTER * inputs * outputs + _LAUNCHES * target.processors
+    return repays or target.rules.convolution(op, problem, batch) == ConvolutionKernel.WINOGRAD

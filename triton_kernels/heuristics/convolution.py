@@ -115,12 +115,15 @@ def algorithm_for(op: AnyConvolution, problem: Problem, batch: int, target: Targ
     if isinstance(op, DynamicConvolution) and op.algorithm:
         return op.algorithm
     is_free = _shares_weights(op, problem) and not problem.slot  # only the matrix kernel writes into one
-    choice = target.rules.convolution(op, problem, batch) if is_free else ConvolutionKernel.GENERIC
+    if target.rules.are_binding:
+        choice = target.rules.convolution(op, problem, batch) if is_free else ConvolutionKernel.GENERIC
+    elif is_free and winograd_wins(op, problem, batch, target):
+        choice = ConvolutionKernel.WINOGRAD
+    else:
+        choice = ConvolutionKernel.SIMD if op.window.is_pointwise else ConvolutionKernel.GENERIC
     if choice == ConvolutionKernel.WINOGRAD and isinstance(op, Convolution) and op.weight_bits < 8:
         return ConvolutionKernel.GENERIC  # transformed filters cannot stay packed
-    if target.rules.are_binding or (choice == ConvolutionKernel.WINOGRAD and winograd_wins(op, problem, batch, target)):
-        return choice
-    return ConvolutionKernel.SIMD if op.window.is_pointwise else ConvolutionKernel.GENERIC
+    return choice
 
 
 def float_spec(

@@ -20,6 +20,7 @@ from tflite_gpu_ops.backends.spec import (
 )
 from tflite_gpu_ops.ir.epilogue import Epilogue
 from tflite_gpu_ops.ir.operations import Convolution, Layouts, Problem, Window
+from tflite_gpu_ops.selectors import ConvolutionKernel
 
 from . import tiling as tilings
 from .epilogue import epilogue_launch
@@ -32,10 +33,13 @@ _NCHW_RUN = 4  # tiles of a warp, which so touches whole sectors of both the ima
 
 
 def winograd_wins(op: AnyConvolution, problem: Problem, batch: int, target: Target) -> bool:
-    """Where TFLite recommends it. It computes in float32, so it cannot keep up with tensor cores in half precision."""
-    window, has_filters = op.window, isinstance(op, Convolution) or op.has_winograd_filters
-    is_small = has_filters and batch * _tiles(window) <= 4 * target.processors
-    return problem.inputs[0].dtype == _FLOAT32 and (is_small or min(window.channels, window.out_channels) >= 128)
+    """It computes in float32, so it cannot keep up with tensor cores in half precision."""
+    if winograd.suits_deep_layer(op, problem, batch, target):
+        return True
+    has_filters = isinstance(op, Convolution) or op.has_winograd_filters
+    is_small = has_filters and batch * winograd.tile_count(op.window) <= 4 * target.processors
+    is_recommended = target.rules.convolution(op, problem, batch) == ConvolutionKernel.WINOGRAD
+    return problem.inputs[0].dtype == _FLOAT32 and is_small and is_recommended
 
 
 def winograd_spec(
@@ -44,7 +48,7 @@ def winograd_spec(
     window, (weights, conversion, is_oihw) = op.window, float_filters(op, problem, layouts.input_is_nchw)
     filters, filter_launches = _filters(op, weights, is_oihw)
     in_run, out_run = (_NCHW_RUN if is_nchw else 1 for is_nchw in (layouts.input_is_nchw, layouts.output_is_nchw))
-    tiles, channels, out_channels = _tiles(window), window.channels, window.out_channels
+    tiles, channels, out_channels = winograd.tile_count(window), window.channels, window.out_channels
     cells, products = Scratch(tiles * 36 * channels, _FLOAT32), Scratch(tiles * 36 * out_channels, _FLOAT32)
 
     middle = Window(tiles, 1, 1, 36 * channels, 1, 1, 36 * out_channels)  # a 1x1 convolution with a group for each cell
@@ -105,8 +109,4 @@ def _transform(window: Window, matrix: np.ndarray, run: int) -> dict[str, Any]:
 
 
 def _blocks(window: Window, channels: int, run: int) -> Callable[[int], int]:
-    return lambda samples: ceil_div(round_up(samples * _tiles(window), run) * channels, _BLOCK)
-
-
-def _tiles(window: Window) -> int:
-    return window.images * ceil_div(window.out_height, 4) * ceil_div(window.out_width, 4)
+    return lambda samples: ceil_div(round_up(samples * winograd.tile_count(window), run) * channels, _BLOCK)

@@ -12,6 +12,7 @@ from ....ir.expr import Expr
 from ....ir.operations import OHWI, OIHW, DynamicConvolution, Layouts, NchwConvolution, Problem
 from ....ir.regions import loads_in
 from ....selectors import ConvolutionKernel
+from ... import winograd
 from ...compiled import CompiledKernel
 from ...nvidia.kernel import Binary
 from ...spec import Call, Input, KernelSpec, LaunchSpec, Target, fits_32_bits, slot_constants
@@ -42,7 +43,8 @@ def select(target: Target, problem: Problem, batch: int) -> CompiledKernel | Non
         return None
     tiling = layout.tiling
     why = f"a matrix product on wgmma, in tiles of {tiling.tile} pixels by {64 * tiling.rows} filters"
-    gives_way = not costs.pays(layout, batch, target) or _suits_winograd(op, problem, batch, target)
+    suits_winograd = not op.algorithm and winograd.suits_deep_layer(op, problem, batch, target)
+    gives_way = suits_winograd or not costs.pays(layout, batch, target)
     spec = KernelSpec("float_convolution", why, [_launch(op, problem, layout)], gives_way)
     return CompiledKernel("cuda", problem, spec, target, FloatFunction)
 
@@ -64,11 +66,6 @@ class FloatFunction(CudaFunction):
 def _may_choose(op: DynamicConvolution, target: Target) -> bool:
     is_free = op.algorithm in (None, ConvolutionKernel.GENERIC) and not target.rules.are_binding
     return is_free and target.architecture == "90" and not target.has_wide_indices
-
-
-def _suits_winograd(op: DynamicConvolution, problem: Problem, batch: int, target: Target) -> bool:
-    is_deep = problem.output.dtype == np.float32 and min(op.window.channels, op.window.out_channels) >= 128
-    return is_deep and not op.algorithm and target.rules.convolution(op, problem, batch) == ConvolutionKernel.WINOGRAD
 
 
 def _has_served_operands(op: DynamicConvolution, problem: Problem) -> bool:
