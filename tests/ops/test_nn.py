@@ -1,6 +1,7 @@
 import copy
 import io
 import pickle
+import types
 
 import pytest
 import torch
@@ -43,11 +44,9 @@ def test_conv2d_converts_no_weights_at_a_call(kernel, algorithm, options, run, m
     from tflite_gpu_ops.backends.triton_kernels.heuristics import weights, winograd
 
     monkeypatch.delattr(weights, "gathering_launch")
-    monkeypatch.setattr(
-        winograd,
-        "winograd",
-        type("NoFilter", (), {"INPUT": winograd.winograd.INPUT, "OUTPUT": winograd.winograd.OUTPUT}),
-    )
+    without_filters = types.SimpleNamespace(**vars(winograd.winograd))
+    del without_filters.FILTER, without_filters.transformed_filters
+    monkeypatch.setattr(winograd, "winograd", without_filters)
     conv, x = torch.nn.Conv2d(6, 12, 3, device=DEVICE, **options), random(2, 6, 7, 9)
     module = tgo.nn.Conv2d.from_torch(conv, activation="relu", algorithm=algorithm)
     assert_close(run(kernel, module, x), in_float64(conv, x).relu(), noise=2e-5)
