@@ -15,7 +15,7 @@ from tflite_gpu_ops.backends.vendor_rules import VendorRules
 from tflite_gpu_ops.ops import convolution
 from tflite_gpu_ops.selectors import GpuInfo, Hints
 
-from ..support.backends import HOPPER
+from ..support.backends import HOPPER, load_on_cpu
 from ..support.litert import check_against_litert
 from ..support.networks import one_convolution
 from ..support.operators import assert_close
@@ -24,6 +24,11 @@ from .test_convolution import channels_last, operands
 NVIDIA = VendorRules(GpuInfo(name="NVIDIA H200"))
 WINOGRAD = "triton.convolution_winograd"
 LAYOUTS = pytest.mark.parametrize("layout", [torch.Tensor.contiguous, channels_last], ids=["nchw", "nhwc"])
+
+
+def on_hopper(rules=NVIDIA):
+    target = replace(HOPPER, rules=rules)
+    return {"cuda": functools.partial(cuda.select, target), "triton": functools.partial(triton_kernels.select, target)}
 
 
 def planned(layout, batch=32, side=14, channels=256, dtype=torch.float32, rules=NVIDIA, groups=1, **options):
@@ -36,12 +41,7 @@ def planned(layout, batch=32, side=14, channels=256, dtype=torch.float32, rules=
         pytest.raises(InterruptedError),
     ):
         tgo.ops.conv2d(x, weight, padding=1, groups=groups, **options)
-    target = replace(HOPPER, rules=rules)
-    selectors = {
-        "cuda": functools.partial(cuda.select, target),
-        "triton": functools.partial(triton_kernels.select, target),
-    }
-    kernel = Placement(torch.device("cpu"), selectors).select(select.call_args.args[0], batch)
+    kernel = Placement(torch.device("cpu"), on_hopper(rules)).select(select.call_args.args[0], batch)
     return f"{kernel.backend}.{kernel.name}"
 
 
@@ -72,6 +72,15 @@ def test_the_batch_must_repay_the_transforms(side, channels, too_few, enough, la
 )
 def test_no_batch_brings_it_to_other_layers(change, layout):
     assert planned(layout, 1024, **change) in ("cuda.float_convolution", "triton.convolution")
+
+
+@pytest.mark.parametrize(("side", "channels", "batch"), [(7, 256, 128), (28, 128, 128), (28, 64, 1)])
+@pytest.mark.parametrize("precision", ["float32", "float16"])
+def test_half_precision_weights_stay_on_tensor_cores(precision, side, channels, batch):
+    """A model's first layer has them, and a float32 input."""
+    content = one_convolution("float32", (side, side), (channels, 3, 3, channels))
+    (step,) = load_on_cpu(content, on_hopper(), precision=precision).steps(batch)
+    assert (step.kernel == "convolution_winograd") == (precision == "float32")
 
 
 @pytest.mark.gpu

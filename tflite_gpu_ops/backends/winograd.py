@@ -37,10 +37,16 @@ def tile_count(window: Window) -> int:
     return window.images * ceil_div(window.out_height, 4) * ceil_div(window.out_width, 4)
 
 
+def may_win(op: Convolution | DynamicConvolution, problem: Problem, target: Target) -> bool:
+    """It computes in float32, so it cannot keep up with tensor cores where either factor is in half precision."""
+    weights = op.stored if isinstance(op, Convolution) else problem.inputs[1]
+    return problem.inputs[0].dtype == weights.dtype == np.float32 and target.rules.allows_winograd(op)
+
+
 def suits_deep_layer(op: Convolution | DynamicConvolution, problem: Problem, batch: int, target: Target) -> bool:
     """TFLite's rule counts the tiles of one image, but a batch of smaller images can repay the transforms too."""
     window, inputs, outputs = op.window, op.window.channels, op.window.out_channels
-    if problem.inputs[0].dtype != np.float32 or min(inputs, outputs) < _DEEP or not target.rules.allows_winograd(op):
+    if min(inputs, outputs) < _DEEP or not may_win(op, problem, target):
         return False
     cells = 36 * tile_count(window)
     saved = inputs * outputs * (9 * window.places - cells) - _CELL * cells * (inputs + outputs)

@@ -33,13 +33,13 @@ _NCHW_RUN = 4  # tiles of a warp, which so touches whole sectors of both the ima
 
 
 def winograd_wins(op: AnyConvolution, problem: Problem, batch: int, target: Target) -> bool:
-    """It computes in float32, so it cannot keep up with tensor cores in half precision."""
+    """On deep layers, and on small batches whose filters are already transformed."""
     if winograd.suits_deep_layer(op, problem, batch, target):
         return True
     has_filters = isinstance(op, Convolution) or op.has_winograd_filters
     is_small = has_filters and batch * winograd.tile_count(op.window) <= 4 * target.processors
     is_recommended = target.rules.convolution(op, problem, batch) == ConvolutionKernel.WINOGRAD
-    return problem.inputs[0].dtype == _FLOAT32 and is_small and is_recommended
+    return is_small and is_recommended and winograd.may_win(op, problem, target)
 
 
 def winograd_spec(
