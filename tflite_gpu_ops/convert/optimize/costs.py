@@ -1,4 +1,4 @@
-"""Where our kernels beat torch's. Nothing is timed: these rules follow the H100's figures in docs/speed.md."""
+"""Where our kernels beat torch's. Nothing is timed: these rules come from benchmarks/operators.py on an H100."""
 
 import functools
 
