@@ -35,7 +35,6 @@ class Record:
     copy_bytes_per_second: float | None = None
     note: str | None = None
     summary: Row | None = None
-    means: dict[str, Row] = field(default_factory=dict)  # by table, where the rows are too rounded to give them
     rows: list[Row] = field(default_factory=list)
 
     def save(self, folder: Path) -> Path:

@@ -199,7 +199,7 @@ def markdown(benchmark: str, records: Sequence[Record]) -> str:
         rows = [row for row in record.rows if not any(_replaces(new, row, table) for new in later)]
         later += record.rows
         if rows:
-            parts += [caption(record), *_tables(table, rows, record.means if rows == record.rows else {})]
+            parts += [caption(record), *_tables(table, rows)]
     return "\n\n".join(parts)
 
 
@@ -218,7 +218,7 @@ def _replaces(new: Row, old: Row, table: Table) -> bool:
     return all(new.get(name) == old.get(name) for name in key) and all(old.get(name) is None for name in left_out)
 
 
-def _tables(table: Table, rows: Sequence[Row], means: dict[str, Row]) -> Iterator[str]:
+def _tables(table: Table, rows: Sequence[Row]) -> Iterator[str]:
     for name, group in itertools.groupby(rows, lambda row: row.get(table.group)):
         some = list(group)
         columns = [x for x in (*table.key, *table.figures) if any(row.get(x.field) is not None for row in some)]
@@ -228,15 +228,15 @@ def _tables(table: Table, rows: Sequence[Row], means: dict[str, Row]) -> Iterato
             *(_line([_cell(row.get(column.field), column.form) for column in columns]) for row in some),
         ]
         if any(column.has_mean for column in columns):
-            cells = (_mean(column, some, means.get(name or "", {})) for column in columns[1:])
+            cells = (_mean(column, some) for column in columns[1:])
             lines.append(_line(["geometric mean", *cells]))
         yield "\n".join(lines)
 
 
-def _mean(column: Column, rows: Sequence[Row], known: Row) -> str:
+def _mean(column: Column, rows: Sequence[Row]) -> str:
     if not column.has_mean:
         return ""
-    mean = known.get(column.field) or statistics.geometric_mean(row[column.field] for row in rows)
+    mean = statistics.geometric_mean(row[column.field] for row in rows)
     return f"**{mean:{column.form}}**"
 
 

@@ -54,7 +54,7 @@ def halves(commit, **times):
 
 
 def test_a_rerun_of_some_models_has_its_own_table_and_mean():
-    old = replace(halves("old", a=(10, 20), b=(10, 30)), means={"": {"speedup": 2.45}})
+    old = halves("old", a=(10, 20), b=(10, 30))
     text = tables.markdown("half_precision", [halves("new", a=(5, 40)), old])
     assert [line for line in text.splitlines() if line and not line.startswith(("| Model", "|-"))] == [
         "*card; commit new.*",
