@@ -100,8 +100,11 @@ def test_a_long_float32_sum_does_not_drift():
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("dtype", FLOATS)
-@pytest.mark.parametrize(("batch", "side", "channels"), [(1, 7, 512), (8, 7, 512), (32, 7, 96), (5, 27, 72)])
+@pytest.mark.parametrize(
+    ("batch", "side", "channels", "dtype"),
+    [(*shape, dtype) for shape in ((1, 7, 512), (8, 7, 512), (32, 7, 96), (5, 27, 72)) for dtype in FLOATS]
+    + [(32, 7, 512, HALF), (32, 7, 512, BFLOAT)],  # float32 takes Winograd there
+)
 def test_it_is_the_default_for_nchw_windows(batch, side, channels, dtype):
     x, weight, bias = operands((batch, channels, side, side), (channels, channels, 3, 3), dtype)
     with recorded_kernels() as ran:
