@@ -1,17 +1,16 @@
 """Low-bit weights stay packed on the GPU, in every kind of layer."""
 
 import math
-from functools import partial
 from unittest import mock
 
 import numpy as np
 import pytest
 import torch
 
-from tflite_gpu_ops.backends import cuda, triton_kernels
+from tflite_gpu_ops.backends import cuda
 from tflite_gpu_ops.runtime.model import runner_of
 
-from .support.backends import HOPPER, load_on_cpu
+from .support.backends import HOPPER, load_on_cpu, selectors_for
 from .support.litert import LiteRT, assert_same, check_against_litert, with_shapes
 from .support.low_bit import packed
 from .support.networks import SAME
@@ -20,7 +19,7 @@ from .support.sketch import Sketch
 from .test_low_bit import dequantized
 
 RECIPES = {"static": "int8", "16x8": "int16", "dynamic range": "float32", "weights only": "float32"}
-SELECTORS = {"cuda": partial(cuda.select, HOPPER), "triton": partial(triton_kernels.select, HOPPER)}
+SELECTORS = selectors_for(HOPPER)
 
 
 class LowBitSketch(Sketch):

@@ -1,6 +1,5 @@
 """Steps that fuse into one kernel, with LiteRT's results as before."""
 
-import functools
 import math
 from unittest import mock
 
@@ -8,16 +7,15 @@ import numpy as np
 import pytest
 
 import tflite_gpu_ops as tgo
-from tflite_gpu_ops.backends import cuda, triton_kernels
 from tflite_gpu_ops.backends.triton_kernels.heuristics import fused
 
-from .support.backends import HAS_GPU, HOPPER, each_general_backend, load_on_cpu
+from .support.backends import HAS_GPU, HOPPER, each_general_backend, load_on_cpu, selectors_for
 from .support.generators import Generator
 from .support.litert import LiteRT, check_against_litert, random_array
 from .support.networks import SAME
 from .support.sketch import Sketch, random_network
 
-ON_HOPPER = {"cuda": functools.partial(cuda.select, HOPPER), "triton": functools.partial(triton_kernels.select, HOPPER)}
+ON_HOPPER = selectors_for(HOPPER)
 
 
 def kernels(content, backend, **options):

@@ -1,6 +1,5 @@
 """When "auto" takes Winograd for images that TFLite's rule finds too small."""
 
-import functools
 from dataclasses import replace
 from unittest import mock
 
@@ -9,13 +8,12 @@ import torch
 from torch.nn import functional
 
 import tflite_gpu_ops as tgo
-from tflite_gpu_ops.backends import cuda, triton_kernels
 from tflite_gpu_ops.backends.placement import Placement
 from tflite_gpu_ops.backends.vendor_rules import VendorRules
 from tflite_gpu_ops.ops import convolution
 from tflite_gpu_ops.selectors import GpuInfo, Hints
 
-from ..support.backends import HOPPER, load_on_cpu
+from ..support.backends import HOPPER, load_on_cpu, selectors_for
 from ..support.litert import check_against_litert
 from ..support.networks import one_convolution
 from ..support.operators import assert_close
@@ -24,11 +22,6 @@ from .test_convolution import channels_last, operands
 NVIDIA = VendorRules(GpuInfo(name="NVIDIA H200"))
 WINOGRAD = "triton.convolution_winograd"
 LAYOUTS = pytest.mark.parametrize("layout", [torch.Tensor.contiguous, channels_last], ids=["nchw", "nhwc"])
-
-
-def on_hopper(rules=NVIDIA):
-    target = replace(HOPPER, rules=rules)
-    return {"cuda": functools.partial(cuda.select, target), "triton": functools.partial(triton_kernels.select, target)}
 
 
 def planned(layout, batch=32, side=14, channels=256, dtype=torch.float32, rules=NVIDIA, groups=1, **options):
@@ -41,7 +34,8 @@ def planned(layout, batch=32, side=14, channels=256, dtype=torch.float32, rules=
         pytest.raises(InterruptedError),
     ):
         tgo.ops.conv2d(x, weight, padding=1, groups=groups, **options)
-    kernel = Placement(torch.device("cpu"), on_hopper(rules)).select(select.call_args.args[0], batch)
+    placement = Placement(torch.device("cpu"), selectors_for(replace(HOPPER, rules=rules)))
+    kernel = placement.select(select.call_args.args[0], batch)
     return f"{kernel.backend}.{kernel.name}"
 
 
@@ -79,7 +73,7 @@ def test_no_batch_brings_it_to_other_layers(change, layout):
 def test_half_precision_weights_stay_on_tensor_cores(precision, side, channels, batch):
     """A model's first layer has them, and a float32 input."""
     content = one_convolution("float32", (side, side), (channels, 3, 3, channels))
-    (step,) = load_on_cpu(content, on_hopper(), precision=precision).steps(batch)
+    (step,) = load_on_cpu(content, selectors_for(replace(HOPPER, rules=NVIDIA)), precision=precision).steps(batch)
     assert (step.kernel == "convolution_winograd") == (precision == "float32")
 
 

@@ -13,7 +13,7 @@ import pytest
 import torch
 
 import tflite_gpu_ops as tgo
-from tflite_gpu_ops.backends import cuda
+from tflite_gpu_ops.backends import cuda, triton_kernels
 from tflite_gpu_ops.backends.placement import Placement
 from tflite_gpu_ops.backends.spec import Target
 from tflite_gpu_ops.runtime import runner
@@ -40,6 +40,10 @@ def load(source, backend, **options):
     if backend != "cuda" or HAS_GPU:
         return tgo.load(source, backend=backend, **options)
     return load_on_cpu(source, {"cuda": _select_emulated}, backend=backend, **options)
+
+
+def selectors_for(target):
+    return {"cuda": functools.partial(cuda.select, target), "triton": functools.partial(triton_kernels.select, target)}
 
 
 def load_on_cpu(source, selectors, **options):
